@@ -1,0 +1,1 @@
+"""Human authority: who may do what, requests, signed votes. Knows nothing of runs."""

@@ -1,0 +1,49 @@
+"""Who is acting, and the one table of what each role may do."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from approvals.errors import Forbidden
+
+
+class Role(StrEnum):
+    ADMIN = "admin"
+    OPERATOR = "operator"
+    MANAGER = "manager"
+    SERVICE = "service"
+
+
+class Permission(StrEnum):
+    """Each value completes "Your role may not ..."."""
+
+    SEE_ALL = "see other people's runs"
+    START = "start runs"
+    CANCEL = "cancel runs"
+    DECIDE = "decide requests"
+    RESUME = "resume runs"
+    REAUTHORIZE = "raise budgets"
+    PASS_CEILING = "raise a budget past the agent's ceiling"
+    CONFIGURE = "change the configuration"
+
+
+PERMISSIONS: dict[Role, frozenset[Permission]] = {
+    Role.ADMIN: frozenset(Permission),
+    Role.OPERATOR: frozenset(Permission) - {Permission.PASS_CEILING, Permission.CONFIGURE},
+    Role.MANAGER: frozenset({Permission.SEE_ALL}),
+    Role.SERVICE: frozenset({Permission.START, Permission.CANCEL}),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Actor:
+    name: str
+    role: Role
+
+    def may(self, permission: Permission) -> bool:
+        return permission in PERMISSIONS[self.role]
+
+    def require(self, permission: Permission) -> None:
+        if not self.may(permission):
+            able = " or ".join(role for role in Role if permission in PERMISSIONS[role])
+            message = f"The {self.role} role may not {permission}. That takes an {able}."
+            raise Forbidden("forbidden", message)

@@ -1,0 +1,24 @@
+"""Refusals: each has a code for programs, and a message that names the cause and the fix."""
+
+
+class Refusal(Exception):
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+
+
+class Forbidden(Refusal):
+    pass
+
+
+class NotFound(Refusal):
+    pass
+
+
+class Conflict(Refusal):
+    pass
+
+
+class Invalid(Refusal):
+    pass

@@ -1,0 +1,118 @@
+import json
+from datetime import datetime
+from typing import Any
+
+from django.db import models
+from django.db.models import Q
+from django.db.models.functions import Now
+from django.utils import timezone
+
+VERDICTS: dict[str, tuple[str, ...]] = {
+    "approval": ("approve", "decline"),
+    "question": ("answer",),
+    "unknown_outcome": ("happened", "not_happened"),
+    "stuck": ("continue", "stop"),
+    "budget": ("approve", "decline"),
+    "alert": ("acknowledge",),
+}
+
+
+class RequestState(models.TextChoices):
+    PENDING = "pending"
+    DECIDED = "decided"
+    EXPIRED = "expired"
+    WITHDRAWN = "withdrawn"
+
+
+class RequestQuerySet(models.QuerySet["Request"]):
+    def in_state(self, state: str) -> "RequestQuerySet":
+        """A request is expired from its deadline on, whether or not that is recorded yet."""
+        overdue = Q(state=RequestState.PENDING, expires_at__lte=Now())
+        if state == RequestState.EXPIRED:
+            return self.filter(Q(state=state) | overdue)
+        return self.filter(state=state).exclude(overdue)
+
+
+class Request(models.Model):
+    """Something that only a person can settle."""
+
+    id = models.UUIDField(primary_key=True)
+    kind = models.TextField()
+    # What it belongs to, and which part of that. Neither means anything to this package.
+    subject = models.UUIDField(null=True, db_index=True)
+    part = models.TextField(default="")
+    digest = models.TextField()
+    summary = models.TextField()
+    tool = models.TextField(default="")
+    arguments_json = models.TextField(default="null")
+    facts_json = models.TextField(default="{}")
+    state = models.TextField(choices=RequestState, default=RequestState.PENDING)
+    closed_because = models.TextField(default="")
+    created_at = models.DateTimeField()
+    expires_at = models.DateTimeField(null=True)
+    closed_at = models.DateTimeField(null=True)
+
+    objects = RequestQuerySet.as_manager()
+
+    class Meta:
+        indexes = (
+            models.Index(fields=["created_at", "id"], name="request_by_age"),
+            models.Index(
+                fields=["expires_at"], condition=Q(state="pending"), name="request_pending"
+            ),
+        )
+
+    def __str__(self) -> str:
+        return self.summary
+
+    @property
+    def arguments(self) -> Any:
+        return json.loads(self.arguments_json)
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        facts: dict[str, Any] = json.loads(self.facts_json)
+        return facts
+
+    @property
+    def current_state(self) -> str:
+        return self.state_at(timezone.now())
+
+    def state_at(self, now: datetime) -> str:
+        overdue = self.expires_at is not None and self.expires_at <= now
+        return "expired" if self.state == RequestState.PENDING and overdue else self.state
+
+
+class Vote(models.Model):
+    request = models.ForeignKey(Request, models.PROTECT, related_name="votes")
+    by = models.TextField()
+    verdict = models.TextField()
+    reason = models.TextField(default="")
+    answer = models.TextField(default="")
+    at = models.DateTimeField()
+    # True on the vote that settled the request.
+    decisive = models.BooleanField()
+    statement = models.TextField()
+    key = models.ForeignKey("SigningKey", models.PROTECT, related_name="+", db_index=False)
+    signature = models.TextField()
+
+    class Meta:
+        ordering = ("id",)
+        constraints = (
+            models.UniqueConstraint(
+                fields=["request"], condition=Q(decisive=True), name="one_decision_per_request"
+            ),
+        )
+
+    def __str__(self) -> str:
+        return f"{self.by}: {self.verdict}"
+
+
+class SigningKey(models.Model):
+    id = models.TextField(primary_key=True)
+    public = models.TextField()
+    encrypted_private = models.TextField()
+    created_at = models.DateTimeField(db_default=Now())
+
+    def __str__(self) -> str:
+        return self.id

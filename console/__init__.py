@@ -1,0 +1,1 @@
+"""The Django project and every edge: commands, pages, API, sockets, the stack, the demo."""

@@ -1,0 +1,1 @@
+"""Sign-in links, API tokens and the settings of django-allauth."""

@@ -1,0 +1,78 @@
+"""The JSON API under /api/v1."""
+
+from dataclasses import replace
+from typing import Any
+
+from django.core.exceptions import RequestDataTooBig
+from django.db import InterfaceError, OperationalError
+from django.http import HttpRequest, HttpResponse
+from ninja import NinjaAPI
+from ninja.errors import AuthenticationError, HttpError, ValidationErrorContext
+from ninja.parser import Parser
+from ninja.security import HttpBearer
+
+from approvals.actors import Actor
+from approvals.errors import Invalid, Refusal
+from console import errors
+from console.accounts import tokens
+from console.api import requests, runs
+from runs.config.problems import InvalidDocument, explain
+from runs.core import jsontext
+
+
+class TokenAuth(HttpBearer):
+    def authenticate(self, request: HttpRequest, token: str) -> Actor | None:
+        user = tokens.user_of(f"Bearer {token}")
+        return user.actor if user else None
+
+
+class StrictJson(Parser):
+    def parse_body(self, request: HttpRequest) -> Any:
+        try:
+            body = jsontext.loads(request.body.decode("utf-8-sig"))
+        except UnicodeDecodeError:
+            raise Invalid("invalid_json", "The body is not UTF-8 text.") from None
+        except jsontext.UnusableJson as error:
+            raise Invalid("invalid_json", f"The body {error}.") from None
+        if not isinstance(body, dict):
+            raise Invalid("invalid_json", "The body must be a JSON object.")
+        return body
+
+
+class Api(NinjaAPI):
+    def validation_error_from_error_contexts(
+        self, error_contexts: list[ValidationErrorContext[Any]]
+    ) -> Any:
+        """The same wording as for a configuration file."""
+        problems = []
+        for context in error_contexts:
+            for problem in explain(context.pydantic_validation_error, context.model):
+                if problem.path[:1] == ("body",):
+                    problem = replace(problem, path=problem.path[1:] or ("The body",))
+                problems.append(problem)
+        return InvalidDocument(problems)
+
+
+api = Api(title="Loopwarden", version="1", auth=TokenAuth(), parser=StrictJson(), docs_url=None)
+api.add_router("", runs.router)
+api.add_router("", requests.router)
+
+
+@api.exception_handler(Exception)
+def _any_error(request: HttpRequest, error: Exception) -> HttpResponse:
+    # Ninja wraps whatever its parser raises.
+    cause = error.__cause__ if isinstance(error, HttpError) and error.__cause__ else error
+    if isinstance(cause, Refusal):
+        return errors.refuse(request, cause)
+    if isinstance(cause, RequestDataTooBig):
+        return errors.bad_request(request, cause)
+    if isinstance(cause, AuthenticationError):
+        message = "Send `Authorization: Bearer TOKEN` with a token from `loopwarden token NAME`."
+        return errors.respond(request, 401, "unauthorized", message)
+    if isinstance(cause, OperationalError | InterfaceError):
+        return errors.respond(request, 503, "no_database", "The database is away. Try again.")
+    raise error
+
+
+for _handled_by_ninja in (HttpError, AuthenticationError):
+    api.add_exception_handler(_handled_by_ninja, _any_error)  # type: ignore[arg-type]

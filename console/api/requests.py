@@ -1,0 +1,46 @@
+from uuid import UUID
+
+from ninja import Body, Router
+
+from console.api.schemas import (
+    Authorized,
+    DecisionIn,
+    Page,
+    PageSize,
+    RequestOut,
+    RequestState,
+    replies,
+)
+from console.paging import page_of
+from runs import actions
+from runs.core.entries import RequestKind
+
+router = Router(tags=["requests"])
+
+
+@router.get("/requests", response=replies(Page[RequestOut]), operation_id="request_list")
+def request_list(
+    request: Authorized,
+    state: RequestState | None = None,
+    run: UUID | None = None,
+    kind: RequestKind | None = None,
+    after: str | None = None,
+    limit: PageSize = 100,
+) -> Page[RequestOut]:
+    """Oldest first."""
+    filters = {"subject": run, "kind": kind}
+    rows = actions.requests_for(request.auth).filter(**{k: v for k, v in filters.items() if v})
+    rows = rows.in_state(state) if state else rows
+    items, cursor = page_of(rows.prefetch_related("votes"), after, limit, newest_first=False)
+    return Page[RequestOut](items=[RequestOut.of(item) for item in items], next=cursor)
+
+
+@router.get("/requests/{id}", response=replies(RequestOut), operation_id="request_get")
+def request_get(request: Authorized, id: str) -> RequestOut:
+    return RequestOut.of(actions.request_get(request.auth, id))
+
+
+@router.post("/requests/{id}/decision", response=replies(RequestOut), operation_id="request_decide")
+def request_decide(request: Authorized, id: str, body: Body[DecisionIn]) -> RequestOut:
+    """The first decision wins. Any later one gets a 409 that says who decided."""
+    return RequestOut.of(actions.request_decide(request.auth, id, body.decision()))

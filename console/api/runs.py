@@ -1,0 +1,70 @@
+from typing import Any
+from uuid import UUID
+
+from ninja import Body, HeaderEx, P, Router, Status
+
+from console.api.schemas import Authorized, Page, PageSize, ReasonIn, ReauthorizeIn, RunOut, replies
+from console.paging import page_of
+from runs import actions, events, starting
+from runs.core import states
+
+ENTRIES_PER_PAGE = 1000
+
+router = Router(tags=["runs"])
+
+
+@router.post("/runs", response=replies(RunOut, 201), operation_id="run_start")
+def run_start(
+    request: Authorized,
+    body: Body[starting.NewRun],
+    key: HeaderEx[str, P(alias="Idempotency-Key", max_length=255, pattern="^[ -~]*$")] = "",
+) -> Any:
+    """With an `Idempotency-Key` that you have used before, answers with the run it started."""
+    return Status(201, RunOut.of(starting.run_start(request.auth, body, key)))
+
+
+@router.get("/runs", response=replies(Page[RunOut]), operation_id="run_list")
+def run_list(
+    request: Authorized,
+    state: states.Status | None = None,
+    agent: str | None = None,
+    parent: UUID | None = None,
+    after: str | None = None,
+    limit: PageSize = 100,
+) -> Page[RunOut]:
+    """Newest first."""
+    filters = {"state": state, "agent": agent, "parent": parent}
+    runs = actions.runs_for(request.auth).filter(**{k: v for k, v in filters.items() if v})
+    items, cursor = page_of(runs, after, limit, newest_first=True)
+    return Page[RunOut](items=[RunOut.of(run) for run in items], next=cursor)
+
+
+@router.get("/runs/{id}", response=replies(RunOut), operation_id="run_get")
+def run_get(request: Authorized, id: str) -> RunOut:
+    return RunOut.of(actions.run_get(request.auth, id))
+
+
+@router.get("/runs/{id}/events", response=replies(Page[events.Event]), operation_id="run_events")
+def run_events(request: Authorized, id: str, after: str | None = None) -> Page[events.Event]:
+    """The run's AG-UI events, oldest first. `after` also takes any event's `metadata.cursor`."""
+    run = actions.run_get(request.auth, id)
+    items, cursor = events.page(run.id, events.Cursor.parse(after), ENTRIES_PER_PAGE)
+    return Page[events.Event](items=items, next=str(cursor) if cursor else None)
+
+
+@router.post("/runs/{id}/cancel", response=replies(RunOut), operation_id="run_cancel")
+def run_cancel(request: Authorized, id: str, body: Body[ReasonIn] = ReasonIn()) -> RunOut:
+    """At once, unless an effect is in flight: the run then stays `running` until that ends."""
+    return RunOut.of(actions.run_cancel(request.auth, id, body.reason or ""))
+
+
+@router.post("/runs/{id}/resume", response=replies(RunOut), operation_id="run_resume")
+def run_resume(request: Authorized, id: str, body: Body[ReasonIn] = ReasonIn()) -> RunOut:
+    """Continue a cancelled or failed run. A failed one needs a reason."""
+    return RunOut.of(actions.run_resume(request.auth, id, body.reason or ""))
+
+
+@router.post("/runs/{id}/reauthorize", response=replies(RunOut), operation_id="run_reauthorize")
+def run_reauthorize(request: Authorized, id: str, body: Body[ReauthorizeIn]) -> RunOut:
+    """Add to an exhausted run's budget, and continue it."""
+    return RunOut.of(actions.run_reauthorize(request.auth, id, body.add, body.reason or ""))

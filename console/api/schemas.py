@@ -1,0 +1,157 @@
+"""The bodies and replies of the API."""
+
+from datetime import datetime
+from typing import Annotated, Any, Generic, Literal, TypeVar
+from uuid import UUID
+
+from django.http import HttpRequest
+from pydantic import BaseModel, Field, StringConstraints
+
+from approvals.actors import Actor
+from approvals.models import Request
+from approvals.voting import Decision
+from runs.config.fields import Limits, Strict
+from runs.core.entries import RequestKind
+from runs.core.states import Status
+from runs.models import Run
+
+T = TypeVar("T")
+Words = Annotated[str, StringConstraints(strip_whitespace=True, max_length=20_000)]
+PageSize = Annotated[int, Field(ge=1, le=500)]
+RequestState = Literal["pending", "decided", "expired", "withdrawn"]
+
+
+class Authorized(HttpRequest):
+    auth: Actor
+
+
+class ReasonIn(Strict):
+    reason: Words | None = None
+
+
+class ReauthorizeIn(ReasonIn):
+    add: Limits
+
+
+class DecisionIn(ReasonIn):
+    not_built = ("arguments",)
+
+    verdict: str
+    digest: str = Field(description="The request's `digest`, as you read it.")
+    answer: Words | None = None
+    add: Limits | None = None
+
+    def decision(self) -> Decision:
+        add = self.add.named() if self.add else None
+        return Decision(self.verdict, self.digest, self.reason or "", self.answer or "", add)
+
+
+class Page(BaseModel, Generic[T]):
+    items: list[T]
+    next: str | None = Field(description="Pass it as `after` for the next page.")
+
+
+class Amounts(BaseModel):
+    steps: int
+    seconds: int | float
+    tokens: int
+    cost: str = Field(description="US dollars, as an exact decimal.")
+    effects: int
+
+
+class RunOut(BaseModel):
+    id: UUID
+    agent: str
+    title: str
+    state: Status
+    reason: str
+    detail: str
+    input: Any
+    output: Any
+    budget: Amounts
+    spent: Amounts
+    parent: UUID | None
+    labels: dict[str, str]
+    model_label: str | None
+    started_by: str
+    created_at: datetime
+    updated_at: datetime
+
+    @classmethod
+    def of(cls, run: Run) -> "RunOut":
+        return cls(
+            id=run.id,
+            agent=run.agent,
+            title=run.title,
+            state=Status(run.state),
+            reason=run.shown_reason,
+            detail=run.shown_detail,
+            input=run.input,
+            output=run.output,
+            budget=run.budget,
+            spent=run.spent,
+            parent=run.parent_id,
+            labels=run.labels,
+            model_label=run.model_label or None,
+            started_by=run.started_by,
+            created_at=run.created_at,
+            updated_at=run.updated_at,
+        )
+
+
+class VoteOut(BaseModel):
+    by: str
+    verdict: str
+    reason: str
+    answer: str
+    at: datetime
+    statement: str = Field(description="The exact text that was signed.")
+    key: str
+    signature: str
+
+
+class RequestOut(BaseModel):
+    id: UUID
+    run: UUID | None
+    kind: RequestKind
+    state: RequestState
+    tool: str | None
+    arguments: Any
+    digest: str
+    summary: str
+    facts: dict[str, Any]
+    votes: list[VoteOut]
+    created_at: datetime
+    expires_at: datetime | None
+
+    @classmethod
+    def of(cls, request: Request) -> "RequestOut":
+        return cls.model_validate(
+            {
+                "id": request.id,
+                "run": request.subject,
+                "kind": request.kind,
+                "state": request.current_state,
+                "tool": request.tool or None,
+                "arguments": request.arguments,
+                "digest": request.digest,
+                "summary": request.summary,
+                "facts": request.facts,
+                "votes": [vars(vote) | {"key": vote.key_id} for vote in request.votes.all()],
+                "created_at": request.created_at,
+                "expires_at": request.expires_at,
+            }
+        )
+
+
+class Problem(BaseModel):
+    code: str
+    message: str
+
+
+class ErrorOut(BaseModel):
+    error: Problem
+
+
+def replies(body: Any, status: int = 200) -> dict[Any, Any]:
+    return {status: body, frozenset({401, 403, 404, 409, 413, 422}): ErrorOut}

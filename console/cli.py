@@ -1,0 +1,44 @@
+"""The `loopwarden` command, which is also `manage.py`."""
+
+import os
+import sys
+from difflib import get_close_matches
+
+import django
+from django.core.management import execute_from_command_line, get_commands
+
+from console.environment import SetupError
+
+COMMANDS = {
+    "up": "Start everything: Postgres, the web console and a worker.",
+    "web": "Start the web console alone.",
+    "worker": "Start a worker alone.",
+    "apply": "Apply a YAML configuration file.",
+    "export-config": "Print the configuration as YAML.",
+    "adduser": "Add a user, and print a one-time link to set their password.",
+    "token": "Print a new API token for a user.",
+    "secret": "Store the value on standard input as a secret.",
+    "verify": "Check every journal and signature.",
+}
+
+
+def main() -> None:
+    name, *arguments = sys.argv[1:] or ["--help"]
+    if name in ("-h", "--help", "help") and not arguments:
+        listed = "\n".join(f"  {name:<15}{purpose}" for name, purpose in COMMANDS.items())
+        print(f"Usage: loopwarden COMMAND [--help]\n\n{listed}")
+        return
+    os.environ["DJANGO_SETTINGS_MODULE"] = "console.settings"
+    os.umask(0o022)
+    try:
+        django.setup()
+        module = name.replace("-", "_")
+        if name != "help" and module not in get_commands():
+            close = get_close_matches(name, COMMANDS, n=1)
+            hint = f"Did you mean `{close[0]}`?" if close else "`loopwarden --help` lists them."
+            raise SetupError(f"There is no command `{name}`. {hint}")
+        execute_from_command_line(["loopwarden", module, *arguments])
+    except SetupError as error:
+        sys.exit(f"Error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)

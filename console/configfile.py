@@ -1,0 +1,150 @@
+"""Configuration as YAML, read the way people save it, with every problem on its line."""
+
+import codecs
+import io
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from ruamel.yaml import YAML, MappingNode, Node, ScalarNode, SequenceNode
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from approvals.errors import Invalid
+from runs.config.document import parse
+from runs.config.problems import InvalidDocument, Path
+from runs.core.jsontext import MAX_DEPTH
+
+# Counted after aliases are expanded: a few lines of them can stand for billions of values.
+MAX_VALUES = 500_000
+_NUMBER = re.compile(r"[-+]?(0|[1-9][0-9_]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+
+
+class ConfigFile:
+    def __init__(self, name: str, content: bytes) -> None:
+        self.name = name
+        self._lines: dict[Path, int] = {}
+        self._as_text: set[Path] = set()
+        root = self._compose(self._decode(content))
+        with self.locating_problems():
+            try:
+                self.document = parse(self._value(root, ()))
+            except InvalidDocument as error:
+                # The schema decides: an unquoted `2.10` or `true` where text belongs is that text.
+                self._as_text = {problem.path for problem in error.problems if problem.wants_text}
+                self.document = parse(self._value(root, ()))
+
+    @contextmanager
+    def locating_problems(self) -> Iterator[None]:
+        try:
+            yield
+        except InvalidDocument as error:
+            located = sorted((self._line_of(p.path), str(p)) for p in error.problems)
+            raise self._refusal(*located) from None
+
+    def _refusal(self, *problems: tuple[int, str]) -> Invalid:
+        lines = (f"\n  line {line}: {text}" if line else f"\n  {text}" for line, text in problems)
+        return Invalid("invalid", f"{self.name} was not applied.{''.join(lines)}")
+
+    def _line_of(self, path: Path) -> int:
+        while path and path not in self._lines:
+            path = path[:-1]
+        return self._lines[path] if path else 0
+
+    def _decode(self, content: bytes) -> str:
+        encoding = "utf-8-sig"
+        if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            encoding = "utf-16"
+        try:
+            return content.decode(encoding)
+        except UnicodeDecodeError as error:
+            line = content[: error.start].count(b"\n") + 1
+            raise self._refusal((line, "This is not UTF-8 text. Save the file as UTF-8.")) from None
+
+    def _compose(self, text: str) -> Node:
+        try:
+            root: Node | None = YAML(typ="safe", pure=True).compose(text)
+        except MarkedYAMLError as error:
+            line = error.problem_mark.line + 1 if error.problem_mark else 0
+            raise self._refusal((line, _syntax_error(error))) from None
+        except (YAMLError, RecursionError) as error:
+            cause = str(error).partition("\n")[0]
+            raise self._refusal((0, f"This is not valid YAML: {cause}.")) from None
+        if root is None:
+            raise self._refusal((0, "It is empty. It should have `models`, `tools` or `agents`."))
+        return root
+
+    def _value(self, node: Node, path: Path) -> Any:
+        line = node.start_mark.line + 1
+        self._lines.setdefault(path, line)
+        if len(path) > MAX_DEPTH or len(self._lines) > MAX_VALUES:
+            raise self._refusal((line, "This is nested too deeply, or its aliases expand too far."))
+        if isinstance(node, SequenceNode):
+            return [self._value(item, (*path, index)) for index, item in enumerate(node.value)]
+        if isinstance(node, MappingNode):
+            pairs = self._pairs(node, depth=0)
+            self._lines |= {(*path, key): line for key, (line, _) in pairs.items()}
+            return {key: self._value(item, (*path, key)) for key, (_, item) in pairs.items()}
+        if not str(node.tag).startswith("tag:yaml.org"):
+            raise self._refusal(
+                (line, f"`{node.tag}` is read as a YAML tag; put the value in quotes.")
+            )
+        assert isinstance(node, ScalarNode)
+        if node.style or (path in self._as_text and node.value):
+            return node.value
+        return _plain(node.value)
+
+    def _pairs(self, node: MappingNode, depth: int) -> dict[str, tuple[int, Node]]:
+        own: dict[str, tuple[int, Node]] = {}
+        merged: dict[str, tuple[int, Node]] = {}
+        for key, item in node.value:
+            line = key.start_mark.line + 1
+            if not isinstance(key, ScalarNode):
+                raise self._refusal(
+                    (line, "A value that starts with `{` or `[` needs quotes here.")
+                )
+            if key.value in own:
+                first = own[key.value][0]
+                raise self._refusal((line, f"`{key.value}` is also on line {first}; keep one."))
+            if key.value != "<<":
+                own[key.value] = (line, item)
+                continue
+            for base in item.value if isinstance(item, SequenceNode) else [item]:
+                if not isinstance(base, MappingNode) or depth > 8:
+                    raise self._refusal((line, "`<<` must name a set of keys, as in `<<: *base`."))
+                merged = self._pairs(base, depth + 1) | merged
+        return merged | own
+
+
+def _plain(text: str) -> Any:
+    """Only what JSON has: a date, `no` or `0123` stays text."""
+    if text in ("", "~", "null", "Null", "NULL"):
+        return None
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    if (number := _NUMBER.fullmatch(text)) and len(text) < 100:
+        digits = text.replace("_", "")
+        return float(digits) if number[2] or number[3] else int(digits)
+    return text
+
+
+def _syntax_error(error: MarkedYAMLError) -> str:
+    problem = str(error.problem)
+    if "\\t" in problem:
+        return "YAML does not allow tabs here. Indent with spaces."
+    hint = "Check the indentation, brackets and quotes."
+    if "mapping values are not allowed" in problem:
+        hint = "Check the indentation, and put text that contains `: ` in quotes."
+    elif "'{'" in problem:
+        hint = "Between braces or brackets, put a value such as ${secret:name} in quotes."
+    elif error.context_mark and error.context_mark.line != error.problem_mark.line:
+        hint = f"{hint} The part that it belongs to starts on line {error.context_mark.line + 1}."
+    return f"This is not valid YAML: {problem}. {hint}"
+
+
+def dump(data: dict[str, Any]) -> str:
+    yaml, text = YAML(), io.StringIO()
+    yaml.width = 4096
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    yaml.dump(data, text)
+    return text.getvalue()

@@ -1,0 +1,58 @@
+"""The order desk. It ignores idempotency keys, so a repeated request would show in its ledger."""
+
+import json
+import os
+import threading
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+ORDERS = {
+    "1042": ("Espresso machine", 64_000, "delivered"),
+    "1043": ("Walnut side table", 18_900, "delivered"),
+    "1044": ("Set of six wine glasses", 5_400, "delivered"),
+    "1045": ("Wool blanket", 8_900, "in transit, due in two days"),
+    "1046": ("Desk lamp", 7_250, "delivered"),
+    "1047": ("Cast-iron pan", 4_500, "delivered"),
+}
+Answer = tuple[int, dict[str, Any]]
+
+
+class Desk:
+    def __init__(self, ledger: Path) -> None:
+        self._ledger = ledger
+        self._lock = threading.Lock()
+
+    def refunds(self) -> list[dict[str, Any]]:
+        lines = self._ledger.read_text().splitlines() if self._ledger.exists() else []
+        return [json.loads(line) for line in lines]
+
+    def order(self, number: str) -> Answer:
+        if number not in ORDERS:
+            return 404, {"error": f"There is no order {number}. Orders run from 1042 to 1047."}
+        item, cents, status = ORDERS[number]
+        refunds = [refund for refund in self.refunds() if refund["order"] == number]
+        fields = {"item": item, "total_cents": cents, "currency": "EUR", "status": status}
+        return 200, {"order": number, **fields, "refunds": refunds}
+
+    def refund(self, number: str, cents: int, reason: str, key: str) -> Answer:
+        with self._lock:
+            status, order = self.order(number)
+            if status != 200:
+                return status, order
+            left = order["total_cents"] - sum(refund["cents"] for refund in order["refunds"])
+            if not 0 < cents <= left:
+                return 422, {"error": f"Only {left} cents of order {number} can be refunded."}
+            refund = {
+                "id": f"re_{len(self.refunds()) + 1:04}",
+                "order": number,
+                "cents": cents,
+                "reason": reason,
+                "key": key,
+                "at": datetime.now(UTC).isoformat(timespec="seconds"),
+            }
+            with self._ledger.open("a") as ledger:
+                ledger.write(json.dumps(refund) + "\n")
+                ledger.flush()
+                os.fsync(ledger.fileno())
+            return 201, refund

@@ -1,0 +1,108 @@
+"""Installing the demo, through the same actions that any admin uses."""
+
+import json
+import os
+import secrets
+import socket
+from pathlib import Path
+from typing import Any
+
+from approvals.actors import Actor, Role
+from approvals.errors import Refusal
+from console import environment
+from console.configfile import ConfigFile
+from console.stack import address
+from console.stack.progress import say
+from console.stack.supervisor import Child
+from runs.config import catalog
+from runs.config.changes import config_apply, config_export, secret_set
+from runs.config.document import parse
+from runs.starting import NewRun, run_start
+
+AGENT = "demo-support"
+CLAUDE_AGENT = "demo-support-claude"
+SECRET = "demo-order-desk"
+STARTER = Actor("the demo", Role.SERVICE)
+RUNS: list[dict[str, Any]] = [
+    {"order": "1042", "message": "The machine leaks from its base. I would like my money back."},
+    {"order": "1043", "message": "One leg of the table is cracked. Please refund it."},
+    {"order": "1044", "message": "Two glasses came broken. A replacement or a refund is fine."},
+    {"order": "1045", "message": "Where is my blanket?"},
+    {"order": "1046", "message": "Has my lamp been delivered?", "steps": 1},
+]
+
+
+def prepare(admin: Actor, *, wanted: bool) -> Child | None:
+    """The first start decides whether there is a demo: it never appears in a home later."""
+    state = _read_state() or {"installed": wanted, "port": None, "runs_started": False}
+    if wanted and state["installed"]:
+        if SECRET not in catalog.current().encrypted_secrets:
+            secret_set(admin, SECRET, secrets.token_urlsafe(24))
+        old_port = state["port"]
+        if not old_port or not address.becomes_free("127.0.0.1", old_port):
+            state["port"] = _free_port()
+        _configure(admin, old_port, state["port"])
+    _write_state(state)
+    if not (wanted and state["installed"]):
+        return None
+    return Child(
+        "demo's order desk",
+        ["console.demo", str(state["port"]), str(environment.home().file("demo-ledger.jsonl"))],
+        {"ORDER_DESK_TOKEN": catalog.current().secret(SECRET)},
+        stops_last=True,
+    )
+
+
+def start_runs() -> None:
+    state = _read_state()
+    say(f"The demo's order desk keeps its ledger at {_url(state['port'])}/ledger")
+    if state["runs_started"]:
+        return
+    for task in RUNS:
+        new = {
+            "agent": AGENT,
+            "input": {"order": task["order"], "message": task["message"]},
+            "budget": {"steps": task.get("steps")},
+            "labels": {"demo": "true"},
+        }
+        try:
+            run_start(STARTER, NewRun.model_validate(new), f"demo-{task['order']}")
+        except Refusal as refusal:
+            say(f"A demo run was not started: {refusal.message}")
+    _write_state(state | {"runs_started": True})
+
+
+def _configure(admin: Actor, old_port: int | None, port: int) -> None:
+    """Whatever an admin has changed in the demo's configuration stays changed."""
+    if AGENT not in catalog.current().document.agents:
+        source = Path(__file__).with_name("demo.yaml").read_text().replace("DESK", _url(port))
+        config_apply(admin, ConfigFile("demo.yaml", source.encode()).document)
+    elif old_port and old_port != port:
+        moved = json.dumps(config_export()).replace(_url(old_port), _url(port))
+        config_apply(admin, parse(json.loads(moved)))
+    agents = config_export()["agents"]
+    if os.environ.get("ANTHROPIC_API_KEY") and CLAUDE_AGENT not in agents:
+        description = "The same agent and order desk, on Claude. A run spends real money."
+        on_claude = agents[AGENT] | {"model": "demo-claude", "description": description}
+        models = {"demo-claude": {"id": "claude-sonnet-5-6", "max_output_tokens": 4000}}
+        config_apply(admin, parse({"models": models, "agents": {CLAUDE_AGENT: on_claude}}))
+
+
+def _url(port: int) -> str:
+    return f"http://127.0.0.1:{port}"
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+def _read_state() -> dict[str, Any]:
+    path = environment.home().file("demo.json")
+    return json.loads(path.read_text()) if path.exists() else {}
+
+
+def _write_state(state: dict[str, Any]) -> None:
+    draft = environment.home().file("demo.json.new")
+    draft.write_text(json.dumps(state))
+    draft.rename(draft.with_suffix(""))

@@ -1,0 +1,89 @@
+"""The scripted model: a few fixed rules that play a support agent. It understands nothing."""
+
+import json
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from console.demo.messages_rules import Json
+from console.demo.messages_wire import Turn, text, thinking, tool_use
+
+
+@dataclass
+class Done:
+    tool: str
+    result: str
+    failed: bool
+
+
+def next_turn(body: Json) -> Turn:
+    task, done = _task(body), _calls_so_far(body)
+    number, message = str(task.get("order", "")), str(task.get("message", "")).lower()
+    orders = [call for call in done if call.tool == "demo_get_order"]
+    if not orders:
+        return Turn(
+            [
+                thinking("I should not promise anything before I have seen the order."),
+                text(f"I'll start by looking up order {number}, to check what was paid."),
+                tool_use("demo_get_order", {"order": number}),
+            ]
+        )
+    if orders[-1].failed:
+        return _finish("impossible", f"I could not look up order {number}. {orders[-1].result}")
+    order, last = json.loads(orders[-1].result), done[-1]
+    item = order["item"].lower()
+    left = order["total_cents"] - sum(refund["cents"] for refund in order["refunds"])
+
+    if last.tool == "demo_refund" and last.failed:
+        return _finish("done", f"No refund was made on order {number}. {last.result}")
+    if last.tool == "demo_refund":
+        return _finish("done", f"The refund for the {item} on order {number} is booked.")
+    if last.tool == "ask_human":
+        if last.failed or not re.search("refund|money", last.result, re.I):
+            return _finish("done", f"Order {number} was not refunded. {last.result}")
+    elif not re.search("refund|money|broken|crack|damage|leak|wrong", message):
+        return _finish("done", f"Order {number} ({item}) is {order['status']}.")
+    elif "replace" in message:
+        question = (
+            f"The customer would take a replacement or a refund for the {item} "
+            f"({_euros(left)}). I cannot see stock. Should I refund, or will you replace it?"
+        )
+        words = "The customer offers two ways to settle this, and that is not my choice to make."
+        return Turn([text(words), tool_use("ask_human", {"question": question})])
+    if not left:
+        return _finish("done", f"Order {number} has already been refunded in full.")
+    words = (
+        f"Order {number} is for one **{item}** at {_euros(order['total_cents'])}, and is "
+        f"{order['status']}. The customer reports a fault, and {_euros(left)} has not been "
+        "refunded yet, so I propose to refund that amount."
+    )
+    refund = {"order": number, "cents": left, "reason": f"Customer wrote: {task['message']}"}
+    return Turn([text(words), tool_use("demo_refund", refund)])
+
+
+def _finish(outcome: str, output: str) -> Turn:
+    words = "That is all I can do here." if outcome == "impossible" else "That settles it."
+    return Turn([text(words), tool_use("finish", {"outcome": outcome, "output": output})])
+
+
+def _task(body: Json) -> dict[str, Any]:
+    try:
+        task = json.JSONDecoder().raw_decode(body["messages"][0]["content"][0]["text"])[0]
+    except ValueError:
+        return {}
+    return task if isinstance(task, dict) else {}
+
+
+def _calls_so_far(body: Json) -> list[Done]:
+    blocks = [block for message in body["messages"] for block in message["content"]]
+    tools = {block["id"]: block["name"] for block in blocks if block["type"] == "tool_use"}
+    return [
+        Done(tools[block["tool_use_id"]], block["content"], block.get("is_error", False))
+        for block in blocks
+        # After a cancel and a resume, it tries again.
+        if block["type"] == "tool_result" and "run was cancelled" not in block["content"]
+    ]
+
+
+def _euros(cents: int) -> str:
+    return f"{cents / 100:.2f} EUR"

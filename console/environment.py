@@ -1,0 +1,151 @@
+"""The environment variables, parsed strictly, and the home folder. Needs no Django."""
+
+import hashlib
+import os
+import re
+import secrets
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import platformdirs
+from psycopg import ProgrammingError
+from psycopg.conninfo import conninfo_to_dict
+
+SHORTEST_SECRET_KEY = 16
+# A Unix socket's path has room for about 100 bytes, its own name included.
+LONGEST_SOCKET_FOLDER = 80
+
+
+class SetupError(Exception):
+    """Something about this machine or its environment. The message says how to fix it."""
+
+
+def is_root() -> bool:
+    return os.geteuid() == 0
+
+
+@dataclass(frozen=True)
+class Home:
+    path: Path
+
+    @property
+    def data(self) -> Path:
+        return self.path / "postgres"
+
+    @property
+    def sockets(self) -> Path:
+        name = hashlib.sha256(bytes(self.path)).hexdigest()[:12]
+        if is_root() and os.access("/run", os.W_OK):
+            return Path("/run/loopwarden") / name
+        inside = self.path / "sockets"
+        fits = len(bytes(inside)) <= LONGEST_SOCKET_FOLDER and not re.search('[,"]', str(inside))
+        return inside if fits and not is_root() else Path(f"/tmp/loopwarden-{os.geteuid()}-{name}")
+
+    def file(self, name: str) -> Path:
+        """A path in the home, which is created if need be."""
+        try:
+            # Under root, Postgres runs as another user, who must be able to pass through.
+            self.path.mkdir(mode=0o711 if is_root() else 0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise self._unusable(error.strerror) from None
+        if not os.access(self.path, os.W_OK):
+            raise self._unusable("it is not writable")
+        return self.path / name
+
+    def secret_key(self) -> str:
+        path = self.file("secret-key")
+        if not path.exists():
+            # Linked into place whole: two first commands at once must agree on one key.
+            with tempfile.NamedTemporaryFile("w", dir=self.path) as draft:
+                draft.write(secrets.token_urlsafe(48) + "\n")
+                draft.flush()
+                os.fsync(draft.fileno())
+                with suppress(FileExistsError):
+                    os.link(draft.name, path)
+        return path.read_text().strip()
+
+    def _unusable(self, why: str | None) -> SetupError:
+        return SetupError(
+            f"{self.path} cannot be the home: {why}. Set LOOPWARDEN_HOME to a folder of yours."
+        )
+
+
+@cache
+def home() -> Home:
+    if chosen := os.environ.get("LOOPWARDEN_HOME"):
+        return Home(Path(chosen).expanduser().resolve())
+    return Home(
+        Path("/var/lib/loopwarden") if is_root() else platformdirs.user_data_path("loopwarden")
+    )
+
+
+def is_embedded() -> bool:
+    return not os.environ.get("DATABASE_URL")
+
+
+def database() -> dict[str, str]:
+    """Connection parameters for libpq."""
+    if is_embedded():
+        return {
+            "host": str(home().sockets),
+            "port": "5432",
+            "user": "postgres",
+            "dbname": "postgres",
+        }
+    try:
+        parameters = {k: str(v) for k, v in conninfo_to_dict(os.environ["DATABASE_URL"]).items()}
+    except ProgrammingError:
+        parameters = {}
+    if "dbname" not in parameters:
+        raise SetupError(
+            "DATABASE_URL must look like postgresql://USER:PASSWORD@HOST:5432/DATABASE."
+        )
+    return parameters
+
+
+def secret_keys() -> list[str]:
+    """Newest first."""
+    keys = os.environ.get("LOOPWARDEN_SECRET_KEY", "").replace(",", " ").split()
+    if any(len(key) < SHORTEST_SECRET_KEY for key in keys):
+        raise SetupError(
+            f"Each key in LOOPWARDEN_SECRET_KEY needs {SHORTEST_SECRET_KEY} characters or more. "
+            "Make one with `openssl rand -hex 32`."
+        )
+    return keys or [home().secret_key()]
+
+
+def public_url() -> str | None:
+    if not (url := os.environ.get("LOOPWARDEN_URL", "").rstrip("/").lower()):
+        return None
+    if not re.fullmatch(r"https?://([\w.-]+|\[[0-9a-f:]+\])(:\d{1,5})?", url):
+        raise SetupError("LOOPWARDEN_URL must look like https://agents.example.com, with no path.")
+    return url.removesuffix(":443" if url.startswith("https") else ":80")
+
+
+def allowed_hosts() -> list[str]:
+    host = urlsplit(public_url() or "http://localhost").hostname or ""
+    return sorted({"localhost", "127.0.0.1", "[::1]", f"[{host}]" if ":" in host else host})
+
+
+def link_base() -> str:
+    """Where people reach the console: the public address, or else where it last listened."""
+    last = home().path / "address"
+    return public_url() or (last.read_text().strip() if last.exists() else "http://127.0.0.1:8000")
+
+
+def lease_seconds() -> float:
+    text = os.environ.get("LOOPWARDEN_LEASE_SECONDS") or "15"
+    if not re.fullmatch(r"\d{1,4}(\.\d+)?", text) or float(text) < 1:
+        raise SetupError(f"LOOPWARDEN_LEASE_SECONDS must be a number from 1 to 9999, not {text!r}.")
+    return float(text)
+
+
+def broker_url() -> str | None:
+    url = os.environ.get("CELERY_BROKER_URL")
+    if url and not re.match(r"(rediss?|amqps?|pyamqp|sentinel|redis\+socket)://", url):
+        raise SetupError("CELERY_BROKER_URL must start with redis:// or amqp://, or be unset.")
+    return url or None

@@ -1,0 +1,62 @@
+"""Every error, in the form that its reader expects: JSON, a line for htmx, or a page."""
+
+from http import HTTPStatus
+
+from django.conf import settings
+from django.core.exceptions import DisallowedHost, RequestDataTooBig
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.template.loader import render_to_string
+
+from approvals.errors import Conflict, Forbidden, Invalid, NotFound, Refusal
+
+_STATUS = {Forbidden: 403, NotFound: 404, Conflict: 409, Invalid: 422}
+
+
+def respond(request: HttpRequest, status: int, code: str, message: str) -> HttpResponse:
+    if request.path.startswith("/api/"):
+        response = JsonResponse({"error": {"code": code, "message": message}}, status=status)
+        if status == 401:
+            response["WWW-Authenticate"] = "Bearer"
+        return response
+    if request.headers.get("HX-Request"):
+        return HttpResponse(message, status=status, content_type="text/plain; charset=utf-8")
+    # Without the request: its context needs the database, which may be what failed.
+    context = {"heading": HTTPStatus(status).phrase.capitalize(), "message": message}
+    return HttpResponse(render_to_string("error.html", context), status=status)
+
+
+def status_of(refusal: Refusal) -> int:
+    return next((status for kind, status in _STATUS.items() if isinstance(refusal, kind)), 500)
+
+
+def refuse(request: HttpRequest, refusal: Refusal) -> HttpResponse:
+    return respond(request, status_of(refusal), refusal.code, refusal.message)
+
+
+def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
+    if isinstance(exception, RequestDataTooBig):
+        megabytes = settings.DATA_UPLOAD_MAX_MEMORY_SIZE // 2**20
+        return respond(
+            request, 413, "too_large", f"A request's body may have up to {megabytes} MB."
+        )
+    if isinstance(exception, DisallowedHost):
+        message = "Loopwarden does not answer to this host name. Set LOOPWARDEN_URL and restart."
+        return respond(request, 400, "unknown_host", message)
+    return respond(request, 400, "bad_request", "The request could not be read.")
+
+
+def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
+    return respond(request, 404, "not_found", "There is nothing at this address.")
+
+
+def server_error(request: HttpRequest) -> HttpResponse:
+    message = "Something went wrong on our side. The server's log has the cause."
+    return respond(request, 500, "server_error", message)
+
+
+def csrf_failed(request: HttpRequest, reason: str = "") -> HttpResponse:
+    message = (
+        "This form is out of date, so nothing was done. Reload the page and try again. "
+        "Behind a proxy, LOOPWARDEN_URL must be the address in your browser."
+    )
+    return respond(request, 403, "csrf_failed", message)

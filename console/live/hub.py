@@ -1,0 +1,195 @@
+"""One LISTEN connection per web process, and one shared read of each watched run.
+
+The hub only keeps the latest news and wakes sockets. Each socket sends at its own pace, from its
+own cursor, so a slow browser delays nobody and loses nothing.
+"""
+
+import asyncio
+import json
+import logging
+import time
+import uuid
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import psycopg
+from channels.db import database_sync_to_async
+from django.conf import settings
+from django.db import Error
+
+from runs import hints, journal
+from runs.core.entries import Record
+from runs.models import Run
+
+RECENT_ENTRIES = 200
+# Hints can be lost, so watched runs are also looked at this often.
+POLL_SECONDS = 5
+FORGET_WRITING_SECONDS = 600
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Writing:
+    """What a model has written so far in one attempt: each block's kind and text."""
+
+    attempt: str
+    blocks: dict[int, tuple[str, str]] = field(default_factory=dict)
+    heard_at: float = 0
+
+
+@dataclass
+class Watch:
+    seq: int
+    recent: deque[Record] = field(default_factory=lambda: deque(maxlen=RECENT_ENTRIES))
+    sockets: set[asyncio.Event] = field(default_factory=set)
+
+    def after(self, seq: int) -> list[Record] | None:
+        """None if those entries are no longer here, and must be read from the journal."""
+        if seq < (self.recent[0].seq - 1 if self.recent else self.seq):
+            return None
+        return [record for record in self.recent if record.seq > seq]
+
+    def wake(self) -> None:
+        for socket in self.sockets:
+            socket.set()
+
+
+@dataclass(eq=False)
+class Feed:
+    """The runs that changed since this socket last sent. `missed` means that there may be more."""
+
+    changed: dict[str, dict[str, Any]] = field(default_factory=dict)
+    missed: bool = False
+    woken: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class Hub:
+    def __init__(self) -> None:
+        self.writing: dict[str, Writing] = {}
+        self._watches: dict[str, Watch] = {}
+        self._feeds: set[Feed] = set()
+        self._changed: set[str] = set()
+        self._news = asyncio.Event()
+        self._tasks: list[asyncio.Task[None]] = []
+
+    @contextmanager
+    def watching(self, run: Run, woken: asyncio.Event) -> Iterator[Watch]:
+        key = str(run.id)
+        watch = self._watches.setdefault(key, Watch(run.seq))
+        watch.sockets.add(woken)
+        # It may have moved between reading `run` and subscribing.
+        self._note([key])
+        try:
+            yield watch
+        finally:
+            watch.sockets.discard(woken)
+            if not watch.sockets:
+                del self._watches[key]
+
+    @contextmanager
+    def feeding(self) -> Iterator[Feed]:
+        self._feeds.add(feed := Feed())
+        try:
+            yield feed
+        finally:
+            self._feeds.discard(feed)
+
+    def start(self) -> None:
+        if not self._tasks:
+            self._tasks = [asyncio.create_task(job) for job in (self._listen(), self._read())]
+
+    async def _listen(self) -> None:
+        while True:
+            try:
+                conninfo = settings.DATABASE_CONNINFO
+                async with await psycopg.AsyncConnection.connect(conninfo, autocommit=True) as db:
+                    await db.execute(f"LISTEN {hints.CHANNEL}")
+                    self._note(list(self._watches))
+                    for feed in self._feeds:
+                        feed.missed = True
+                        feed.woken.set()
+                    while True:
+                        async for notice in db.notifies(timeout=30):
+                            self._hear(json.loads(notice.payload))
+                        await db.execute("SELECT 1")
+            except (psycopg.Error, ValueError, KeyError) as error:
+                logger.info("Listening again after: %s", error)
+                await asyncio.sleep(0.5)
+
+    def _hear(self, hint: dict[str, Any]) -> None:
+        if "changed" in hint:
+            return self._note(hint["changed"])
+        delta = hints.Delta(**hint["delta"])
+        writing = self.writing.get(delta.run)
+        if writing is None or writing.attempt != delta.attempt:
+            writing = self.writing[delta.run] = Writing(delta.attempt)
+        writing.heard_at = time.monotonic()
+        text = writing.blocks.get(delta.block, ("", ""))[1]
+        # After a lost piece the rest is left out, and the finished message fills it in.
+        if delta.offset == len(text):
+            writing.blocks[delta.block] = (delta.kind, text + delta.text)
+        if watch := self._watches.get(delta.run):
+            watch.wake()
+        return None
+
+    def _note(self, runs: list[str]) -> None:
+        self._changed.update(runs)
+        self._news.set()
+
+    async def _read(self) -> None:
+        polled_at = time.monotonic()
+        while True:
+            await wait(self._news, POLL_SECONDS)
+            changed, self._changed = self._changed, set()
+            polling = time.monotonic() - polled_at >= POLL_SECONDS
+            if polling:
+                polled_at = time.monotonic()
+                long_ago = polled_at - FORGET_WRITING_SECONDS
+                self.writing = {k: w for k, w in self.writing.items() if w.heard_at > long_ago}
+            try:
+                await self._share(changed, set(self._watches) if polling else set())
+            except Error as error:
+                logger.info("Reading again after: %s", error)
+                await asyncio.sleep(0.5)
+                self._note(list(changed))
+
+    async def _share(self, changed: set[str], polled: set[str]) -> None:
+        wanted = polled | (changed if self._feeds else changed & self._watches.keys())
+        watches = {key: self._watches[key] for key in wanted & self._watches.keys()}
+        seen = {key: watch.seq for key, watch in watches.items()}
+        for row, records in await database_sync_to_async(_load)(wanted, seen) if wanted else []:
+            key = str(row["id"])
+            if row["state"] != "running":
+                self.writing.pop(key, None)
+            if records:
+                watches[key].recent.extend(records)
+                watches[key].seq = records[-1].seq
+                watches[key].wake()
+            for feed in self._feeds if key in changed else ():
+                feed.changed[key] = row
+                feed.woken.set()
+
+
+async def wait(event: asyncio.Event, seconds: float) -> None:
+    try:
+        async with asyncio.timeout(seconds):
+            await event.wait()
+    except TimeoutError:
+        pass
+    event.clear()
+
+
+def _load(runs: set[str], seen: dict[str, int]) -> list[tuple[Any, list[Record]]]:
+    rows = Run.objects.filter(id__in=[uuid.UUID(run) for run in runs])
+    loaded = []
+    for row in rows.values("id", "agent", "state", "reason", "started_by", "seq"):
+        seq = seen.get(str(row["id"]), row["seq"])
+        loaded.append((row, journal.read(row["id"], after=seq) if row["seq"] > seq else []))
+    return loaded
+
+
+hub = Hub()

@@ -1,0 +1,51 @@
+"""One socket's events: the journal's, with text that is still being written woven in."""
+
+from collections.abc import Iterator
+
+from console.live.hub import Writing
+from runs import events
+from runs.core.entries import Record
+from runs.events import Cursor, Event, Projection
+
+
+class Stream:
+    def __init__(self, projection: Projection, after: Cursor) -> None:
+        self.projection = projection
+        self._after = after
+        # Messages that were begun from deltas: their kind, and the text sent so far.
+        self._begun: dict[str, tuple[str, str]] = {}
+
+    def of_entry(self, record: Record) -> Iterator[Event]:
+        for cursor, event in self.projection.project(record):
+            if cursor <= self._after:
+                continue
+            if event["type"] == "STEP_FINISHED":
+                yield from self._end_dropped_messages()
+            if begun := self._begun.get(event.get("messageId", "")):
+                if event["type"] in ("TEXT_MESSAGE_END", "REASONING_END"):
+                    del self._begun[event["messageId"]]
+                elif event["type"].endswith("_START"):
+                    continue
+                elif "delta" in event:
+                    event["delta"] = event["delta"][len(begun[1]) :]
+                    if not event["delta"]:
+                        continue
+            yield event
+
+    def of_writing(self, writing: Writing | None) -> Iterator[Event]:
+        call = self.projection.open_call
+        if not (writing and call and writing.attempt == call.attempt):
+            return
+        for block, (kind, text) in list(writing.blocks.items()):
+            message = events.message_id(writing.attempt, block)
+            if message not in self._begun:
+                yield from map(events.wire, events.message_start(kind, message))
+            if unsent := text[len(self._begun.get(message, ("", ""))[1]) :]:
+                yield events.wire(events.message_content(kind, message, unsent))
+            self._begun[message] = (kind, text)
+
+    def _end_dropped_messages(self) -> Iterator[Event]:
+        for message, (kind, _) in self._begun.items():
+            for ending in events.message_end(kind, message):
+                yield events.wire(ending) | {"metadata": {"dropped": True}}
+        self._begun.clear()

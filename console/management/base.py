@@ -1,0 +1,68 @@
+"""What every command shares: a database that is up and migrated, and errors without tracebacks."""
+
+import getpass
+from argparse import SUPPRESS, ArgumentTypeError
+from typing import Any
+
+from django.core.management.base import BaseCommand, CommandParser
+from django.db import OperationalError
+
+from approvals.actors import Actor, Role
+from approvals.errors import Refusal
+from console.cli import COMMANDS
+from console.environment import SetupError
+from console.stack import database
+
+_DJANGO_OPTIONS = ("version", "verbosity", "settings", "pythonpath", "traceback")
+
+
+class LoopwardenCommand(BaseCommand):
+    requires_system_checks = ()
+
+    def create_parser(self, prog_name: str, subcommand: str, **kwargs: Any) -> CommandParser:
+        name = subcommand.replace("_", "-")
+        self.help = COMMANDS[name]
+        parser = super().create_parser(prog_name, name, **kwargs)
+        for action in parser._actions:
+            if action.dest in (*_DJANGO_OPTIONS, "no_color", "force_color", "skip_checks"):
+                action.help = SUPPRESS
+        return parser
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        try:
+            self.prepare(**options)
+            with database.ready():
+                self.run(**options)
+        except Refusal as refusal:
+            raise SetupError(refusal.message) from None
+        except OperationalError as error:
+            raise SetupError(f"The database stopped answering: {error}") from None
+
+    def prepare(self, **options: Any) -> None:
+        """Whatever can be refused before the database is started."""
+
+    def run(self, **options: Any) -> None:
+        raise NotImplementedError
+
+    @property
+    def actor(self) -> Actor:
+        """Whoever can run commands holds the database and the keys, so they act as an admin."""
+        try:
+            account = getpass.getuser()
+        except (KeyError, OSError):
+            account = "unknown"
+        return Actor(f"{account} (command line)", Role.ADMIN)
+
+
+def add_address_options(parser: CommandParser) -> None:
+    parser.add_argument("--host", default="127.0.0.1", help="Default: 127.0.0.1.")
+    parser.add_argument("--port", type=between(1, 65535), default=8000, help="Default: 8000.")
+
+
+def between(least: int, most: int) -> Any:
+    def parse(text: str) -> int:
+        if not (text.isdecimal() and least <= int(text) <= most):
+            raise ArgumentTypeError(f"must be a whole number from {least} to {most}")
+        return int(text)
+
+    return parse

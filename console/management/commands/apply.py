@@ -1,0 +1,50 @@
+import difflib
+import sys
+from pathlib import Path
+from typing import Any
+
+from django.core.management.base import CommandParser
+
+from console import configfile
+from console.environment import SetupError
+from console.management.base import LoopwardenCommand
+from runs.config.changes import Change, config_apply
+
+
+class Command(LoopwardenCommand):
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("file", metavar="FILE", help="A YAML file, or - for standard input.")
+        parser.add_argument("--dry-run", action="store_true", help="Only show what would change.")
+
+    def prepare(self, **options: Any) -> None:
+        name = options["file"]
+        try:
+            content = sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()
+        except OSError as error:
+            raise SetupError(f"{name} cannot be read: {error.strerror}.") from None
+        self._file = configfile.ConfigFile(name, content)
+
+    def run(self, **options: Any) -> None:
+        with self._file.locating_problems():
+            applied = config_apply(self.actor, self._file.document, dry_run=options["dry_run"])
+        for change in applied.changes:
+            self.stdout.write(_describe(change))
+        for name in applied.secrets:
+            self.stdout.write(f"+ secret {name}, from a credential that the file spells out")
+        count = len(applied.changes) + len(applied.secrets)
+        changes = "1 change" if count == 1 else f"{count} changes"
+        if not count:
+            self.stdout.write("No changes.")
+        elif options["dry_run"]:
+            self.stdout.write(f"Dry run: {changes} would be applied.")
+        else:
+            self.stdout.write(f"Applied {changes}.")
+
+
+def _describe(change: Change) -> str:
+    if change.before is None:
+        return f"+ {change.section}.{change.name}"
+    before, after = (configfile.dump(side).splitlines() for side in (change.before, change.after))
+    lines = list(difflib.unified_diff(before, after, lineterm="", n=1))[2:]
+    shown = "".join(f"\n    {line}" for line in lines if not line.startswith("@@"))
+    return f"~ {change.section}.{change.name}{shown}"

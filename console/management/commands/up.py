@@ -1,0 +1,59 @@
+import os
+from typing import Any
+
+from django.core.management.base import CommandParser
+from django.db import connection
+
+from console import environment
+from console.accounts import links
+from console.demo import install as demo
+from console.management.base import LoopwardenCommand, add_address_options
+from console.stack import address, database, locks
+from console.stack.supervisor import Child, Supervisor
+
+
+class Command(LoopwardenCommand):
+    def add_arguments(self, parser: CommandParser) -> None:
+        add_address_options(parser)
+        parser.add_argument("--no-demo", action="store_true", help="Leave out the demo.")
+
+    def prepare(self, **options: Any) -> None:
+        home = environment.home()
+        self._only_one = locks.try_exclusive(home.file("up.lock"))
+        if self._only_one is None:
+            raise environment.SetupError(
+                f"Loopwarden is already running on {home.path}, at {environment.link_base()} "
+                f"(process {home.file('up.lock').read_text()}). Stop it first, or set "
+                "LOOPWARDEN_HOME to another folder."
+            )
+        home.file("up.lock").write_text(str(os.getpid()))
+        address.claim(options["host"], options["port"])
+        self._supervisor = Supervisor()
+
+    def run(self, **options: Any) -> None:
+        host, port = options["host"], options["port"]
+        children = [
+            Child("web server", ["console", "web", "--host", host, "--port", str(port)]),
+            Child("worker", ["console", "worker"]),
+        ]
+        if desk := demo.prepare(self.actor, wanted=not options["no_demo"]):
+            children.append(desk)
+        connection.close()
+        self._supervisor.run(
+            children,
+            is_ready=lambda: address.is_healthy(host, port),
+            on_ready=lambda: self._welcome(host, with_demo=desk is not None),
+            on_tick=database.keep_running,
+        )
+
+    def _welcome(self, host: str, *, with_demo: bool) -> None:
+        if with_demo:
+            demo.start_runs()
+        lines = ["", f"Loopwarden is running at {environment.link_base()}", ""]
+        if link := links.first_admin_link():
+            lines += ["Sign in as the first admin. This link works once:", f"  {link}", ""]
+        if host in address.EVERYWHERE and not environment.public_url():
+            lines += ["To reach it from other machines, set LOOPWARDEN_URL to its address.", ""]
+        lines.append(f"Data is in {environment.home().path}. Press Ctrl-C to stop.")
+        connection.close()
+        print("\n".join(lines), flush=True)

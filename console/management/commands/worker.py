@@ -1,0 +1,28 @@
+from typing import Any
+
+from django.core.management.base import CommandParser
+from django.db import connection
+
+from console.management.base import LoopwardenCommand, between
+from console.stack import orphans
+
+
+class Command(LoopwardenCommand):
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument(
+            "--concurrency",
+            type=between(1, 5000),
+            default=200,
+            metavar="N",
+            help="How many runs it advances at once. Default: 200.",
+        )
+
+    def prepare(self, **options: Any) -> None:
+        orphans.stop_with_supervisor()
+
+    def run(self, **options: Any) -> None:
+        from runs import tasks  # Slow to import.
+
+        connection.close()
+        orphans.announce(f"The worker is starting, with {options['concurrency']} threads.")
+        tasks.serve(options["concurrency"])

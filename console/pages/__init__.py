@@ -1,0 +1,1 @@
+"""The console's pages. A view authorizes, calls one action, and renders."""

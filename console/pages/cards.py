@@ -1,0 +1,118 @@
+"""Everything that a person needs beside a request in order to decide it."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+from decimal import ROUND_UP, Decimal
+from functools import cached_property
+
+from approvals.actors import Actor, Permission
+from approvals.models import Request, Vote
+from console.pages.timeline import CallView, Step, Timeline
+from runs import journal
+from runs.config import catalog
+from runs.core import entries as e
+from runs.core.budget import DIMENSIONS, Dimension, describe
+from runs.core.jsontext import dumps, fingerprint
+from runs.models import Run
+
+RECENT_STEPS = 10
+REPEATS_THAT_LOOK_LIKE_A_LOOP = 3
+
+
+@dataclass(frozen=True)
+class Extension:
+    dimension: Dimension
+    suggested: str
+    # What this person may still add; None if there is no limit for them.
+    room: str | None
+
+
+@dataclass
+class Card:
+    request: Request
+    run: Run
+    actor: Actor
+
+    @property
+    def can_decide(self) -> bool:
+        is_pending = self.request.current_state == "pending"
+        return is_pending and self.actor.may(Permission.DECIDE) and not self.run.is_incompatible
+
+    @cached_property
+    def vote(self) -> Vote | None:
+        return self.request.votes.filter(decisive=True).first()
+
+    @cached_property
+    def call(self) -> CallView | None:
+        return self._call(self.request.part or self.request.facts.get("about", ""))
+
+    @cached_property
+    def steps_before(self) -> list[Step]:
+        opened = journal.read(self.run.id, kinds=[e.RequestOpened], mentioning=str(self.request.id))
+        steps = Timeline.ending_at(self.run.id, opened[0].seq, RECENT_STEPS).steps
+        return [step for step in steps if not step.trouble]
+
+    @property
+    def said(self) -> str:
+        return self.steps_before[-1].said if self.steps_before else ""
+
+    @property
+    def recent_calls(self) -> list[CallView]:
+        return [call for step in self.steps_before for call in step.calls if call.result][-4:]
+
+    @property
+    def repeats(self) -> int:
+        """How often the most repeated recent call was made, if that is suspiciously often."""
+        calls = [call for step in self.steps_before for call in step.calls]
+        counts = Counter(fingerprint(call.tool, dumps(call.arguments)) for call in calls)
+        most = max(counts.values(), default=0)
+        return most if most >= REPEATS_THAT_LOOK_LIKE_A_LOOP else 0
+
+    @cached_property
+    def same_tool_before(self) -> list[tuple[CallView, bool]]:
+        """Earlier calls of this run to the same tool, and whether their arguments were the same."""
+        this = fingerprint(self.request.tool, self.request.arguments_json)
+        mention = f'"tool":{dumps(self.request.tool)}'
+        earlier = []
+        for _, _, entry in journal.read(self.run.id, kinds=[e.CallProposed], mentioning=mention):
+            assert isinstance(entry, e.CallProposed)
+            if entry.call == self.request.part:
+                break
+            earlier.append((fingerprint(entry.tool, entry.arguments) == this, entry.call))
+        shown = sorted(earlier, key=lambda pair: pair[0])[-3:]
+        return [(call, same) for same, call_id in reversed(shown) if (call := self._call(call_id))]
+
+    @cached_property
+    def extensions(self) -> list[Extension]:
+        """The dimension that ran out comes first."""
+        lacking, ran_out = Decimal(self.request.facts["lacking"]), self.request.facts["dimension"]
+        ceiling = catalog.current().document.agents[self.run.agent].full_ceiling
+        extensions = []
+        for dimension in sorted(DIMENSIONS, key=lambda name: name != ran_out):
+            budget = Decimal(str(self.run.budget[dimension]))
+            room = max(Decimal(0), ceiling[dimension] - budget)
+            wanted = _rounded(dimension, max(3 * lacking, budget / 2))
+            if dimension == "effects":
+                wanted = _rounded(dimension, lacking)
+            unlimited = self.actor.may(Permission.PASS_CEILING)
+            suggested = wanted if unlimited else min(wanted, room)
+            extensions.append(
+                Extension(
+                    dimension,
+                    f"{suggested:f}" if dimension == ran_out and suggested else "",
+                    None if unlimited else describe(dimension, room),
+                )
+            )
+        return extensions
+
+    def _call(self, call_id: str) -> CallView | None:
+        records = journal.read(self.run.id, mentioning=f'"call":"{call_id}"') if call_id else []
+        return Timeline(records).calls.get(call_id)
+
+
+def _rounded(dimension: Dimension, amount: Decimal) -> Decimal:
+    if dimension == "cost":
+        return amount.quantize(Decimal("0.01"), ROUND_UP)
+    unit = 1000 if dimension == "tokens" else 1
+    return Decimal(math.ceil(amount / unit) * unit)

@@ -1,0 +1,68 @@
+import uuid
+from typing import Any
+
+from django.db.models import F
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from pydantic import ValidationError
+
+from approvals.actors import Actor, Permission
+from approvals.models import Request
+from approvals.voting import Decision
+from console.pages.access import WRITE, done, is_refresh, page, posted
+from console.pages.cards import Card
+from runs import actions
+from runs.config.fields import Limits
+from runs.config.problems import InvalidDocument, explain
+from runs.core.budget import DIMENSIONS
+from runs.models import Run
+
+QUEUE_LENGTH = 200
+
+
+@page(Permission.SEE_ALL)
+def inbox(request: HttpRequest, actor: Actor, request_id: uuid.UUID | None = None) -> HttpResponse:
+    pending = actions.requests_for(actor).in_state("pending").defer("arguments_json", "facts_json")
+    soonest_first = pending.order_by(F("expires_at").asc(nulls_last=True), "created_at")
+    queue = list(soonest_first[:QUEUE_LENGTH])
+    runs = Run.objects.only("title", "agent", "model_label").in_bulk({r.subject for r in queue})
+    selected_id = request_id or (queue[0].id if queue else None)
+    context = {
+        "queue": [(item, runs.get(item.subject)) for item in queue],
+        "is_cut": len(queue) == QUEUE_LENGTH,
+        "card": _card(actor, actions.request_get(actor, selected_id)) if selected_id else None,
+        "next": next((item for item in queue if item.id != selected_id), None),
+        "chosen": request_id is not None and not is_refresh(request),
+    }
+    return render(request, "inbox/page.html", context)
+
+
+@page(Permission.DECIDE, WRITE)
+def request_decide(request: HttpRequest, actor: Actor, request_id: uuid.UUID) -> HttpResponse:
+    verdict = posted(request, "verdict")
+    add = limits_from(request, "add").named()
+    decision = Decision(
+        verdict=verdict,
+        digest=posted(request, "digest"),
+        reason=posted(request, "reason"),
+        answer=posted(request, "answer") if verdict != "stop" else "",
+        add=add if add and verdict == "approve" else None,
+    )
+    actions.request_decide(actor, request_id, decision)
+    return done()
+
+
+def limits_from(request: HttpRequest, prefix: str) -> Limits:
+    values: dict[str, Any] = {}
+    for dimension in DIMENSIONS:
+        if text := posted(request, f"{prefix}_{dimension}", longest=30):
+            values[dimension] = int(text) if text.removeprefix("-").isdecimal() else text
+    try:
+        return Limits.model_validate(values)
+    except ValidationError as error:
+        raise InvalidDocument(explain(error, Limits)) from None
+
+
+def _card(actor: Actor, selected: Request) -> Card:
+    assert selected.subject
+    return Card(selected, actions.run_get(actor, selected.subject), actor)

@@ -1,0 +1,109 @@
+import uuid
+from dataclasses import dataclass
+from decimal import Decimal
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+
+from approvals.actors import Actor, Permission
+from approvals.errors import NotFound
+from console.pages.access import WRITE, done, page, posted
+from console.pages.cards import Card
+from console.pages.timeline import Timeline
+from console.templatetags.display import duration
+from runs import actions, events, journal
+from runs.config import catalog
+from runs.core import entries as e
+from runs.core.budget import DIMENSIONS, Dimension, dollars
+from runs.core.state import State
+from runs.models import Run
+
+CARDS = 20
+
+
+@dataclass(frozen=True)
+class Bar:
+    name: Dimension
+    budget: str
+    spent: str
+    reserved: str
+    left: str
+    spent_percent: str
+    reserved_percent: str
+    ran_out: bool
+
+
+@page(None)
+def run_page(request: HttpRequest, actor: Actor, run_id: uuid.UUID) -> HttpResponse:
+    run = actions.run_get(actor, run_id)
+    if run.is_incompatible:
+        return render(request, "runs/incompatible.html", {"run": run})
+    state, timeline = journal.state_of(run), Timeline.ending_at(run.id, run.seq)
+    started = journal.read(run.id, limit=1)[0].entry
+    assert isinstance(started, e.RunStarted)
+    agent = catalog.agent_version(state.agent_version)
+    pending = actions.requests_for(actor).filter(subject=run.id).in_state("pending")
+    context = {
+        "run": run,
+        "state": state,
+        "bars": [_bar(state, dimension) for dimension in DIMENSIONS],
+        "timeline": timeline,
+        "cards": [Card(item, run, actor) for item in pending.order_by("created_at")[:CARDS]],
+        "constraints": [*agent.constraints, *started.constraints],
+        "model": catalog.current().document.models[agent.model],
+        "cursor": events.Cursor.parse(str(run.seq)),
+        "can_resume": run.state in ("cancelled", "failed")
+        and not state.request_of_kind("unknown_outcome"),
+        "can_cancel": run.state != "succeeded" and not state.cancel,
+    }
+    return render(request, "runs/page.html", context)
+
+
+@page(None)
+def earlier(request: HttpRequest, actor: Actor, run_id: uuid.UUID) -> HttpResponse:
+    run = actions.run_get(actor, run_id)
+    timeline = Timeline.ending_at(run.id, events.Cursor.parse(request.GET.get("before")).seq - 1)
+    return render(request, "runs/earlier.html", {"run": run, "timeline": timeline})
+
+
+@page(None)
+def output(request: HttpRequest, actor: Actor, run_id: uuid.UUID, digest: str) -> HttpResponse:
+    run: Run = actions.run_get(actor, run_id)
+    if not (stored := run.outputs.filter(digest=digest).first()):
+        raise NotFound("not_found", "This run has no such output.")
+    return HttpResponse(stored.text, content_type="text/plain; charset=utf-8")
+
+
+@page(Permission.CANCEL, WRITE)
+def run_cancel(request: HttpRequest, actor: Actor, run_id: uuid.UUID) -> HttpResponse:
+    actions.run_cancel(actor, run_id, posted(request, "reason"))
+    return done()
+
+
+@page(Permission.RESUME, WRITE)
+def run_resume(request: HttpRequest, actor: Actor, run_id: uuid.UUID) -> HttpResponse:
+    actions.run_resume(actor, run_id, posted(request, "reason"))
+    return done()
+
+
+def _bar(state: State, name: Dimension) -> Bar:
+    budget, spent, reserved = state.budget[name], state.spent[name], state.reserved[name]
+
+    def shown(amount: Decimal | int) -> str:
+        if name == "seconds":
+            return duration(amount * 1000)
+        return dollars(Decimal(amount)) if name == "cost" else f"{amount:,}"
+
+    def percent(amount: Decimal) -> str:
+        return f"{min(100, 100 * amount / budget) if budget else 0:.2f}"
+
+    return Bar(
+        name,
+        shown(budget),
+        shown(spent),
+        shown(reserved) if reserved else "",
+        shown(max(0, budget - spent - reserved)),
+        percent(spent),
+        percent(spent + reserved),
+        ran_out=state.status == "exhausted" and state.reason == name,
+    )

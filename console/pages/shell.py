@@ -1,0 +1,36 @@
+"""What surrounds every page: the sidebar's count and the banners."""
+
+from typing import Any
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+
+from approvals.actors import Actor, Permission
+from console.models import User
+from console.pages.access import is_refresh, page
+from runs import actions, clock
+from runs.models import Worker
+
+
+def context(request: HttpRequest) -> dict[str, Any]:
+    user = getattr(request, "user", None)
+    if not isinstance(user, User):
+        return {}
+    # Callables, so that a template which does not show them does not query.
+    return {
+        "frame": "_fragment.html" if is_refresh(request) else "_shell.html",
+        "may": {permission.name.lower(): user.actor.may(permission) for permission in Permission},
+        "pending_count": lambda: actions.requests_for(user.actor).in_state("pending").count(),
+        "worker_is_alive": Worker.any_alive,
+        "now": clock.now(),
+    }
+
+
+@page(None)
+def home(request: HttpRequest, actor: Actor) -> HttpResponse:
+    return redirect("inbox" if actor.may(Permission.DECIDE) else "runs")
+
+
+@page(None)
+def fragment(request: HttpRequest, actor: Actor) -> HttpResponse:
+    return render(request, "shell/refresh.html") if is_refresh(request) else redirect("home")

@@ -1,0 +1,228 @@
+"""A stretch of a journal as people read it: steps with their calls, and notes between them."""
+
+import uuid
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any
+
+from approvals.voting import PAST_TENSE
+from runs import events, journal
+from runs.core import entries as e
+from runs.core.budget import DIMENSIONS, describe, dollars
+from runs.core.jsontext import value_of
+from runs.core.states import Status
+
+STEPS_PER_PAGE = 25
+_RESOLVED = {
+    "ok": ("Done", "good"),
+    "happened": ("Happened", "good"),
+    "refused": ("Refused", "bad"),
+    "declined": ("Declined", "bad"),
+    "expired": ("Expired", "quiet"),
+    "cancelled": ("Cancelled", "quiet"),
+    "failed": ("Failed", "bad"),
+}
+_ASKING = {
+    "approval": "Awaiting approval",
+    "question": "Awaiting an answer",
+    "unknown_outcome": "Unknown outcome",
+}
+
+
+@dataclass
+class CallView:
+    id: str
+    tool: str
+    arguments: Any
+    key: str
+    summary: str
+    is_lookup: bool
+    effect: str = ""
+    digest: str = ""
+    request: dict[str, Any] | None = None
+    status: str = "Proposed"
+    tone: str = "quiet"
+    decided: str = ""
+    result: str = ""
+    output: str | None = None
+    took: int | None = None
+    log: list[tuple[int, str]] = field(default_factory=list)
+
+
+@dataclass
+class Step:
+    seq: int
+    at: int
+    number: int
+    attempt: str
+    is_open: bool = True
+    blocks: list[dict[str, str]] = field(default_factory=list)
+    calls: list[CallView] = field(default_factory=list)
+    trouble: str = ""
+    took: int = 0
+    tokens: int = 0
+    cost: Decimal = Decimal(0)
+    estimated: bool = False
+
+    @property
+    def said(self) -> str:
+        written = [block["text"] for block in self.blocks if block["kind"] == "text"]
+        return "\n\n".join(written or [block["text"] for block in self.blocks])
+
+
+@dataclass
+class Note:
+    seq: int
+    at: int
+    note: str
+    tone: str = "quiet"
+
+
+class Timeline:
+    def __init__(self, records: list[e.Record]) -> None:
+        self.items: list[Step | Note] = []
+        self.calls: dict[str, CallView] = {}
+        self.first_seq = records[0].seq if records else 1
+        self.context_tokens = 0
+        self._last_stop: tuple[Status, str] | None = None
+        for record in records:
+            if call := self.calls.get(getattr(record.entry, "call", None) or ""):
+                _update_call(call, record)
+            else:
+                self._add_to_step(record)
+                self._add_note(record)
+
+    @classmethod
+    def ending_at(cls, run_id: uuid.UUID, seq: int, steps: int = STEPS_PER_PAGE) -> "Timeline":
+        """A turn's calls all end before the next model call, so that is where pages are cut."""
+        starts = journal.read(
+            run_id, upto=seq, kinds=[e.ModelCalled], backwards=True, limit=steps + 1
+        )
+        after = starts[steps - 1].seq - 1 if len(starts) > steps else 0
+        return cls(journal.read(run_id, after=after, upto=seq))
+
+    @property
+    def steps(self) -> list[Step]:
+        return [item for item in self.items if isinstance(item, Step)]
+
+    def _add_to_step(self, record: e.Record) -> None:
+        seq, at, entry = record
+        step = next((item for item in reversed(self.items) if isinstance(item, Step)), None)
+        match entry:
+            case e.ModelCalled():
+                self.items.append(Step(seq, at, entry.step, entry.attempt))
+            case e.ModelReplied() | e.ModelFailed() | e.ModelAbandoned() if step:
+                step.is_open, step.took = False, at - step.at
+                step.tokens, step.cost = entry.charged.tokens, entry.charged.cost
+                self._end_step(step, entry)
+            case e.CallProposed():
+                arguments = value_of(entry.arguments)
+                summary = _summary_of_builtin(entry.tool, arguments) or entry.tool
+                call = CallView(
+                    entry.call, entry.tool, arguments, entry.key, summary, not entry.tool_use_id
+                )
+                self.calls[call.id] = call
+                if step:
+                    step.calls.append(call)
+
+    def _end_step(
+        self, step: Step, entry: e.ModelReplied | e.ModelFailed | e.ModelAbandoned
+    ) -> None:
+        if isinstance(entry, e.ModelReplied):
+            step.estimated = entry.usage is None
+            self.context_tokens = step.tokens if entry.usage else self.context_tokens
+            step.blocks = [
+                {"id": events.message_id(step.attempt, position), "kind": kind, "text": block[kind]}
+                for position, block in enumerate(entry.content)
+                if (kind := block["type"]) in ("text", "thinking") and block[kind].strip()
+            ]
+        elif isinstance(entry, e.ModelFailed):
+            step.trouble, step.estimated = entry.detail, entry.estimated
+        else:
+            step.trouble, step.estimated = "This call to the model was cut off.", True
+
+    def _add_note(self, record: e.Record) -> None:
+        entry = record.entry
+        if isinstance(entry, e.RunStopped):
+            if (entry.status, entry.detail) == self._last_stop:
+                return
+            self._last_stop = (entry.status, entry.detail)
+        elif isinstance(entry, e.RunQueued):
+            self._last_stop = None
+        if found := _note(entry):
+            self.items.append(Note(record.seq, record.at, *found))
+
+
+def _note(entry: e.Entry) -> tuple[str, str] | None:
+    match entry:
+        case e.RunStarted():
+            return f"Started by {entry.by}.", "quiet"
+        case e.RunStopped() if entry.status is not Status.NEEDS_HUMAN or entry.reason == "stuck":
+            return entry.detail, entry.status.value
+        case e.RunResumed():
+            return f"Resumed by {entry.by}.", "quiet"
+        case e.BudgetRaised():
+            added = ", ".join(describe(d, entry.add[d]) for d in DIMENSIONS if entry.add[d])
+            return f"{entry.by} added {added} to the budget{_because(entry.reason)}", "quiet"
+        case e.WorkerLost():
+            return f"The run was taken from worker {entry.worker}. {entry.why}", "attention"
+        case e.ModelTold():
+            return f"{entry.by or 'Loopwarden'} told the agent: {entry.text}", "told"
+        case e.LateUsage():
+            actual, estimate = dollars(entry.charged.cost), dollars(entry.replaces.cost)
+            return f"A call that was cut off reported its cost: {actual}, not {estimate}.", "quiet"
+        case e.RequestOpened(request_kind="alert"):
+            return entry.summary, "bad"
+        case e.RequestDecided(verdict="continue" | "acknowledge"):
+            return f"{entry.by} {PAST_TENSE[entry.verdict]}{_because(entry.reason)}", "quiet"
+        case e.LateReceipt():
+            return f"A late answer to an earlier call: {entry.text[:300]}", "quiet"
+    return None
+
+
+def _update_call(call: CallView, record: e.Record) -> None:
+    line = None
+    match entry := record.entry:
+        case e.CallAdmitted():
+            call.summary, call.effect, call.request = entry.summary, entry.effect, entry.request
+            call.digest, call.status, call.tone = entry.digest, "Ready", "quiet"
+        case e.RequestOpened():
+            call.status, call.tone = _ASKING[entry.request_kind], "attention"
+        case e.RequestDecided():
+            call.decided = f"{entry.by} {PAST_TENSE[entry.verdict]}"
+            call.status, call.tone = "Ready", "quiet"
+            line = call.decided + _because(entry.reason)
+        case e.CallSent():
+            call.status, call.tone, line = "Sent", "running", "Sent."
+        case e.CallFailed():
+            call.status, call.tone, line = "No answer", "attention", entry.detail
+        case e.CallAbandoned():
+            call.status, call.tone, line = "No answer", "attention", "Its worker stopped waiting."
+        case e.CallNotFound():
+            too_early = ", but it could still arrive" if entry.look_again_at else ""
+            line = f"A look-up found no trace of it{too_early}."
+        case e.CallReceipt():
+            call.status, call.tone = ("Done", "good") if entry.ok else ("Error", "bad")
+            call.result, call.output, call.took = entry.text, entry.output, entry.took
+            line = f"The service answered {entry.status}."
+        case e.CallResolved():
+            call.status, call.tone = _RESOLVED[entry.resolution]
+            call.result = entry.text
+        case e.LateReceipt():
+            line = f"A late answer: {entry.text[:300]}"
+    if line:
+        call.log.append((record.at, line))
+
+
+def _summary_of_builtin(tool: str, arguments: Any) -> str | None:
+    if not isinstance(arguments, dict):
+        return None
+    if tool == "ask_human":
+        return f"Ask: {arguments.get('question', '')}"
+    if tool == "finish":
+        return f"Finish: {arguments.get('outcome', '')}"
+    return None
+
+
+def _because(reason: str) -> str:
+    return f": {reason}" if reason else "."

@@ -1,0 +1,1 @@
+"""The processes of one installation: embedded Postgres, and the supervisor behind `up`."""

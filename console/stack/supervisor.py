@@ -1,0 +1,102 @@
+"""Running the children of `up`: restart one that dies, and stop them all in order."""
+
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from console import environment
+from console.stack import orphans
+from console.stack.progress import say
+
+TICK_SECONDS = 0.2
+# Longer than an effect's default timeout, which a stopping worker waits for.
+STOP_SECONDS = 60
+FAILED_FIRST_STARTS = 3
+
+
+@dataclass
+class Child:
+    name: str
+    arguments: list[str]
+    variables: dict[str, str] = field(default_factory=dict)
+    # The others may still be calling it.
+    stops_last: bool = False
+
+    process: subprocess.Popen[bytes] | None = None
+    started_at: float = 0
+    restart_at: float = 0
+    quick_deaths: int = 0
+
+    def tend(self) -> None:
+        now = time.monotonic()
+        if self.process and (code := self.process.poll()) is not None:
+            how = f"by signal {-code}" if code < 0 else f"with exit code {code}"
+            say(f"The {self.name} stopped {how}. Starting it again.")
+            self.quick_deaths = self.quick_deaths + 1 if now - self.started_at < 10 else 0
+            self.restart_at = now + min(10, 0.25 * (2**self.quick_deaths - 1))
+            assert self.process.stdin
+            self.process.stdin.close()
+            self.process = None
+        if self.process is None and now >= self.restart_at:
+            own = {orphans.SUPERVISED: "1", "LOOPWARDEN_HOME": str(environment.home().path)}
+            variables = os.environ | self.variables | own
+            self.process = orphans.run_module(self.arguments, stdin=subprocess.PIPE, env=variables)
+            self.started_at = now
+
+
+class Supervisor:
+    def __init__(self) -> None:
+        self._signals = 0
+        # Until `run`, there is no child to wait for, so a signal simply ends the command.
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            self._handle(number, signal.default_int_handler)
+
+    def run(
+        self,
+        children: list[Child],
+        *,
+        is_ready: Callable[[], bool],
+        on_ready: Callable[[], None],
+        on_tick: Callable[[], None],
+    ) -> None:
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            self._handle(number, self._count_signal)
+        say("Starting the web server and a worker…")
+        ready = False
+        try:
+            while not self._signals:
+                on_tick()
+                for child in children:
+                    child.tend()
+                    if not ready and child.quick_deaths >= FAILED_FIRST_STARTS:
+                        raise environment.SetupError(f"The {child.name} cannot start; see above.")
+                if not ready and (ready := is_ready()):
+                    on_ready()
+                time.sleep(TICK_SECONDS)
+        finally:
+            say("Stopping. Calls in flight may finish; press Ctrl-C again to cut them off.")
+            self._stop([child for child in children if not child.stops_last])
+            self._stop([child for child in children if child.stops_last])
+
+    def _stop(self, children: list[Child]) -> None:
+        processes = [child.process for child in children if child.process]
+        for process in processes:
+            process.terminate()
+        give_up_at = time.monotonic() + STOP_SECONDS
+        while any(process.poll() is None for process in processes):
+            if self._signals > 1 or time.monotonic() > give_up_at:
+                for process in processes:
+                    process.kill()
+            time.sleep(0.05)
+
+    def _count_signal(self, number: int, frame: object) -> None:
+        self._signals = self._signals + 1 if number == signal.SIGINT else max(self._signals, 1)
+
+    @staticmethod
+    def _handle(number: int, handler: Callable[..., object]) -> None:
+        # Under nohup, a hang-up is meant to be ignored.
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, handler)

@@ -1,0 +1,29 @@
+from allauth.account import views as allauth
+from django.urls import path
+
+from console.accounts.views import welcome
+from console.api import api
+from console.pages import inbox, new_run, run, run_list, shell
+
+urlpatterns = [
+    path("", shell.home, name="home"),
+    path("shell", shell.fragment, name="shell"),
+    path("login", allauth.login, name="account_login"),
+    path("logout", allauth.logout, name="account_logout"),
+    path("welcome/<int:user_id>/<token>", welcome),
+    path("inbox", inbox.inbox, name="inbox"),
+    path("inbox/<uuid:request_id>", inbox.inbox, name="request"),
+    path("inbox/<uuid:request_id>/decision", inbox.request_decide, name="request_decide"),
+    path("runs", run_list.run_list, name="runs"),
+    path("runs/new", new_run.run_start, name="run_start"),
+    path("runs/<uuid:run_id>", run.run_page, name="run"),
+    path("runs/<uuid:run_id>/earlier", run.earlier, name="run_earlier"),
+    path("runs/<uuid:run_id>/outputs/<slug:digest>", run.output, name="run_output"),
+    path("runs/<uuid:run_id>/cancel", run.run_cancel, name="run_cancel"),
+    path("runs/<uuid:run_id>/resume", run.run_resume, name="run_resume"),
+    path("api/v1/", api.urls),
+]
+
+handler400 = "console.errors.bad_request"
+handler404 = "console.errors.not_found"
+handler500 = "console.errors.server_error"

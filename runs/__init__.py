@@ -1,0 +1,1 @@
+"""The runtime. Knows nothing of pages or HTTP requests."""

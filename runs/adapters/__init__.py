@@ -1,0 +1,1 @@
+"""They move bytes and hold no policy. Only the gateway imports them."""

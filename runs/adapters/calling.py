@@ -1,0 +1,99 @@
+"""One event loop for a process's outside calls.
+
+A blocked socket read cannot be woken from another thread, but a task can be cancelled at any
+point. That is what gives every call a total deadline, and a cancel its two seconds.
+"""
+
+import asyncio
+import ipaddress
+import threading
+import time
+from collections.abc import Awaitable, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from email.utils import parsedate_to_datetime
+from functools import cache
+from http.cookiejar import CookieJar, DefaultCookiePolicy
+from typing import Any, TypeVar
+
+import httpx2
+
+CONNECT_SECONDS = 10
+# A process that was frozen past a deadline may have the answer waiting in its socket.
+LAST_LOOK_SECONDS = 0.1
+
+T = TypeVar("T")
+_starting = threading.Lock()
+
+
+def run(calls: Sequence[Awaitable[T]], aborted: Future[None] | None = None) -> list[T] | None:
+    """Make the calls together and return their results, or None if `aborted` completes first."""
+
+    async def together() -> list[T]:
+        return await asyncio.gather(*calls)
+
+    with _starting:
+        loop = _loop()
+    future = asyncio.run_coroutine_threadsafe(together(), loop)
+    if aborted:
+        either: list[Future[Any]] = [future, aborted]
+        wait(either, return_when=FIRST_COMPLETED)
+        if future.cancel():
+            return None
+    return future.result()
+
+
+async def within(seconds: float, call: Awaitable[T]) -> T:
+    """Raises `TimeoutError`."""
+    task = asyncio.ensure_future(call)
+    try:
+        for patience in (seconds, LAST_LOOK_SECONDS):
+            await asyncio.wait([task], timeout=patience)
+            if task.done():
+                return task.result()
+        raise TimeoutError
+    finally:
+        task.cancel()
+
+
+def client_for(url: httpx2.URL, *, reuse_connections: bool) -> httpx2.AsyncClient:
+    return _client(reuse_connections, through_proxy=not _is_local(url.host))
+
+
+def retry_after(response: httpx2.Response) -> float | None:
+    value = response.headers.get("retry-after", "")
+    try:
+        if value.replace(".", "").isdigit():
+            seconds = float(value)
+        else:
+            seconds = parsedate_to_datetime(value).timestamp() - time.time()
+    except (ValueError, OverflowError):
+        return None
+    return seconds if seconds > 0 else None
+
+
+@cache
+def _client(reuse_connections: bool, *, through_proxy: bool) -> httpx2.AsyncClient:
+    return httpx2.AsyncClient(
+        timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),
+        limits=httpx2.Limits(
+            max_connections=None, max_keepalive_connections=64 if reuse_connections else 0
+        ),
+        follow_redirects=False,
+        # One run's cookies must not travel with another's calls.
+        cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
+        trust_env=through_proxy,
+    )
+
+
+def _is_local(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+@cache
+def _loop() -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="outside-calls", daemon=True).start()
+    return loop

@@ -1,0 +1,88 @@
+"""Sending one rendered HTTP request."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import httpx2
+
+from runs.adapters import calling
+
+MAX_DOWNLOAD_BYTES = 16 * 2**20
+
+
+@dataclass
+class Exchange:
+    """As much as is known. Without a `status`, `trouble` says why no answer came."""
+
+    sent: bool = False
+    status: int | None = None
+    body: bytearray = field(default_factory=bytearray)
+    charset: str | None = None
+    content_type: str = ""
+    location: str = ""
+    retry_after: float | None = None
+    too_large: bool = False
+    trouble: str = ""
+    took: int = 0
+
+
+class _TooLate(Exception):
+    pass
+
+
+async def exchange(
+    request: dict[str, Any], *, seconds: float, is_effect: bool, may_send: Callable[[], bool]
+) -> Exchange:
+    """`may_send` is asked once connected, at the last moment before the first byte."""
+    known, began = Exchange(), time.monotonic()
+    try:
+        await calling.within(seconds, _send(request, known, is_effect, may_send))
+    except TimeoutError:
+        known.trouble = f"There was no complete answer within {seconds:.3g} seconds."
+    except _TooLate:
+        known.trouble = "The worker's lease or the call's deadline ran out before it was sent."
+    except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
+        known.trouble = f"The service could not be reached ({str(error) or 'timed out'})."
+    except (httpx2.HTTPError, httpx2.InvalidURL, OSError, ValueError) as error:
+        # The error's own text may quote a header, and so a secret.
+        what = "The connection broke" if known.sent else "The request could not be made"
+        known.trouble = f"{what} ({type(error).__name__})."
+    known.took = round((time.monotonic() - began) * 1000)
+    return known
+
+
+async def _send(
+    request: dict[str, Any], known: Exchange, is_effect: bool, may_send: Callable[[], bool]
+) -> None:
+    async def trace(event: str, _: dict[str, Any]) -> None:
+        if event.endswith("send_request_headers.started"):
+            if not may_send():
+                raise _TooLate
+            known.sent = True
+
+    headers = httpx2.Headers({"User-Agent": "Loopwarden", "Accept": "application/json, */*"})
+    headers.update({name: value.strip() for name, value in request["headers"].items()})
+    if not all(value.isascii() and value.isprintable() for value in headers.values()):
+        raise ValueError
+    url = httpx2.URL(request["url"])
+    # A kept connection that the service has just closed would leave an effect in doubt.
+    client = calling.client_for(url, reuse_connections=not is_effect)
+    async with client.stream(
+        request["method"],
+        url,
+        headers=headers,
+        content=request.get("body", "").encode() or None,
+        extensions={"trace": trace},
+    ) as response:
+        known.status, known.charset = response.status_code, response.charset_encoding
+        known.content_type = response.headers.get("content-type", "")
+        known.location = response.headers.get("location", "")
+        known.retry_after = calling.retry_after(response)
+        async for chunk in response.aiter_bytes():
+            known.body += chunk
+            if len(known.body) > MAX_DOWNLOAD_BYTES:
+                del known.body[MAX_DOWNLOAD_BYTES:]
+                known.too_large = True
+                break

@@ -1,0 +1,126 @@
+"""Changing the configuration: all or nothing, and every change is a new version."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from django.db import transaction
+from django.db.models import F
+
+from approvals import vault
+from approvals.actors import Actor, Permission
+from approvals.errors import Invalid
+from runs.config import catalog
+from runs.config.document import Document, as_data, broken_references, parse
+from runs.config.problems import InvalidDocument
+from runs.core import jsontext
+from runs.core.http_requests import SECRET, SECRET_NAME
+from runs.models import Blob, Definition, Revision, Secret
+
+_CREDENTIAL_HEADER = re.compile(r"authorization|cookie|api-?key|token|secret|password", re.I)
+# Every secret is struck from every result, so a very short one would mangle ordinary text.
+SHORTEST_SECRET = 4
+
+
+@dataclass(frozen=True)
+class Change:
+    section: str
+    name: str
+    before: dict[str, Any] | None
+    after: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Applied:
+    changes: list[Change]
+    # Secrets made from credentials that the document spelled out.
+    secrets: list[str]
+
+
+@transaction.atomic
+def config_apply(actor: Actor, document: Document, *, dry_run: bool = False) -> Applied:
+    actor.require(Permission.CONFIGURE)
+    existing = catalog.at(Revision.objects.select_for_update().get().number)
+    document, credentials = _without_credentials(document)
+    known_secrets = {*existing.encrypted_secrets, *credentials}
+    if problems := list(broken_references(document.merged_into(existing.document), known_secrets)):
+        raise InvalidDocument(problems)
+
+    changes = []
+    for section, name, definition in document.definitions():
+        before = getattr(existing.document, section).get(name)
+        if before is None or as_data(before) != as_data(definition):
+            changes.append(Change(section, name, before and as_data(before), as_data(definition)))
+    new_secrets = {
+        name: value
+        for name, value in credentials.items()
+        if name not in existing.encrypted_secrets or existing.secret(name) != value
+    }
+    if not dry_run and (changes or new_secrets):
+        for change in changes:
+            _store(change, actor)
+        for name, value in new_secrets.items():
+            _store_secret(name, value, actor)
+        Revision.objects.update(number=F("number") + 1)
+    return Applied(changes, list(new_secrets))
+
+
+def config_export() -> dict[str, Any]:
+    data: dict[str, Any] = {"version": 1}
+    for section, name, definition in catalog.current().document.definitions():
+        data.setdefault(section, {})[name] = as_data(definition)
+    return data
+
+
+@transaction.atomic
+def secret_set(actor: Actor, name: str, value: str) -> None:
+    actor.require(Permission.CONFIGURE)
+    if not re.fullmatch(SECRET_NAME, name):
+        raise Invalid("invalid_name", "A secret's name has letters, digits, `_`, `.` or `-`.")
+    if len(value.strip()) < SHORTEST_SECRET:
+        message = (
+            f"The value is empty or too short: a secret has {SHORTEST_SECRET} characters or more."
+        )
+        raise Invalid("invalid_secret", message)
+    Revision.objects.update(number=F("number") + 1)
+    _store_secret(name, value, actor)
+
+
+def _store(change: Change, actor: Actor) -> None:
+    versions = Definition.objects.filter(section=change.section, name=change.name)
+    versions.filter(current=True).update(current=False)
+    Definition.objects.create(
+        section=change.section,
+        name=change.name,
+        version=versions.count() + 1,
+        body_id=Blob.keep(jsontext.dumps(change.after)),
+        author=actor.name,
+    )
+
+
+def _store_secret(name: str, value: str, actor: Actor) -> None:
+    fields = {"encrypted": vault.encrypt(value.encode()), "author": actor.name}
+    Secret.objects.update_or_create(name=name, defaults=fields)
+
+
+def _without_credentials(document: Document) -> tuple[Document, dict[str, str]]:
+    """Turn spelled-out credentials into secrets, or they would reach journals and exports."""
+    data, credentials = as_data(document), {}
+
+    def hide(name: str, value: str) -> str:
+        scheme = re.match(r"(Bearer|Basic|Token) +|", value, re.I)
+        assert scheme
+        if SECRET.search(value) or len(value) - scheme.end() < SHORTEST_SECRET:
+            return value
+        name = re.sub(r"[^\w.-]", "-", name, flags=re.ASCII)
+        credentials[name] = value[scheme.end() :]
+        return f"{scheme[0]}${{secret:{name}}}"
+
+    for name, model in data.get("models", {}).items():
+        if model.get("api_key"):
+            model["api_key"] = hide(f"models.{name}.api_key", model["api_key"])
+    for name, tool in data.get("tools", {}).items():
+        headers = tool["http"].get("headers", {})
+        for header in filter(_CREDENTIAL_HEADER.search, headers):
+            headers[header] = hide(f"tools.{name}.{header.lower()}", headers[header])
+    return parse(data), credentials

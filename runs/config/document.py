@@ -1,0 +1,109 @@
+"""A whole configuration document, and the references between its parts."""
+
+import re
+from collections.abc import Collection, Iterator
+from typing import Any, Literal
+
+from pydantic import Field, ValidationError, field_validator
+
+from runs.config.agent import AgentConfig, matches
+from runs.config.fields import NAME_PATTERN, NAME_RULE, Strict
+from runs.config.model import ModelConfig
+from runs.config.problems import InvalidDocument, Path, Problem, explain, suggestion
+from runs.config.tool import ToolConfig
+from runs.core import jsontext
+from runs.core.builtins import RESERVED_NAMES
+from runs.core.http_requests import SECRET
+
+SECTIONS: dict[str, type[Strict]] = {
+    "models": ModelConfig,
+    "tools": ToolConfig,
+    "agents": AgentConfig,
+}
+
+
+class Document(Strict):
+    not_built = ("servers", "rules", "pools", "triggers", "notifications", "flows", "skills")
+
+    version: Literal[1] = 1
+    models: dict[str, ModelConfig] = Field(default_factory=dict)
+    tools: dict[str, ToolConfig] = Field(default_factory=dict)
+    agents: dict[str, AgentConfig] = Field(default_factory=dict)
+
+    @field_validator(*SECTIONS, mode="before")
+    @classmethod
+    def _may_be_empty(cls, section: object) -> object:
+        return {} if section is None else section
+
+    def definitions(self) -> Iterator[tuple[str, str, Strict]]:
+        for section in SECTIONS:
+            for name, definition in getattr(self, section).items():
+                yield section, name, definition
+
+    def merged_into(self, base: "Document") -> "Document":
+        merged = {name: getattr(base, name) | getattr(self, name) for name in SECTIONS}
+        return Document.model_construct(**merged)
+
+
+def parse(data: Any) -> Document:
+    try:
+        jsontext.check(data)
+        return Document.model_validate(data)
+    except jsontext.UnusableJson as error:
+        raise InvalidDocument([Problem((), str(error))]) from None
+    except ValidationError as error:
+        raise InvalidDocument(explain(error, Document)) from None
+
+
+def as_data(definition: Strict) -> dict[str, Any]:
+    return definition.model_dump(mode="json", exclude_unset=True)
+
+
+def broken_references(document: Document, secrets: Collection[str]) -> Iterator[Problem]:
+    for section, name, _ in document.definitions():
+        if not re.fullmatch(NAME_PATTERN, name):
+            yield Problem((section, name), f"is not a usable name; use {NAME_RULE}")
+    for name, model in document.models.items():
+        yield from _missing_secrets(("models", name, "api_key"), model.api_key or "", secrets)
+    for name, tool in document.tools.items():
+        yield from _tool_references(document, name, tool, secrets)
+    for name, agent in document.agents.items():
+        if agent.model not in document.models:
+            hint = suggestion(agent.model, document.models, "models")
+            yield Problem(("agents", name, "model"), f"names no model (`{agent.model}`); {hint}")
+        for index, pattern in enumerate(agent.tools):
+            yield from unmatched(("agents", name, "tools", index), pattern, document.tools, "tool")
+
+
+def unmatched(path: Path, pattern: str, names: Collection[str], what: str) -> Iterator[Problem]:
+    if not any(matches(name, [pattern]) for name in names):
+        hint = suggestion(pattern, names, f"{what}s")
+        yield Problem(path, f"names no {what} (`{pattern}`); {hint}")
+
+
+def _tool_references(
+    document: Document, name: str, tool: ToolConfig, secrets: Collection[str]
+) -> Iterator[Problem]:
+    if name in RESERVED_NAMES:
+        yield Problem(("tools", name), "is the name of a built-in tool; choose another")
+    yield from _missing_secrets(("tools", name, "http", "url"), tool.http.url, secrets)
+    for header, value in tool.http.headers.items():
+        yield from _missing_secrets(("tools", name, "http", "headers", header), value, secrets)
+    if tool.reconcile:
+        yield from _not_a_read(document, ("tools", name, "reconcile", "tool"), tool.reconcile.tool)
+
+
+def _not_a_read(document: Document, path: Path, name: str) -> Iterator[Problem]:
+    if name not in document.tools:
+        yield Problem(
+            path, f"names no tool (`{name}`); {suggestion(name, document.tools, 'tools')}"
+        )
+    elif document.tools[name].effect != "read":
+        yield Problem(path, f"must name a read, and `{name}` does not have `effect: read`")
+
+
+def _missing_secrets(path: Path, text: str, secrets: Collection[str]) -> Iterator[Problem]:
+    for name in SECRET.findall(text):
+        if name not in secrets:
+            fix = f"store it first with `loopwarden secret {name}`"
+            yield Problem(path, f"uses the secret `{name}`, which does not exist; {fix}")

@@ -1,0 +1,83 @@
+"""Field types shared by the configuration and the API."""
+
+from decimal import Decimal
+from typing import Annotated, Any, ClassVar
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainSerializer
+
+from runs.core import expressions, schemas
+from runs.core.budget import DIMENSIONS, Spend
+
+NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}"
+NAME_RULE = "up to 64 letters, digits, `_` or `-`, starting with a letter or digit"
+
+
+def _plain_number(value: Decimal) -> int | float:
+    return int(value) if value == int(value) else float(value)
+
+
+def _not_blank(text: str) -> str:
+    if not text.strip():
+        raise ValueError("cannot be blank")
+    return text
+
+
+def _schema(schema: dict[str, Any]) -> dict[str, Any]:
+    schemas.check_schema(schema)
+    return schema
+
+
+def _tool_schema(schema: dict[str, Any]) -> dict[str, Any]:
+    schemas.check_tool_schema(schema)
+    return schema
+
+
+def cel(*known: str) -> AfterValidator:
+    def check(source: str) -> str:
+        expressions.check(source, known)
+        return source
+
+    return AfterValidator(check)
+
+
+def template(*known: str) -> AfterValidator:
+    def check(source: str) -> str:
+        expressions.check_template(source, known)
+        return source
+
+    return AfterValidator(check)
+
+
+_AS_NUMBER = PlainSerializer(_plain_number, when_used="json")
+Text = Annotated[str, AfterValidator(_not_blank)]
+Count = Annotated[int, Field(ge=0, le=10**12, strict=True)]
+Money = Annotated[Decimal, Field(ge=0, le=10**6, decimal_places=8), _AS_NUMBER]
+Seconds = Annotated[Decimal, Field(ge=0, le=10**9, decimal_places=3), _AS_NUMBER]
+Timeout = Annotated[Decimal, Field(gt=0, le=86_400, decimal_places=3), _AS_NUMBER]
+JsonSchema = Annotated[dict[str, Any], AfterValidator(_schema)]
+ToolSchema = Annotated[dict[str, Any], AfterValidator(_tool_schema)]
+
+
+class Strict(BaseModel):
+    """Refuses keys that it does not know: someone would rely on one that was ignored."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, validate_default=True)
+    # Keys that are planned. They get their own message.
+    not_built: ClassVar[tuple[str, ...]] = ()
+
+
+class Limits(Strict):
+    """Some of the five dimensions."""
+
+    steps: Count | None = None
+    seconds: Seconds | None = None
+    tokens: Count | None = None
+    cost: Money | None = None
+    effects: Count | None = None
+
+    def named(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_none=True)
+
+    def over(self, base: Spend) -> Spend:
+        named = self.model_dump(exclude_none=True)
+        return Spend(*(named.get(name, base[name]) for name in DIMENSIONS))

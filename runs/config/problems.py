@@ -1,0 +1,84 @@
+"""What is wrong with a document, in words that name the cause and the fix."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+
+from approvals.errors import Invalid
+from runs.config.fields import Strict
+
+Path = tuple[str | int, ...]
+_WORDING = {
+    "missing": "is missing",
+    "model_type": "must be a set of keys and values",
+    "dict_type": "must be a set of keys and values",
+    "tuple_type": "must be a list, as in [a, b]",
+    "list_type": "must be a list, as in [a, b]",
+    "string_type": "must be text; put it in quotes",
+    "int_type": "must be a whole number, as in 2000",
+    "decimal_parsing": "must be a number with a point for decimals, as in 2.50",
+    "decimal_type": "must be a number, as in 2.50",
+    "bool_parsing": "must be true or false",
+}
+
+
+@dataclass(frozen=True)
+class Problem:
+    path: Path
+    message: str
+    wants_text: bool = False
+
+    def __str__(self) -> str:
+        where = ".".join(str(part) for part in self.path) or "The document"
+        return f"{where} {self.message}."
+
+
+class InvalidDocument(Invalid):
+    def __init__(self, problems: Iterable[Problem]) -> None:
+        self.problems = list(problems)
+        super().__init__("invalid", " ".join(str(problem) for problem in self.problems))
+
+
+def suggestion(name: str, known: Iterable[str], plural: str) -> str:
+    names = sorted(known)
+    if close := get_close_matches(name, names, n=1):
+        return f"the nearest is `{close[0]}`"
+    if not names:
+        return f"there are no {plural} yet"
+    return f"the {plural} are {', '.join(names[:20])}{', …' if len(names) > 20 else ''}"
+
+
+def explain(error: ValidationError, root: type[BaseModel]) -> Iterator[Problem]:
+    for found in error.errors():
+        path = tuple(part for part in found["loc"] if part != "[key]")
+        if found["type"] == "extra_forbidden":
+            yield Problem(path, _unknown_key(root, path))
+        elif found["type"] == "greater_than_equal" and found["ctx"]["ge"] == 0:
+            yield Problem(path, "cannot be negative")
+        elif found["type"] == "value_error":
+            cause = str(found["ctx"]["error"])
+            yield Problem(path, f"is wrong: {cause}" if cause.startswith("`") else cause)
+        else:
+            general = found["msg"].replace("Input should", "must")
+            message = _WORDING.get(found["type"], general[0].lower() + general[1:])
+            yield Problem(path, message, wants_text=found["type"] == "string_type")
+
+
+def _unknown_key(root: type[BaseModel], path: Path) -> str:
+    owner = root
+    for part in path[:-1]:
+        if isinstance(part, str) and (field := owner.model_fields.get(part)):
+            owner = _model_in(field.annotation) or owner
+    key = str(path[-1])
+    if issubclass(owner, Strict) and key in owner.not_built:
+        return "is not supported by this version of Loopwarden; remove it"
+    return f"is not a known key; {suggestion(key, owner.model_fields, 'keys')}"
+
+
+def _model_in(annotation: Any) -> type[BaseModel] | None:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(_model_in, get_args(annotation))), None)

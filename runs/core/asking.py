@@ -1,0 +1,170 @@
+"""Reserving a model call, and judging what came back."""
+
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
+
+from runs.core import entries as e
+from runs.core import jsontext
+from runs.core.budget import USEFUL_REPLY_TOKENS, Price, Shortfall, Spend, Usage, reserve_reply
+from runs.core.draft import Draft
+from runs.core.retries import Backoff
+from runs.core.transcript import Block, Transcript, replayable
+
+# A reply that cannot be used is paid for, so it gets fewer tries than a refused request.
+UNUSABLE_REPLIES = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Terms:
+    """What the model's configuration says about one call."""
+
+    model: str
+    model_version: str
+    price: Price
+    max_tokens: int
+    timeout_seconds: Decimal
+    backoff: Backoff
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    content: list[Block]
+    stop_reason: str | None
+    usage: Usage | None
+    # Each tool_use block's arguments as the model wrote them, by position in `content`.
+    arguments: dict[int, str] = field(default_factory=dict)
+    stop_details: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class NoReply:
+    cause: str
+    detail: str
+    transient: bool = False
+    # False only when the provider certainly did no work.
+    began: bool = False
+    retry_after: float | None = None
+
+
+def reserve(draft: Draft, transcript: Transcript, terms: Terms) -> e.ModelCalled | None:
+    """Add the next model call to the draft, or else stop the run as exhausted."""
+    state = draft.state
+    needed = state.model_failure.needs_tokens if state.model_failure else 0
+    reservation = reserve_reply(
+        state.left,
+        terms.price,
+        prompt_bound=transcript.prompt_bound(terms.model),
+        wanted=terms.max_tokens,
+        least=min(terms.max_tokens, max(needed, USEFUL_REPLY_TOKENS)),
+    )
+    if isinstance(reservation, Shortfall):
+        draft.exhaust(reservation)
+        return None
+    now = draft.now()
+    called = e.ModelCalled(
+        attempt=draft.new_id(),
+        step=state.spent.steps + 1,
+        model=terms.model,
+        model_version=terms.model_version,
+        max_tokens=reservation.max_tokens,
+        reserved=reservation.amount,
+        deadline=now + int(min(terms.timeout_seconds, state.left.seconds) * 1000),
+    )
+    draft.add(called, at=now)
+    return called
+
+
+def estimate(called: e.ModelCalled) -> Spend:
+    return replace(called.reserved, steps=0)
+
+
+def judge(
+    draft: Draft, called: e.ModelCalled, terms: Terms, answer: Reply | NoReply, jitter: float
+) -> list[e.Entry]:
+    """The entries that report this attempt: how it ended, then whatever follows from that."""
+    failures = draft.state.model_failures + 1
+
+    def failed(cause: str, detail: str, tries: int, wait: int) -> e.ModelFailed:
+        if failures < tries:
+            detail = f"{detail} Attempt {failures + 1} of {tries} is next."
+        elif tries > 1:
+            detail = f"{detail} Gave up after {failures} attempts."
+        return e.ModelFailed(
+            attempt=called.attempt,
+            cause=cause,
+            detail=detail,
+            charged=charged,
+            estimated=estimated,
+            retry_at=draft.now() + wait if failures < tries else None,
+        )
+
+    if isinstance(answer, NoReply):
+        charged, estimated = (estimate(called), True) if answer.began else (e.NOTHING, False)
+        wait = terms.backoff.delay(failures, jitter, answer.retry_after)
+        tries = terms.backoff.attempts if answer.transient else 1
+        return [failed(answer.cause, answer.detail, tries, wait)]
+
+    estimated = answer.usage is None
+    charged = terms.price.charge(answer.usage) if answer.usage else estimate(called)
+    match answer.stop_reason:
+        case "refusal":
+            because = f": {answer.stop_details}" if answer.stop_details else "."
+            return [failed("refusal", f"The model refused to go on{because}", 1, 0)]
+        case "model_context_window_exceeded":
+            return [failed("context_window", "The model's context window is full.", 1, 0)]
+        case "max_tokens":
+            cut = f"The reply was cut off at {called.max_tokens:,} tokens, so none of it ran."
+            if called.max_tokens < terms.max_tokens:
+                # The budget made it short. The next try is longer, or the run is exhausted.
+                failure = failed("max_tokens", cut, terms.backoff.attempts, 0)
+                return [replace(failure, needs_tokens=2 * called.max_tokens)]
+            advice = e.ModelTold(text=f"{cut} Write a shorter one, or work in smaller steps.")
+            return [failed("max_tokens", cut, UNUSABLE_REPLIES, 0), advice]
+    if flaw := _flaw(answer):
+        wait = terms.backoff.delay(failures, jitter)
+        failure = failed("unusable_reply", f"The model's reply {flaw}.", UNUSABLE_REPLIES, wait)
+        advice = e.ModelTold(text=f"Your last reply {flaw} and was dropped. Call a tool or answer.")
+        return [failure, advice]
+
+    replied = e.ModelReplied(
+        attempt=called.attempt,
+        content=answer.content,
+        stop_reason=answer.stop_reason or "",
+        charged=charged,
+        usage=answer.usage,
+    )
+    return [replied, *_consequences(draft, answer)]
+
+
+def _flaw(reply: Reply) -> str | None:
+    ids = [block["id"] for block in reply.content if block["type"] == "tool_use"]
+    match reply.stop_reason:
+        case "tool_use" if not ids:
+            return "stopped to use a tool but named none"
+        case "tool_use":
+            return "gave two calls the same id" if len(set(ids)) < len(ids) else None
+        case "end_turn" | "stop_sequence" | "pause_turn" if ids:
+            return f"held a tool call but ended with {reply.stop_reason}"
+        case "end_turn" | "stop_sequence":
+            return None if _text(reply) else "was empty"
+        case "pause_turn":
+            return None if replayable(reply.content) else "was empty"
+        case "schema_enforcement_failed":
+            return "did not fit the schema that the provider enforces"
+        case "compaction" | "server_timeout":
+            return f"ended with {reply.stop_reason}, which was not asked for"
+    return f"ended for an unknown reason ({reply.stop_reason!a})"
+
+
+def _consequences(draft: Draft, reply: Reply) -> list[e.Entry]:
+    if reply.stop_reason in ("end_turn", "stop_sequence"):
+        return [e.OutcomeClaimed(outcome="done", result=jsontext.dumps(_text(reply)))]
+    return [
+        draft.propose(block["name"], reply.arguments[position], tool_use_id=block["id"])
+        for position, block in enumerate(reply.content)
+        if block["type"] == "tool_use"
+    ]
+
+
+def _text(reply: Reply) -> str:
+    return "".join(block["text"] for block in reply.content if block["type"] == "text").strip()

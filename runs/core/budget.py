@@ -1,0 +1,137 @@
+"""The five budgets, prices, and the worst case that is reserved before a model call."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any, Literal, get_args
+
+Dimension = Literal["steps", "seconds", "tokens", "cost", "effects"]
+DIMENSIONS: tuple[Dimension, ...] = get_args(Dimension)
+
+ZERO = Decimal(0)
+MILLION = Decimal(1_000_000)
+USEFUL_REPLY_TOKENS = 256
+USEFUL_SECONDS = Decimal(1)
+
+
+@dataclass(frozen=True, slots=True)
+class Spend:
+    """An amount in every dimension: a budget, what was spent, or what is reserved."""
+
+    steps: int = 0
+    seconds: Decimal = ZERO
+    tokens: int = 0
+    cost: Decimal = ZERO
+    effects: int = 0
+
+    def __getitem__(self, dimension: Dimension) -> Any:
+        return getattr(self, dimension)
+
+    def __add__(self, other: "Spend") -> "Spend":
+        return Spend(*(self[name] + other[name] for name in DIMENSIONS))
+
+    def __sub__(self, other: "Spend") -> "Spend":
+        return Spend(*(self[name] - other[name] for name in DIMENSIONS))
+
+    def as_json(self) -> dict[str, Any]:
+        whole = self.seconds == int(self.seconds)
+        return {
+            "steps": self.steps,
+            "seconds": int(self.seconds) if whole else float(self.seconds),
+            "tokens": self.tokens,
+            "cost": money(self.cost),
+            "effects": self.effects,
+        }
+
+
+def money(amount: Decimal) -> str:
+    """Exact, with at least two decimals and never an exponent."""
+    whole, _, fraction = f"{amount:f}".partition(".")
+    return f"{whole}.{fraction.rstrip('0').ljust(2, '0')}"
+
+
+def dollars(amount: Decimal) -> str:
+    """For people: cents, unless that would hide a small amount."""
+    if ZERO < amount < Decimal("0.0001"):
+        return "<$0.0001"
+    return f"${money(round(amount, 4))}" if ZERO < amount < Decimal("0.1") else f"${amount:,.2f}"
+
+
+def describe(dimension: Dimension, amount: Decimal | int) -> str:
+    if dimension == "cost":
+        return dollars(Decimal(amount))
+    number = f"{amount:,.1f}".removesuffix(".0")
+    return f"{number} {dimension.removesuffix('s') if number == '1' else dimension}"
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """Tokens as the provider reports them: `input` leaves out the cached ones."""
+
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+
+    @property
+    def prompt(self) -> int:
+        return self.input + self.cache_read + self.cache_write
+
+
+@dataclass(frozen=True, slots=True)
+class Price:
+    """US dollars per million tokens. A prompt past `long_after` tokens costs the `long` price."""
+
+    input: Decimal
+    output: Decimal
+    cache_read: Decimal
+    cache_write: Decimal
+    long_after: int = 0
+    long: "Price | None" = None
+
+    def for_prompt(self, tokens: int) -> "Price":
+        return self.long if self.long and tokens > self.long_after else self
+
+    def charge(self, usage: Usage) -> Spend:
+        price = self.for_prompt(usage.prompt)
+        cost = (
+            usage.input * price.input
+            + usage.output * price.output
+            + usage.cache_read * price.cache_read
+            + usage.cache_write * price.cache_write
+        )
+        return Spend(tokens=usage.prompt + usage.output, cost=cost / MILLION)
+
+
+@dataclass(frozen=True, slots=True)
+class Shortfall:
+    """The next move needs `needed` of this dimension, and less is left."""
+
+    dimension: Dimension
+    needed: Decimal | int
+
+
+@dataclass(frozen=True, slots=True)
+class Reservation:
+    max_tokens: int
+    amount: Spend
+
+
+def reserve_reply(
+    left: Spend, price: Price, *, prompt_bound: int, wanted: int, least: int
+) -> Reservation | Shortfall:
+    """Reserve the worst case, lowering the reply's size from `wanted` to no less than `least`."""
+    price = price.for_prompt(prompt_bound)
+    prompt_cost = prompt_bound * max(price.input, price.cache_read, price.cache_write) / MILLION
+
+    def worst_case(reply: int) -> Spend:
+        cost = prompt_cost + reply * price.output / MILLION
+        return Spend(steps=1, tokens=prompt_bound + reply, cost=cost)
+
+    smallest = worst_case(least) + Spend(seconds=USEFUL_SECONDS)
+    for dimension in DIMENSIONS:
+        if smallest[dimension] > left[dimension]:
+            return Shortfall(dimension, smallest[dimension])
+    max_tokens = min(wanted, left.tokens - prompt_bound)
+    if price.output:
+        max_tokens = min(max_tokens, int((left.cost - prompt_cost) * MILLION // price.output))
+    return Reservation(max_tokens, worst_case(max_tokens))

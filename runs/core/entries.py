@@ -1,0 +1,341 @@
+"""What a journal can say. This is a stored format.
+
+A field that equals its default is not written, so a default never changes. Times are
+milliseconds since 1970. A field named `*_version`, `prompt` or `output` is the SHA-256 of text
+that is stored apart.
+"""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from typing import Any, ClassVar, Literal, NamedTuple, TypeVar, dataclass_transform
+
+from pydantic import TypeAdapter
+
+from runs.core.budget import Spend, Usage
+from runs.core.states import Status
+
+Effect = Literal["read", "idempotent", "write"]
+RequestKind = Literal["approval", "question", "unknown_outcome", "stuck", "budget", "alert"]
+# How a call ended without a receipt.
+Resolution = Literal["ok", "happened", "refused", "declined", "expired", "cancelled", "failed"]
+
+GENESIS = bytes(32)
+NOTHING = Spend()
+
+
+class Entry:
+    kind: ClassVar[str]
+
+    @cached_property
+    def encoded(self) -> str:
+        return _adapter(self.kind).dump_json(self, exclude_defaults=True).decode()
+
+
+class Record(NamedTuple):
+    """An entry in its place."""
+
+    seq: int
+    at: int
+    entry: Entry
+
+
+KINDS: dict[str, type[Entry]] = {}
+E = TypeVar("E", bound=Entry)
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(field,))
+def stored_as(kind: str) -> Callable[[type[E]], type[E]]:
+    def register(cls: type[E]) -> type[E]:
+        cls.kind = kind
+        KINDS[kind] = cls
+        return dataclass(frozen=True, kw_only=True)(cls)
+
+    return register
+
+
+@cache
+def _adapter(kind: str) -> TypeAdapter[Entry]:
+    return TypeAdapter(KINDS[kind])
+
+
+def decode(kind: str, data: str) -> Entry:
+    return _adapter(kind).validate_json(data)
+
+
+def chain(previous: bytes, run: str, seq: int, at: int, kind: str, data: str) -> bytes:
+    return hashlib.sha256(previous + f"{run}\n{seq}\n{at}\n{kind}\n{data}".encode()).digest()
+
+
+# The run
+
+
+@stored_as("run_started")
+class RunStarted(Entry):
+    agent: str
+    agent_version: str
+    prompt: str
+    input: str
+    budget: Spend
+    by: str
+    title: str
+    constraints: tuple[str, ...] = ()
+    labels: dict[str, str] = field(default_factory=dict)
+
+
+@stored_as("run_queued")
+class RunQueued(Entry):
+    reason: str
+
+
+@stored_as("run_claimed")
+class RunClaimed(Entry):
+    worker: str
+
+
+@stored_as("run_waiting")
+class RunWaiting(Entry):
+    reason: str
+    detail: str
+    until: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class OpenRequest:
+    id: str
+    kind: RequestKind
+    summary: str
+    call: str | None = None
+
+
+@stored_as("run_stopped")
+class RunStopped(Entry):
+    status: Status
+    reason: str
+    detail: str
+    requests: tuple[OpenRequest, ...] = ()
+    result: str | None = None
+
+
+@stored_as("cancel_requested")
+class CancelRequested(Entry):
+    by: str
+    reason: str = ""
+
+
+@stored_as("run_resumed")
+class RunResumed(Entry):
+    by: str
+    reason: str = ""
+
+
+@stored_as("budget_raised")
+class BudgetRaised(Entry):
+    by: str
+    add: Spend
+    reason: str = ""
+
+
+@stored_as("worker_lost")
+class WorkerLost(Entry):
+    worker: str
+    why: str
+
+
+@stored_as("outcome_claimed")
+class OutcomeClaimed(Entry):
+    outcome: Literal["done", "impossible"]
+    result: str
+
+
+# The model
+
+
+@stored_as("model_told")
+class ModelTold(Entry):
+    """Text for the model's next request, from a person or, without `by`, from the harness."""
+
+    text: str
+    by: str | None = None
+
+
+@stored_as("model_called")
+class ModelCalled(Entry):
+    attempt: str
+    step: int
+    model: str
+    model_version: str
+    max_tokens: int
+    reserved: Spend
+    deadline: int
+
+
+@stored_as("model_replied")
+class ModelReplied(Entry):
+    attempt: str
+    content: list[dict[str, Any]]
+    stop_reason: str
+    charged: Spend
+    # None when the provider reported none: `charged` is then the reservation, an estimate.
+    usage: Usage | None = None
+
+
+@stored_as("model_failed")
+class ModelFailed(Entry):
+    """No reply that can be acted on. Without `retry_at`, the run fails."""
+
+    attempt: str
+    cause: str
+    detail: str
+    charged: Spend = NOTHING
+    estimated: bool = False
+    retry_at: int | None = None
+    needs_tokens: int = 0
+
+
+@stored_as("model_abandoned")
+class ModelAbandoned(Entry):
+    """Nobody waits for this attempt any more. It is charged its reservation, an estimate."""
+
+    attempt: str
+    charged: Spend
+
+
+@stored_as("late_usage")
+class LateUsage(Entry):
+    attempt: str
+    charged: Spend
+    replaces: Spend
+
+
+# Calls
+
+
+@stored_as("call_proposed")
+class CallProposed(Entry):
+    call: str
+    tool: str
+    arguments: str
+    key: str
+    # The model's id for it, or else the call whose outcome this one looks up.
+    tool_use_id: str | None = None
+    serves: str | None = None
+
+
+@stored_as("call_admitted")
+class CallAdmitted(Entry):
+    """The arguments are valid. `request` is what will be sent, less its secrets."""
+
+    call: str
+    tool_version: str
+    effect: Effect
+    summary: str
+    request: dict[str, Any]
+    digest: str
+
+
+@stored_as("call_sent")
+class CallSent(Entry):
+    """The intent: committed before the first byte leaves."""
+
+    call: str
+    attempt: str
+    deadline: int
+
+
+@stored_as("call_receipt")
+class CallReceipt(Entry):
+    """The service's definite answer. `text` is what the model reads; `output` has all of it."""
+
+    call: str
+    attempt: str
+    ok: bool
+    status: int
+    text: str
+    took: int
+    output: str | None = None
+
+
+@stored_as("call_failed")
+class CallFailed(Entry):
+    """No definite answer. `may_have_acted` is false only when that is certain."""
+
+    call: str
+    attempt: str
+    detail: str
+    may_have_acted: bool
+    retry_at: int
+
+
+@stored_as("call_abandoned")
+class CallAbandoned(Entry):
+    call: str
+    attempt: str
+
+
+@stored_as("call_not_found")
+class CallNotFound(Entry):
+    """A look-up found no trace of an effect. With `look_again_at`, it was too early to tell."""
+
+    call: str
+    look_again_at: int | None = None
+
+
+@stored_as("call_resolved")
+class CallResolved(Entry):
+    call: str
+    resolution: Resolution
+    text: str
+
+
+@stored_as("late_receipt")
+class LateReceipt(Entry):
+    """An answer that came after its call had moved on. `ok` is None if it settles nothing."""
+
+    call: str
+    attempt: str
+    text: str
+    ok: bool | None = None
+    output: str | None = None
+
+
+# People
+
+
+@stored_as("request_opened")
+class RequestOpened(Entry):
+    request: str
+    request_kind: RequestKind
+    summary: str
+    digest: str
+    call: str | None = None
+    expires_at: int | None = None
+    # What the card shows beside the call: why it was stopped, or what a budget lacks.
+    facts: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Signed:
+    statement: str
+    key: str
+    signature: str
+
+
+@stored_as("request_decided")
+class RequestDecided(Entry):
+    request: str
+    verdict: str
+    by: str
+    signed: Signed
+    call: str | None = None
+    reason: str = ""
+    # After `not_happened`: when the first attempt can no longer arrive.
+    resend_at: int | None = None
+
+
+@stored_as("request_closed")
+class RequestClosed(Entry):
+    request: str
+    state: Literal["expired", "withdrawn"]
+    why: str

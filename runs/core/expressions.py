@@ -1,0 +1,116 @@
+"""CEL expressions, and text with CEL in braces."""
+
+import json
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+import cel
+
+from runs.core import jsontext
+
+
+class ExpressionError(ValueError):
+    pass
+
+
+@lru_cache(maxsize=4096)
+def _compile(source: str) -> Any:
+    try:
+        return cel.compile(source)
+    except ValueError as error:
+        cause = str(error).partition("ERROR: <input>:")[2].split("\n")[0].split(" expecting")[0]
+        raise ExpressionError(f"`{source}` is not valid CEL ({cause or error})") from None
+
+
+def variables(source: str) -> frozenset[str]:
+    return frozenset(_compile(source).variables())
+
+
+def check(source: str, known: tuple[str, ...]) -> None:
+    """Refuse bad syntax, and names that nothing will provide."""
+    compact = "".join(source.split())
+    for name in sorted(variables(source) - set(known)):
+        # A macro, as in `items.exists(x, ...)`, brings its own variable.
+        if not name.startswith("@") and f"({name}," not in compact:
+            raise ExpressionError(f"`{source}` uses `{name}`; it can use {', '.join(known)}")
+
+
+def evaluate(source: str, **context: Any) -> Any:
+    program = _compile(source)
+    try:
+        return program.execute(context)
+    except KeyError as error:
+        raise ExpressionError(f"`{source}` needs the field {error}, which is missing") from None
+    except Exception as error:
+        raise ExpressionError(f"`{source}` could not be evaluated ({error})") from None
+
+
+def evaluate_json(source: str, **context: Any) -> str:
+    """Keys are sorted, because CEL's own order differs between evaluations."""
+    value = evaluate(source, **context)
+    try:
+        return jsontext.dumps(value, sort_keys=True)
+    except (TypeError, ValueError):
+        raise ExpressionError(f"`{source}` gave a value that JSON cannot hold") from None
+
+
+def evaluate_each(sources: dict[str, str], **context: Any) -> str:
+    """A JSON object with the value of each expression under its name."""
+    values = {name: json.loads(evaluate_json(text, **context)) for name, text in sources.items()}
+    return jsontext.dumps(values)
+
+
+def holds(source: str, **context: Any) -> bool:
+    value = evaluate(source, **context)
+    if not isinstance(value, bool):
+        raise ExpressionError(f"`{source}` gave neither true nor false")
+    return value
+
+
+def check_template(template: str, known: tuple[str, ...]) -> None:
+    for text, is_expression in _parts(template):
+        if is_expression:
+            check(text, known)
+
+
+def fill(template: str, **context: Any) -> str:
+    return "".join(
+        as_text(evaluate(text, **context)) if is_expression else text
+        for text, is_expression in _parts(template)
+    )
+
+
+def as_text(value: Any) -> str:
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    if isinstance(value, dict | list | bool) or value is None:
+        try:
+            return jsontext.dumps(value, sort_keys=True)
+        except (TypeError, ValueError):
+            pass
+    return str(value)
+
+
+def _parts(template: str) -> Iterator[tuple[str, bool]]:
+    start = depth = 0
+    quote, escaped = "", False
+    for position, character in enumerate(template):
+        if quote:
+            quote = "" if character == quote and not escaped else quote
+            escaped = character == "\\" and not escaped
+        elif depth and character in "'\"":
+            quote = character
+        elif character == "{":
+            depth += 1
+            if depth == 1:
+                yield template[start:position], False
+                start = position + 1
+        elif character == "}" and depth:
+            depth -= 1
+            if not depth:
+                yield template[start:position], True
+                start = position + 1
+    if depth:
+        raise ExpressionError(f"`{template}` opens a brace that it does not close")
+    yield template[start:], False

@@ -1,0 +1,127 @@
+"""Recording how an attempt ended, when the run may have moved on without it."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from runs.core import entries as e
+from runs.core.draft import Draft
+from runs.core.interruptions import carry_on
+from runs.core.state import Phase
+
+Fact = e.ModelReplied | e.ModelFailed | e.CallReceipt | e.CallFailed | e.LateUsage | e.LateReceipt
+
+
+@dataclass(frozen=True)
+class Report:
+    """A fact, then the entries that follow from it if it is still in time."""
+
+    entries: list[e.Entry]
+    at: int
+
+    @property
+    def fact(self) -> Fact:
+        assert isinstance(self.entries[0], Fact)
+        return self.entries[0]
+
+
+def record(draft: Draft, report: Report, history: Callable[[], Iterable[e.Entry]]) -> None:
+    """`history` reads the journal so far, which only a late fact needs."""
+    fact = report.fact
+    if _in_flight(draft, fact.attempt):
+        for entry in report.entries:
+            draft.add(entry, at=max(report.at, draft.state.at))
+        return
+    if isinstance(fact, e.ModelReplied | e.ModelFailed):
+        _late_usage(draft, fact, history())
+    elif isinstance(fact, e.CallReceipt):
+        _late_receipt(draft, fact, history())
+    elif isinstance(fact, e.CallFailed):
+        draft.add(e.LateReceipt(call=fact.call, attempt=fact.attempt, text=fact.detail))
+    carry_on(draft, "late_report")
+
+
+def _in_flight(draft: Draft, attempt: str) -> bool:
+    state = draft.state
+    if state.model_call and state.model_call.attempt == attempt:
+        return True
+    return any(call.attempt == attempt and call.phase is Phase.SENT for call in state.calls)
+
+
+def _late_usage(
+    draft: Draft, fact: e.ModelReplied | e.ModelFailed, history: Iterable[e.Entry]
+) -> None:
+    for entry in history:
+        if isinstance(entry, e.ModelAbandoned) and entry.attempt == fact.attempt:
+            draft.add(
+                e.LateUsage(attempt=fact.attempt, charged=fact.charged, replaces=entry.charged)
+            )
+            return
+
+
+def _late_receipt(draft: Draft, receipt: e.CallReceipt, history: Iterable[e.Entry]) -> None:
+    call = draft.state.find_call(receipt.call)
+    # An error speaks for its own attempt only; a success settles the call whichever sent it.
+    settles = (
+        call is not None
+        and call.is_effect
+        and call.phase is not Phase.SENT
+        and (receipt.ok or (call.attempt == receipt.attempt and call.doubts <= 1))
+    )
+    if settles:
+        draft.withdraw(draft.state.request_for(receipt.call), "The service's answer arrived.")
+        abandon_lookups(draft, receipt.call)
+        draft.add(receipt)
+    else:
+        draft.add(
+            e.LateReceipt(
+                call=receipt.call,
+                attempt=receipt.attempt,
+                text=receipt.text,
+                ok=receipt.ok,
+                output=receipt.output,
+            )
+        )
+    if contradiction := _contradiction(receipt, history):
+        draft.ask("alert", contradiction, about=receipt.call, receipt=receipt.text)
+        if not settles:
+            draft.add(e.ModelTold(text=f"{contradiction} The service said: {receipt.text}"))
+
+
+def abandon_lookups(draft: Draft, call_id: str) -> None:
+    for lookup in draft.state.calls:
+        if lookup.serves == call_id:
+            draft.withdraw(draft.state.request_for(lookup.id), "The service's answer arrived.")
+            draft.resolve(lookup, "cancelled", "No longer needed: the service's answer arrived.")
+
+
+def _contradiction(receipt: e.CallReceipt, history: Iterable[e.Entry]) -> str | None:
+    """Compare the receipt with the first verdict that was given after its attempt."""
+    summary, attempt_seen, resent = "", False, False
+    verdict: tuple[str, bool] | None = None
+    for entry in history:
+        if getattr(entry, "call", None) != receipt.call:
+            continue
+        if isinstance(entry, e.CallAdmitted):
+            summary = entry.summary
+        elif isinstance(entry, e.CallSent):
+            resent = attempt_seen
+            attempt_seen = attempt_seen or entry.attempt == receipt.attempt
+        elif attempt_seen and not verdict:
+            verdict = _verdict(entry)
+    if not verdict or verdict[1] == receipt.ok:
+        return None
+    if not receipt.ok:
+        return f"{verdict[0]} said that “{summary}” happened, but the service refused it."
+    again = "It was sent again, so it may have happened twice." if resent else "It was not resent."
+    return f"{verdict[0]} said that “{summary}” did not happen, but it did. {again}"
+
+
+def _verdict(entry: e.Entry) -> tuple[str, bool] | None:
+    match entry:
+        case e.RequestDecided(verdict="happened" | "not_happened"):
+            return entry.by, entry.verdict == "happened"
+        case e.CallNotFound(look_again_at=None):
+            return "A look-up", False
+        case e.CallResolved(resolution="happened"):
+            return "A look-up", True
+    return None

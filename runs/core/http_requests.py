@@ -1,0 +1,105 @@
+"""Rendering an HTTP tool's request: once, without secrets, the same bytes every time."""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol
+from urllib.parse import quote, urlencode
+
+from runs.core import expressions, jsontext
+
+SECRET_NAME = r"[A-Za-z0-9_.-]{1,200}"
+SECRET = re.compile(rf"\$\{{secret:({SECRET_NAME})\}}")
+ARGUMENT = re.compile(r"\{([A-Za-z0-9_.-]+)\}")
+_CONTENT_TYPES = {"json": "application/json", "form": "application/x-www-form-urlencoded"}
+
+
+class CannotRender(ValueError):
+    pass
+
+
+class Template(Protocol):
+    @property
+    def method(self) -> str: ...
+    @property
+    def url(self) -> str: ...
+    @property
+    def headers(self) -> dict[str, str]: ...
+    @property
+    def encoding(self) -> str: ...
+    @property
+    def body(self) -> str | None: ...
+
+
+def render(template: Template, arguments: dict[str, Any], key: str | None) -> dict[str, Any]:
+    """`key` is the idempotency key of an effect. A read has none."""
+    path, mark, query = template.url.partition("?")
+    url = _fill(path, arguments, in_path=True) + mark + _fill(query, arguments, in_path=False)
+    in_url = ARGUMENT.findall(template.url)
+    rest = {name: value for name, value in arguments.items() if name not in in_url}
+    headers, body = dict(template.headers), None
+
+    if template.body:
+        body = expressions.evaluate_json(template.body, args=arguments, idempotency_key=key or "")
+    elif template.method not in ("GET", "DELETE"):
+        body = jsontext.dumps(rest)
+    elif pairs := list(_pairs(rest, indexed=False)):
+        url += ("&" if mark else "?") + urlencode(pairs, quote_via=quote)
+
+    if body is not None:
+        if template.encoding == "form":
+            body = urlencode(list(_pairs(_fields(body), indexed=True)))
+        if "content-type" not in map(str.lower, headers):
+            headers["Content-Type"] = _CONTENT_TYPES[template.encoding]
+    if key:
+        headers["Idempotency-Key"] = key
+    request = {"method": template.method, "url": url, "headers": headers, "body": body}
+    return {name: value for name, value in request.items() if value}
+
+
+def with_secrets(request: dict[str, Any], secret: Callable[[str], str]) -> dict[str, Any]:
+    """Only the URL and headers are searched: arguments cannot spell a reference in either."""
+
+    def in_url(found: re.Match[str]) -> str:
+        value = secret(found[1])
+        return value.strip() if found.start() == 0 else quote(value, safe=":")
+
+    headers = {name: fill_secrets(v, secret) for name, v in request.get("headers", {}).items()}
+    return request | {"url": SECRET.sub(in_url, request["url"]), "headers": headers}
+
+
+def fill_secrets(text: str, secret: Callable[[str], str]) -> str:
+    return SECRET.sub(lambda found: secret(found[1]), text)
+
+
+def _fill(template: str, arguments: dict[str, Any], *, in_path: bool) -> str:
+    def escaped(found: re.Match[str]) -> str:
+        value = arguments.get(found[1])
+        if value is None or isinstance(value, dict | list):
+            raise CannotRender(f"{found[1]} must be given, as text or a number")
+        text = expressions.as_text(value)
+        # Escaping leaves dots alone, and these would reach another resource.
+        if in_path and text in ("", ".", ".."):
+            raise CannotRender(f"{found[1]} cannot be {text!r}")
+        return quote(text, safe="")
+
+    return ARGUMENT.sub(escaped, template)
+
+
+def _fields(body: str) -> dict[str, Any]:
+    fields = json.loads(body)
+    if not isinstance(fields, dict):
+        raise CannotRender("the body of a form must be a map")
+    return fields
+
+
+def _pairs(value: Any, *, indexed: bool, name: str = "") -> Iterator[tuple[str, str]]:
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _pairs(item, indexed=indexed, name=f"{name}[{key}]" if name else key)
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            numbered = indexed or isinstance(item, dict | list)
+            yield from _pairs(item, indexed=indexed, name=f"{name}[{index}]" if numbered else name)
+    else:
+        yield name, "" if value is None else expressions.as_text(value)

@@ -1,0 +1,122 @@
+"""What happens to a run from outside its loop: cancels, crashes, verdicts and expiry."""
+
+from runs.core import entries as e
+from runs.core.asking import estimate
+from runs.core.draft import Draft
+from runs.core.moves import Stop, next_move
+from runs.core.sending import ask_whether_it_happened
+from runs.core.state import Call, Phase
+from runs.core.states import STOPPED, Status
+
+CRASHES_IN_A_ROW = 5
+
+
+def abandon(draft: Draft) -> None:
+    """Give up on everything in flight, because its worker is gone or is being fenced out."""
+    if called := draft.state.model_call:
+        draft.add(e.ModelAbandoned(attempt=called.attempt, charged=estimate(called)))
+    for call in draft.state.calls:
+        if call.phase is Phase.SENT:
+            draft.add(e.CallAbandoned(call=call.id, attempt=call.attempt))
+
+
+def cancel(draft: Draft, by: str, reason: str) -> None:
+    """Takes effect at once, unless an effect is in flight: its worker then ends the run."""
+    draft.add(e.CancelRequested(by=by, reason=reason))
+    if not draft.state.effect_in_flight:
+        honour_cancel(draft)
+
+
+def honour_cancel(draft: Draft) -> None:
+    requested = draft.state.cancel
+    assert requested
+    abandon(draft)
+    for request in draft.state.requests:
+        if request.kind not in ("unknown_outcome", "alert"):
+            draft.withdraw(request, f"{requested.by} cancelled the run.")
+    # Backwards, so that a look-up ends before the call that it serves.
+    for call in reversed(draft.state.calls):
+        if not call.doubts:
+            draft.resolve(call, "cancelled", _cancelled_text(call))
+        elif not draft.state.request_for(call.id):
+            ask_whether_it_happened(draft, call, call.error)
+    because = f": {requested.reason}" if requested.reason else "."
+    draft.stop(Status.CANCELLED, "cancelled", f"Cancelled by {requested.by}{because}")
+
+
+def _cancelled_text(call: Call) -> str:
+    if call.effect == "read" and call.attempt:
+        return "The run was cancelled before this call was answered."
+    if call.possible_arrivals:
+        return "This call did not happen, and the run was cancelled before it was sent again."
+    return "The run was cancelled before this call was sent. It did not happen."
+
+
+def lose_worker(draft: Draft, worker: str, why: str) -> None:
+    abandon(draft)
+    draft.add(e.WorkerLost(worker=worker, why=why))
+    if draft.state.cancel:
+        honour_cancel(draft)
+    elif draft.state.crashes >= CRASHES_IN_A_ROW:
+        detail = f"The same step has lost its worker {draft.state.crashes} times in a row. {why}"
+        draft.ask("stuck", detail)
+        draft.stop(Status.NEEDS_HUMAN, "stuck", detail)
+    else:
+        draft.add(e.RunQueued(reason="recovered"))
+
+
+def resume(draft: Draft, by: str, reason: str) -> None:
+    draft.add(e.RunResumed(by=by, reason=reason))
+    if reason:
+        draft.add(e.ModelTold(text=f"I resumed this run after it stopped. {reason}", by=by))
+    draft.add(e.RunQueued(reason="resumed"))
+
+
+def apply_verdict(draft: Draft, decided: e.RequestDecided, answer: str) -> None:
+    """Record a decision and its consequences. The caller records a raised budget first."""
+    request = next(request for request in draft.state.requests if request.id == decided.request)
+    draft.add(decided)
+    by = decided.by
+    note = f" Their reason: {decided.reason}" if decided.reason else ""
+    match request.kind, decided.verdict:
+        case "approval", "decline":
+            text = f"{by} declined this call, so it was not sent. Do not repeat it.{note}"
+            draft.resolve(draft.state.call(request.call), "declined", text)
+        case "question", "answer":
+            draft.resolve(draft.state.call(request.call), "ok", f"{by} answered: {answer}")
+        case "unknown_outcome", "happened":
+            text = f"The service's reply was lost, but {by} confirmed that this happened.{note}"
+            draft.resolve(draft.state.call(request.call), "happened", text)
+        case "unknown_outcome", "not_happened" if draft.state.status is Status.CANCELLED:
+            text = f"{by} confirmed that this did not happen. It was not sent again.{note}"
+            draft.resolve(draft.state.call(request.call), "cancelled", text)
+        case ("stuck", "stop") | ("budget", "decline"):
+            return cancel(draft, by, decided.reason)
+        case ("stuck", "continue") | ("budget", "approve"):
+            if answer:
+                draft.add(e.ModelTold(text=answer, by=by))
+            return draft.add(e.RunQueued(reason="decided"))
+    return carry_on(draft, "decided")
+
+
+def expire(draft: Draft, request: e.OpenRequest) -> None:
+    draft.add(e.RequestClosed(request=request.id, state="expired", why="Nobody decided in time."))
+    text = "Nobody answered in time."
+    if request.kind == "approval":
+        text = "Nobody decided in time, so this call was not sent. Nobody refused it either."
+    draft.resolve(draft.state.call(request.call), "expired", text)
+    carry_on(draft, "expired")
+
+
+def carry_on(draft: Draft, reason: str) -> None:
+    """After news for a parked run: queue it if it can move now, or else say again why not."""
+    state = draft.state
+    held = state.request_of_kind("stuck", "budget")
+    if state.status in (Status.WAITING, Status.NEEDS_HUMAN) and not held:
+        move = next_move(state, draft.now())
+        if isinstance(move, Stop) and move.status is state.status:
+            draft.stop(move.status, move.reason, move.detail)
+        else:
+            draft.add(e.RunQueued(reason=reason))
+    elif state.status in STOPPED:
+        draft.stop(state.status, state.reason, state.detail)

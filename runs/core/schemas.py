@@ -1,0 +1,100 @@
+"""JSON Schema for arguments and inputs. No reference is ever fetched."""
+
+import json
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+from jsonschema import Draft202012Validator, FormatChecker, SchemaError, ValidationError
+from jsonschema.protocols import Validator
+from referencing import Registry
+from referencing.exceptions import Unresolvable
+from referencing.jsonschema import DRAFT202012
+
+from runs.core.moves import shorten
+
+Schema = dict[str, Any]
+_COMBINATORS = ("allOf", "anyOf", "oneOf")
+_PROPERTY_NAME = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
+
+
+def check_schema(schema: Schema) -> None:
+    try:
+        Draft202012Validator.check_schema(schema)
+    except SchemaError as error:
+        raise ValueError(f"is not a valid JSON Schema: {_explain(error)}") from None
+    for part in _subschemas(schema):
+        if "$ref" in part and _follow(schema, part["$ref"]) is None:
+            raise ValueError(f"refers to {part['$ref']}, which is not inside this schema")
+
+
+def check_tool_schema(schema: Schema) -> None:
+    """The provider refuses every request that lists a tool with any other shape."""
+    check_schema(schema)
+    if schema.get("type") != "object":
+        raise ValueError("must have `type: object`")
+    for keyword in _COMBINATORS:
+        if keyword in schema:
+            raise ValueError(f"cannot have `{keyword}` at its top level; put it in a property")
+    for name in schema.get("properties", {}):
+        if not _PROPERTY_NAME.fullmatch(name):
+            raise ValueError(f"names {name!r}; use up to 64 letters, digits, `_`, `.` or `-`")
+
+
+def problem(schema: Schema, value: Any, *, closed: bool = False) -> str | None:
+    """One line on what is wrong. `closed` also refuses properties that are not declared."""
+    try:
+        errors = list(_validator(json.dumps(schema), closed).iter_errors(value))
+    except RecursionError:
+        return "the schema refers to itself without end"
+    # A declared property that is invalid is reported as unevaluated too.
+    errors = [e for e in errors if e.validator != "unevaluatedProperties"] or errors
+    return "; ".join(_explain(error) for error in errors[:3]) or None
+
+
+@lru_cache(maxsize=2048)
+def _validator(text: str, closed: bool) -> Validator:
+    schema = json.loads(text)
+    if closed:
+        values = [value for part in _subschemas(schema) for value in _value_schemas(part)]
+        for part in [schema, *(value for value in values if _lists_properties(schema, value))]:
+            if "additionalProperties" not in part:
+                part.setdefault("unevaluatedProperties", False)
+    return Draft202012Validator(schema, registry=Registry(), format_checker=FormatChecker())
+
+
+def _subschemas(schema: Any) -> Iterator[Schema]:
+    if isinstance(schema, dict):
+        yield schema
+        for part in DRAFT202012.subresources_of(schema):
+            yield from _subschemas(part)
+
+
+def _value_schemas(schema: Schema) -> list[Any]:
+    extras = [schema.get("items"), schema.get("additionalProperties")]
+    return [*schema.get("properties", {}).values(), *schema.get("prefixItems", []), *extras]
+
+
+def _lists_properties(root: Schema, schema: Any, depth: int = 0) -> bool:
+    """An object that lists no properties is free-form on purpose."""
+    if not isinstance(schema, dict) or depth > 16:
+        return False
+    parts = [part for keyword in _COMBINATORS for part in schema.get(keyword, [])]
+    if "$ref" in schema:
+        parts.append(_follow(root, schema["$ref"]))
+    return "properties" in schema or any(_lists_properties(root, p, depth + 1) for p in parts)
+
+
+def _follow(root: Schema, reference: str) -> Any:
+    resolver = Registry().resolver_with_root(DRAFT202012.create_resource(root))
+    try:
+        return resolver.lookup(reference).contents
+    except Unresolvable:
+        return None
+
+
+def _explain(error: ValidationError | SchemaError) -> str:
+    message = error.message.replace("Unevaluated properties", "Undeclared properties")
+    where = ".".join(str(part) for part in error.absolute_path)
+    return shorten(f"{where}: {message}" if where else message, 300)

@@ -1,0 +1,140 @@
+"""A run's state: the fold of its journal, and the checkpoint kept in its row."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+from enum import StrEnum
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from runs.core.budget import Spend
+from runs.core.entries import (
+    NOTHING,
+    CancelRequested,
+    Effect,
+    ModelCalled,
+    ModelFailed,
+    OpenRequest,
+    OutcomeClaimed,
+    RequestKind,
+)
+from runs.core.states import Status
+
+# Raise it with any change to State or to the entries: older checkpoints are then refolded,
+# and older code leaves newer runs alone.
+CHECKPOINT_VERSION = 1
+
+
+class Phase(StrEnum):
+    PROPOSED = "proposed"
+    ASKING = "asking"
+    READY = "ready"
+    SENT = "sent"
+    IN_DOUBT = "in_doubt"
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """A call that has no result yet."""
+
+    id: str
+    tool: str
+    arguments: str
+    key: str
+    serves: str | None = None
+    phase: Phase = Phase.PROPOSED
+
+    tool_version: str = ""
+    effect: Effect | None = None
+    summary: str = ""
+    request: dict[str, Any] | None = None
+    digest: str = ""
+    approved_digest: str = ""
+
+    attempt: str = ""
+    deadline: int = 0
+    first_sent_at: int = 0
+    failures: int = 0
+    error: str = ""
+    not_before: int = 0
+    # Attempts that may have acted: all of them, and those that nobody has ruled out.
+    possible_arrivals: int = 0
+    doubts: int = 0
+
+    looked_up_at: int = 0
+    lookup_result_seq: int = 0
+
+    @property
+    def is_effect(self) -> bool:
+        return self.effect in ("idempotent", "write")
+
+
+@dataclass(frozen=True, slots=True)
+class State:
+    seq: int = 0
+    at: int = 0
+    status: Status = Status.QUEUED
+    reason: str = ""
+    detail: str = ""
+    wake_at: int | None = None
+
+    agent: str = ""
+    agent_version: str = ""
+    prompt: str = ""
+    budget: Spend = NOTHING
+    spent: Spend = NOTHING
+
+    model_call: ModelCalled | None = None
+    model_failure: ModelFailed | None = None
+    model_failures: int = 0
+    crashes: int = 0
+
+    calls: tuple[Call, ...] = ()
+    turn_went_wrong: bool = False
+    declined: tuple[str, ...] = ()
+    requests: tuple[OpenRequest, ...] = ()
+    cancel: CancelRequested | None = None
+    outcome: OutcomeClaimed | None = None
+
+    @property
+    def left(self) -> Spend:
+        return self.budget - self.spent
+
+    @property
+    def busy_until(self) -> int:
+        """The last deadline of anything in flight, or 0."""
+        deadlines = [call.deadline for call in self.calls if call.phase is Phase.SENT]
+        return max([*deadlines, self.model_call.deadline if self.model_call else 0])
+
+    @property
+    def reserved(self) -> Spend:
+        seconds = Spend(seconds=Decimal(max(0, self.busy_until - self.at)) / 1000)
+        return seconds + self.model_call.reserved if self.model_call else seconds
+
+    @property
+    def effect_in_flight(self) -> Call | None:
+        return next((c for c in self.calls if c.is_effect and c.phase is Phase.SENT), None)
+
+    def find_call(self, call_id: str | None) -> Call | None:
+        return next((call for call in self.calls if call.id == call_id), None)
+
+    def call(self, call_id: str | None) -> Call:
+        if call := self.find_call(call_id):
+            return call
+        raise LookupError(f"Call {call_id} is not open.")
+
+    def request_for(self, call_id: str) -> OpenRequest | None:
+        return next((request for request in self.requests if request.call == call_id), None)
+
+    def request_of_kind(self, *kinds: RequestKind) -> OpenRequest | None:
+        return next((request for request in self.requests if request.kind in kinds), None)
+
+    def encode(self) -> str:
+        return _CHECKPOINT.dump_json(self, exclude_defaults=True).decode()
+
+    @staticmethod
+    def decode(checkpoint: str) -> "State":
+        return _CHECKPOINT.validate_json(checkpoint)
+
+
+_CHECKPOINT = TypeAdapter(State)

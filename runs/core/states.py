@@ -1,0 +1,40 @@
+"""The eight states of a run, and the one table of legal transitions."""
+
+from enum import StrEnum
+
+
+class Status(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    WAITING = "waiting"
+    NEEDS_HUMAN = "needs_human"
+    EXHAUSTED = "exhausted"
+    CANCELLED = "cancelled"
+    FAILED = "failed"
+    SUCCEEDED = "succeeded"
+
+
+TRANSITIONS: dict[Status, frozenset[Status]] = {
+    Status.QUEUED: frozenset({Status.RUNNING, Status.CANCELLED}),
+    Status.RUNNING: frozenset(Status) - {Status.RUNNING},
+    Status.WAITING: frozenset({Status.QUEUED, Status.CANCELLED}),
+    Status.NEEDS_HUMAN: frozenset({Status.QUEUED, Status.CANCELLED}),
+    Status.EXHAUSTED: frozenset({Status.QUEUED, Status.CANCELLED}),
+    Status.CANCELLED: frozenset({Status.QUEUED}),
+    Status.FAILED: frozenset({Status.QUEUED, Status.CANCELLED}),
+    Status.SUCCEEDED: frozenset(),
+}
+
+# A run in one of these does not move by itself, and the head of its journal is signed.
+STOPPED = frozenset(Status) - {Status.QUEUED, Status.RUNNING, Status.WAITING}
+
+
+class IllegalTransition(Exception):
+    pass
+
+
+def check_transition(before: Status, after: Status) -> None:
+    """A run that is parked may say so again, after something was added to its journal."""
+    restated = before is after and before not in (Status.QUEUED, Status.RUNNING)
+    if not restated and after not in TRANSITIONS[before]:
+        raise IllegalTransition(f"A run cannot go from {before} to {after}.")

@@ -1,0 +1,1 @@
+"""The two doors out, for tools and for models. Every control lives here."""

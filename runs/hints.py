@@ -1,0 +1,97 @@
+"""Telling web processes what to look at. A hint may be lost: clients catch up by cursor.
+
+They are batched outside the commit, because notifying transactions queue on one lock.
+"""
+
+import json
+import logging
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+
+from django.db import Error, connection
+
+CHANNEL = "loopwarden"
+BATCH_SECONDS = 0.04
+# A notification holds under 8,000 bytes, and JSON may spend six on a character.
+CHARACTERS_PER_HINT = 1200
+RUNS_PER_HINT = 150
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Delta:
+    """More of a block that the model is still writing. Never stored."""
+
+    run: str
+    attempt: str
+    block: int
+    kind: str
+    offset: int
+    text: str
+
+
+_lock = threading.Lock()
+_waiting = threading.Event()
+_changed: set[str] = set()
+_deltas: dict[tuple[str, int], Delta] = {}
+_sender: threading.Thread | None = None
+
+
+def changed(run_id: uuid.UUID) -> None:
+    with _lock:
+        _changed.add(str(run_id))
+        _schedule()
+
+
+def wrote(delta: Delta) -> None:
+    with _lock:
+        if earlier := _deltas.get((delta.attempt, delta.block)):
+            earlier.text += delta.text
+        else:
+            _deltas[delta.attempt, delta.block] = delta
+        _schedule()
+
+
+def _schedule() -> None:
+    global _sender
+    _waiting.set()
+    if _sender is None:
+        _sender = threading.Thread(target=_send_forever, name="hints", daemon=True)
+        _sender.start()
+
+
+def _send_forever() -> None:
+    while _waiting.wait():
+        flush()
+        time.sleep(BATCH_SECONDS)
+
+
+def flush() -> None:
+    with _lock:
+        _waiting.clear()
+        payloads = list(_payloads(sorted(_changed), list(_deltas.values())))
+        _changed.clear()
+        _deltas.clear()
+    if not payloads:
+        return
+    try:
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT pg_notify(%s, p) FROM unnest(%s::text[]) p", [CHANNEL, payloads])
+    except Error as error:
+        logger.debug("Live updates were dropped: %s", error)
+    finally:
+        connection.close()
+
+
+def _payloads(runs: list[str], deltas: list[Delta]) -> Iterator[str]:
+    for start in range(0, len(runs), RUNS_PER_HINT):
+        yield json.dumps({"changed": runs[start : start + RUNS_PER_HINT]})
+    for delta in deltas:
+        for start in range(0, len(delta.text), CHARACTERS_PER_HINT):
+            piece = delta.text[start : start + CHARACTERS_PER_HINT]
+            fields = asdict(delta) | {"offset": delta.offset + start, "text": piece}
+            yield json.dumps({"delta": fields}, ensure_ascii=False)

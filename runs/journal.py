@@ -1,0 +1,240 @@
+"""The one place that appends to a run's journal, and the ways to read it.
+
+Locks are taken in one order: the configuration, the run, then its requests.
+"""
+
+import json
+import uuid
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from django.db import connection, transaction
+from django.db.models.expressions import RawSQL
+
+from approvals import signing
+from approvals.errors import Conflict
+from runs import clock, hints, requests, wakeups
+from runs.core import entries as e
+from runs.core.draft import Draft
+from runs.core.facts import Fact
+from runs.core.fold import refold
+from runs.core.state import CHECKPOINT_VERSION, State
+from runs.core.states import STOPPED, Status
+from runs.models import JournalEntry, Lease, Output, Run
+from runs.models.journal import INCOMPATIBLE
+
+# A queued run that nobody has claimed by then gets another wake-up from the sweeper.
+REWAKE_MS = 3000
+
+# One statement, so one round trip. Its guard fences out a superseded worker (epoch), one that has
+# not read the latest entries (seq), and one that judged by an old configuration (revision).
+_SWAP = """
+WITH moved AS (
+    UPDATE runs_run SET
+        epoch = %(new_epoch)s, seq = %(new_seq)s, head = %(head)s,
+        checkpoint_version = %(version)s, checkpoint = %(checkpoint)s,
+        state = %(state)s, reason = %(reason)s, detail = %(detail)s,
+        budget = %(budget)s::jsonb, spent = %(spent)s::jsonb,
+        wake_at = %(wake_at)s, updated_at = %(updated_at)s
+    WHERE id = %(run)s AND epoch = %(epoch)s AND seq = %(seq)s {guard}
+    RETURNING id
+)
+INSERT INTO runs_journalentry (run_id, seq, at, kind, data, hash, reports)
+SELECT moved.id, entry.* FROM moved, unnest(
+    %(seqs)s::int[], %(ats)s::bigint[], %(kinds)s::text[],
+    %(datas)s::text[], %(hashes)s::bytea[], %(reports)s::uuid[]
+) AS entry
+"""
+_UNDER_LOCK = _SWAP.format(guard="")
+_AT_REVISION = _SWAP.format(guard="AND %(revision)s = (SELECT number FROM runs_revision)")
+# Without the lock, an effect's intent could commit after a change that it had not seen.
+_HOLDING_REVISION = _SWAP.format(
+    guard="AND %(revision)s = (SELECT number FROM runs_revision FOR SHARE)"
+)
+_NEED_ROWS = (e.RequestOpened, e.RequestClosed, e.RunQueued, e.RunWaiting, e.RunStopped)
+
+
+class Overtaken(Exception):
+    """Nothing was written: the run or the configuration changed since this tip was read."""
+
+
+class Tip(Draft):
+    """The end of one run's journal, and the entries that are about to extend it."""
+
+    def __init__(self, run: Run) -> None:
+        if run.is_incompatible:
+            raise Conflict("incompatible_checkpoint", INCOMPATIBLE)
+        super().__init__(state_of(run), clock.now, lambda: str(uuid.uuid4()))
+        self.run_id = run.id
+        self.epoch = run.epoch
+        self.head = bytes(run.head)
+        self.committed = self.state
+
+    def history(self, since: int = 1) -> Iterator[e.Entry]:
+        for record in read(self.run_id, after=since - 1, upto=self.committed.seq):
+            yield record.entry
+        yield from (record.entry for record in list(self.records) if record.seq >= since)
+
+    def output(self, digest: str) -> str:
+        return self.outputs.get(digest) or Output.objects.get(run=self.run_id, digest=digest).text
+
+
+def state_of(run: Run) -> State:
+    if run.checkpoint_version == CHECKPOINT_VERSION:
+        return State.decode(run.checkpoint)
+    return refold(read(run.id, upto=run.seq))
+
+
+def read(
+    run_id: uuid.UUID,
+    *,
+    after: int = 0,
+    upto: int | None = None,
+    limit: int | None = None,
+    kinds: Collection[type[e.Entry]] = (),
+    mentioning: str | None = None,
+    backwards: bool = False,
+) -> list[e.Record]:
+    rows = JournalEntry.objects.filter(run=run_id, seq__gt=after)
+    if mentioning:
+        rows = rows.filter(data__contains=mentioning)
+    if upto is not None:
+        rows = rows.filter(seq__lte=upto)
+    # Kinds that only a newer version knows are left out; such a run is shown but never moved.
+    rows = rows.filter(kind__in=[kind.kind for kind in kinds] or e.KINDS)
+    values = rows.order_by("-seq" if backwards else "seq").values_list("seq", "at", "kind", "data")
+    return [e.Record(seq, at, e.decode(kind, data)) for seq, at, kind, data in values[:limit]]
+
+
+@contextmanager
+def locked(run_id: uuid.UUID) -> Iterator[Tip]:
+    """Hold the run's lock, then commit what was added. An exception commits nothing."""
+    with transaction.atomic():
+        tip = lock(run_id)
+        assert tip, run_id
+        yield tip
+        append(tip)
+
+
+def lock(run_id: uuid.UUID, *, skip_locked: bool = False) -> Tip | None:
+    """The caller is in a transaction, and calls `append` before it ends."""
+    asked_at = clock.now()
+    runs = Run.objects.select_for_update(skip_locked=skip_locked, no_key=True).filter(id=run_id)
+    run = (
+        runs.only("epoch", "seq", "head", "checkpoint_version", "checkpoint")
+        .annotate(database_time=RawSQL("clock_timestamp()", ()))
+        .first()
+    )
+    if run is None:
+        return None
+    clock.observe(run.database_time, asked_at)
+    return Tip(run)
+
+
+def append(tip: Tip) -> None:
+    """The caller holds the run's lock."""
+    if tip.records:
+        _write(tip, _UNDER_LOCK, None)
+        _advance(tip)
+
+
+def commit(tip: Tip, revision: int) -> None:
+    """A worker's commit, without a lock. After an error, calling it again is safe."""
+    if not tip.records:
+        return
+    statement = _HOLDING_REVISION if tip.state.effect_in_flight else _AT_REVISION
+    try:
+        if tip.outputs or any(isinstance(record.entry, _NEED_ROWS) for record in tip.records):
+            with transaction.atomic():
+                _write(tip, statement, revision)
+        else:
+            _write(tip, statement, revision)
+    except Overtaken:
+        # An earlier try, whose answer was lost with its connection, may be what overtook this one.
+        ours = JournalEntry.objects.filter(run=tip.run_id, seq=tip.state.seq, hash=_hashes(tip)[-1])
+        if not ours.exists():
+            raise
+    _advance(tip)
+
+
+def seal_statement(run_id: uuid.UUID, seq: int, head: bytes) -> str:
+    return f"loopwarden.journal.1 {run_id} {seq} {head.hex()}"
+
+
+def _write(tip: Tip, statement: str, revision: int | None) -> None:
+    state, entries = tip.state, [record.entry for record in tip.records]
+    hashes = _hashes(tip)
+    wake_at = state.at + REWAKE_MS if state.status is Status.QUEUED else state.wake_at
+    with connection.cursor() as cursor:
+        cursor.execute(
+            statement,
+            {
+                "run": tip.run_id,
+                "epoch": tip.epoch,
+                "seq": tip.committed.seq,
+                "revision": revision,
+                "new_epoch": _next_epoch(tip),
+                "new_seq": state.seq,
+                "head": hashes[-1],
+                "version": CHECKPOINT_VERSION,
+                "checkpoint": state.encode(),
+                "state": state.status.value,
+                "reason": state.reason,
+                "detail": state.detail,
+                "budget": json.dumps(state.budget.as_json()),
+                "spent": json.dumps(state.spent.as_json()),
+                "wake_at": clock.to_datetime(wake_at) if wake_at else None,
+                "updated_at": clock.to_datetime(state.at),
+                "seqs": [record.seq for record in tip.records],
+                "ats": [record.at for record in tip.records],
+                "kinds": [entry.kind for entry in entries],
+                "datas": [entry.encoded for entry in entries],
+                "hashes": hashes,
+                "reports": [x.attempt if isinstance(x, Fact) else None for x in entries],
+            },
+        )
+        if not cursor.rowcount:
+            raise Overtaken
+    _write_beside(tip, hashes[-1])
+
+
+def _write_beside(tip: Tip, head: bytes) -> None:
+    """The rows that must commit with the entries, or not at all."""
+    state, before = tip.state, tip.committed
+    if tip.outputs:
+        rows = [Output(run_id=tip.run_id, digest=d, text=text) for d, text in tip.outputs.items()]
+        Output.objects.bulk_create(rows, ignore_conflicts=True)
+    requests.mirror(tip.run_id, state, tip.records)
+    if before.status is Status.RUNNING and state.status is not Status.RUNNING:
+        Lease.objects.filter(run=tip.run_id).delete()
+    if state.status in STOPPED:
+        signature = signing.sign(seal_statement(tip.run_id, state.seq, head))
+        succeeded = state.outcome if state.status is Status.SUCCEEDED else None
+        Run.objects.filter(id=tip.run_id).update(
+            sealed_seq=state.seq,
+            seal_key=signature.key,
+            seal=signature.value,
+            output_json=succeeded.result if succeeded else "null",
+        )
+    if state.status is Status.QUEUED:
+        transaction.on_commit(partial(wakeups.wake, tip.run_id))
+    transaction.on_commit(partial(hints.changed, tip.run_id))
+
+
+def _next_epoch(tip: Tip) -> int:
+    """Both taking and ending a lease raise it, so whoever ends one has fenced out its worker."""
+    was_running = tip.committed.status is Status.RUNNING
+    return tip.epoch + (was_running != (tip.state.status is Status.RUNNING))
+
+
+def _hashes(tip: Tip) -> list[bytes]:
+    hashes, run = [tip.head], str(tip.run_id)
+    for seq, at, entry in tip.records:
+        hashes.append(e.chain(hashes[-1], run, seq, at, entry.kind, entry.encoded))
+    return hashes[1:]
+
+
+def _advance(tip: Tip) -> None:
+    tip.epoch, tip.head = _next_epoch(tip), _hashes(tip)[-1]
+    tip.committed, tip.records, tip.outputs = tip.state, [], {}

@@ -1,0 +1,257 @@
+import django.db.models.deletion
+import django.db.models.functions.datetime
+from django.db import migrations, models
+
+
+class Migration(migrations.Migration):
+    initial = True
+
+    dependencies = []
+
+    operations = [
+        migrations.CreateModel(
+            name="Blob",
+            fields=[
+                ("digest", models.TextField(primary_key=True, serialize=False)),
+                ("text", models.TextField()),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Run",
+            fields=[
+                ("id", models.UUIDField(primary_key=True, serialize=False)),
+                (
+                    "kind",
+                    models.TextField(
+                        choices=[("loop", "Loop"), ("flow", "Flow"), ("external", "External")],
+                        default="loop",
+                    ),
+                ),
+                ("thread", models.TextField(default="")),
+                ("agent", models.TextField()),
+                ("model_label", models.TextField(default="")),
+                ("title", models.TextField()),
+                ("input_json", models.TextField()),
+                ("labels", models.JSONField(default=dict)),
+                ("started_by", models.TextField()),
+                ("idempotency_key", models.TextField(default="")),
+                ("start_digest", models.TextField(default="")),
+                ("created_at", models.DateTimeField()),
+                ("epoch", models.IntegerField(default=0)),
+                ("seq", models.IntegerField(default=0)),
+                ("head", models.BinaryField()),
+                ("checkpoint_version", models.IntegerField(default=1)),
+                ("checkpoint", models.TextField(default="{}")),
+                ("state", models.TextField(default="queued")),
+                ("reason", models.TextField(default="")),
+                ("detail", models.TextField(default="")),
+                ("budget", models.JSONField(default=dict)),
+                ("spent", models.JSONField(default=dict)),
+                ("output_json", models.TextField(default="null")),
+                ("wake_at", models.DateTimeField(null=True)),
+                ("updated_at", models.DateTimeField()),
+                ("sealed_seq", models.IntegerField(default=0)),
+                ("seal_key", models.TextField(default="")),
+                ("seal", models.TextField(default="")),
+                (
+                    "forked_from",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="forks",
+                        to="runs.run",
+                    ),
+                ),
+                (
+                    "parent",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="children",
+                        to="runs.run",
+                    ),
+                ),
+                (
+                    "root",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="tree",
+                        to="runs.run",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Revision",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("number", models.BigIntegerField()),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Secret",
+            fields=[
+                ("name", models.TextField(primary_key=True, serialize=False)),
+                ("encrypted", models.TextField()),
+                ("author", models.TextField()),
+                ("updated_at", models.DateTimeField(auto_now=True)),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Worker",
+            fields=[
+                ("id", models.TextField(primary_key=True, serialize=False)),
+                ("expires_at", models.DateTimeField()),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Lease",
+            fields=[
+                (
+                    "run",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        primary_key=True,
+                        serialize=False,
+                        to="runs.run",
+                    ),
+                ),
+                ("epoch", models.IntegerField()),
+                ("worker", models.TextField()),
+                ("expires_at", models.DateTimeField()),
+            ],
+        ),
+        migrations.CreateModel(
+            name="JournalEntry",
+            fields=[
+                (
+                    "pk",
+                    models.CompositePrimaryKey(
+                        "run", "seq", blank=True, editable=False, primary_key=True, serialize=False
+                    ),
+                ),
+                ("at", models.BigIntegerField()),
+                ("seq", models.IntegerField()),
+                ("kind", models.TextField()),
+                ("data", models.TextField()),
+                ("hash", models.BinaryField()),
+                ("reports", models.UUIDField(null=True)),
+                (
+                    "run",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="entries",
+                        to="runs.run",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Output",
+            fields=[
+                (
+                    "pk",
+                    models.CompositePrimaryKey(
+                        "run",
+                        "digest",
+                        blank=True,
+                        editable=False,
+                        primary_key=True,
+                        serialize=False,
+                    ),
+                ),
+                ("digest", models.TextField()),
+                ("text", models.TextField()),
+                (
+                    "run",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="outputs",
+                        to="runs.run",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Definition",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("section", models.TextField()),
+                ("name", models.TextField()),
+                ("version", models.IntegerField()),
+                ("current", models.BooleanField(default=True)),
+                ("author", models.TextField()),
+                (
+                    "created_at",
+                    models.DateTimeField(db_default=django.db.models.functions.datetime.Now()),
+                ),
+                (
+                    "body",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to="runs.blob",
+                    ),
+                ),
+            ],
+            options={
+                "constraints": [
+                    models.UniqueConstraint(
+                        fields=("section", "name", "version"), name="one_per_version"
+                    ),
+                    models.UniqueConstraint(
+                        condition=models.Q(("current", True)),
+                        fields=("section", "name"),
+                        name="one_current_version",
+                    ),
+                ],
+            },
+        ),
+        migrations.AddIndex(
+            model_name="run",
+            index=models.Index(fields=["created_at", "id"], name="run_by_age"),
+        ),
+        migrations.AddIndex(
+            model_name="run",
+            index=models.Index(fields=["state", "created_at"], name="run_by_state"),
+        ),
+        migrations.AddIndex(
+            model_name="run",
+            index=models.Index(fields=["agent", "created_at"], name="run_by_agent"),
+        ),
+        migrations.AddIndex(
+            model_name="run",
+            index=models.Index(
+                condition=models.Q(("wake_at__isnull", False)), fields=["wake_at"], name="run_due"
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="run",
+            constraint=models.UniqueConstraint(
+                condition=models.Q(("idempotency_key", ""), _negated=True),
+                fields=("started_by", "idempotency_key"),
+                name="one_run_per_idempotency_key",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="journalentry",
+            constraint=models.UniqueConstraint(
+                condition=models.Q(("reports__isnull", False)),
+                fields=("reports",),
+                name="one_report_per_attempt",
+            ),
+        ),
+    ]

@@ -1,0 +1,63 @@
+from django.db import models
+from django.db.models import Q
+from django.db.models.functions import Now
+
+from runs.core import jsontext
+
+
+class Blob(models.Model):
+    """Text that journals refer to by its SHA-256: definitions and prompts. Append-only."""
+
+    digest = models.TextField(primary_key=True)
+    text = models.TextField()
+
+    def __str__(self) -> str:
+        return self.digest
+
+    @staticmethod
+    def keep(text: str) -> str:
+        blob = Blob(digest=jsontext.digest(text), text=text)
+        Blob.objects.bulk_create([blob], ignore_conflicts=True)
+        return blob.digest
+
+
+class Revision(models.Model):
+    """One row. Every worker's commit compares this number, so a change binds the next dispatch."""
+
+    number = models.BigIntegerField()
+
+    def __str__(self) -> str:
+        return str(self.number)
+
+
+class Definition(models.Model):
+    """One version of a model, tool or agent."""
+
+    section = models.TextField()
+    name = models.TextField()
+    version = models.IntegerField()
+    current = models.BooleanField(default=True)
+    body = models.ForeignKey(Blob, models.PROTECT, related_name="+", db_index=False)
+    author = models.TextField()
+    created_at = models.DateTimeField(db_default=Now())
+
+    class Meta:
+        constraints = (
+            models.UniqueConstraint(fields=["section", "name", "version"], name="one_per_version"),
+            models.UniqueConstraint(
+                fields=["section", "name"], condition=Q(current=True), name="one_current_version"
+            ),
+        )
+
+    def __str__(self) -> str:
+        return f"{self.section}.{self.name} v{self.version}"
+
+
+class Secret(models.Model):
+    name = models.TextField(primary_key=True)
+    encrypted = models.TextField()
+    author = models.TextField()
+    updated_at = models.DateTimeField(auto_now=True)
+
+    def __str__(self) -> str:
+        return self.name

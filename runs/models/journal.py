@@ -1,0 +1,138 @@
+import json
+from typing import Any
+
+from django.db import models
+from django.db.models import Q
+
+from runs.core.state import CHECKPOINT_VERSION
+from runs.core.states import Status
+
+INCOMPATIBLE = (
+    "A newer version of Loopwarden wrote this run, so this version leaves it untouched. "
+    "Upgrade every web and worker process."
+)
+
+
+class Run(models.Model):
+    """What a run is, and its checkpoint. After it is created, only `runs.journal` writes it."""
+
+    class Kind(models.TextChoices):
+        LOOP = "loop"
+        FLOW = "flow"
+        EXTERNAL = "external"
+
+    id = models.UUIDField(primary_key=True)
+    kind = models.TextField(choices=Kind, default=Kind.LOOP)
+    root = models.ForeignKey("self", models.PROTECT, related_name="tree")
+    parent = models.ForeignKey("self", models.PROTECT, null=True, related_name="children")
+    forked_from = models.ForeignKey("self", models.PROTECT, null=True, related_name="forks")
+    thread = models.TextField(default="")
+    agent = models.TextField()
+    model_label = models.TextField(default="")
+    title = models.TextField()
+    input_json = models.TextField()
+    labels = models.JSONField(default=dict)
+    started_by = models.TextField()
+    idempotency_key = models.TextField(default="")
+    start_digest = models.TextField(default="")
+    created_at = models.DateTimeField()
+
+    # Raised by every claim and every revocation. A worker commits only under its own.
+    epoch = models.IntegerField(default=0)
+    seq = models.IntegerField(default=0)
+    head = models.BinaryField()
+    checkpoint_version = models.IntegerField(default=CHECKPOINT_VERSION)
+    checkpoint = models.TextField(default="{}")
+
+    # Copied out of the checkpoint, for lists and for the sweeper.
+    state = models.TextField(default=Status.QUEUED.value)
+    reason = models.TextField(default="")
+    detail = models.TextField(default="")
+    budget = models.JSONField(default=dict)
+    spent = models.JSONField(default=dict)
+    output_json = models.TextField(default="null")
+    wake_at = models.DateTimeField(null=True)
+    updated_at = models.DateTimeField()
+
+    # The signature over the journal's head when the run last stopped.
+    sealed_seq = models.IntegerField(default=0)
+    seal_key = models.TextField(default="")
+    seal = models.TextField(default="")
+
+    class Meta:
+        # Nothing that changes with every step is indexed, so those updates stay in their page.
+        indexes = (
+            models.Index(fields=["created_at", "id"], name="run_by_age"),
+            models.Index(fields=["state", "created_at"], name="run_by_state"),
+            models.Index(fields=["agent", "created_at"], name="run_by_agent"),
+            models.Index(fields=["wake_at"], condition=Q(wake_at__isnull=False), name="run_due"),
+        )
+        constraints = (
+            models.UniqueConstraint(
+                fields=["started_by", "idempotency_key"],
+                condition=~Q(idempotency_key=""),
+                name="one_run_per_idempotency_key",
+            ),
+        )
+
+    def __str__(self) -> str:
+        return self.title
+
+    @property
+    def input(self) -> Any:
+        return json.loads(self.input_json)
+
+    @property
+    def output(self) -> Any:
+        return json.loads(self.output_json)
+
+    @property
+    def is_incompatible(self) -> bool:
+        return self.checkpoint_version > CHECKPOINT_VERSION
+
+    @property
+    def shown_reason(self) -> str:
+        return "incompatible_checkpoint" if self.is_incompatible else self.reason
+
+    @property
+    def shown_detail(self) -> str:
+        return INCOMPATIBLE if self.is_incompatible else self.detail
+
+
+class JournalEntry(models.Model):
+    """Append-only: the database refuses updates and deletes."""
+
+    pk = models.CompositePrimaryKey("run", "seq")
+    run = models.ForeignKey(Run, models.PROTECT, related_name="entries", db_index=False)
+    at = models.BigIntegerField()
+    seq = models.IntegerField()
+    kind = models.TextField()
+    # JSON as text: jsonb would reorder keys and rewrite numbers, and so change the hash.
+    data = models.TextField()
+    hash = models.BinaryField()
+    # The attempt that this entry reports on, if it is a receipt or a usage report.
+    reports = models.UUIDField(null=True)
+
+    class Meta:
+        constraints = (
+            models.UniqueConstraint(
+                fields=["reports"],
+                condition=Q(reports__isnull=False),
+                name="one_report_per_attempt",
+            ),
+        )
+
+    def __str__(self) -> str:
+        return f"{self.seq} {self.kind}"
+
+
+class Output(models.Model):
+    """A tool's answer that is too large for an entry, which holds its SHA-256. Append-only."""
+
+    pk = models.CompositePrimaryKey("run", "digest")
+    run = models.ForeignKey(Run, models.PROTECT, related_name="outputs", db_index=False)
+    digest = models.TextField()
+    text = models.TextField()
+
+    def __str__(self) -> str:
+        return self.digest

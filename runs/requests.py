@@ -1,0 +1,32 @@
+"""The inbox's rows, kept in step with the journal in the same transaction."""
+
+import uuid
+
+from approvals.models import Request
+from runs import clock
+from runs.core import entries as e
+from runs.core import jsontext
+from runs.core.state import State
+
+
+def mirror(run_id: uuid.UUID, state: State, records: list[e.Record]) -> None:
+    for _, at, entry in records:
+        if isinstance(entry, e.RequestOpened):
+            call = state.find_call(entry.call)
+            Request.objects.create(
+                id=entry.request,
+                kind=entry.request_kind,
+                subject=run_id,
+                part=entry.call or "",
+                digest=entry.digest,
+                summary=entry.summary,
+                tool=call.tool if call else "",
+                arguments_json=call.arguments if call else "null",
+                facts_json=jsontext.dumps(entry.facts),
+                created_at=clock.to_datetime(at),
+                expires_at=clock.to_datetime(entry.expires_at) if entry.expires_at else None,
+            )
+        elif isinstance(entry, e.RequestClosed):
+            Request.objects.filter(id=entry.request).update(
+                state=entry.state, closed_because=entry.why, closed_at=clock.to_datetime(at)
+            )

@@ -1,0 +1,140 @@
+"""Starting a run."""
+
+import uuid
+from typing import Annotated, Any
+
+from django.db import IntegrityError, transaction
+from pydantic import Field
+
+from approvals.actors import Actor, Permission
+from approvals.errors import Conflict, Forbidden, Invalid
+from runs import clock, journal
+from runs.config import catalog
+from runs.config.agent import AgentConfig
+from runs.config.fields import Limits, Strict, Text
+from runs.config.problems import suggestion
+from runs.core import builtins, expressions, jsontext, schemas
+from runs.core import entries as e
+from runs.core.budget import DIMENSIONS, Spend, describe
+from runs.core.moves import shorten
+from runs.models import Blob, Run
+
+Label = Annotated[str, Field(max_length=200)]
+
+
+class NewRun(Strict):
+    not_built = ("flow", "dry_run")
+
+    agent: Text
+    input: Any = Field(description="Text, or JSON that fits the agent's `input_schema`.")
+    budget: Limits = Limits()
+    constraints: tuple[Text, ...] = ()
+    labels: dict[Label, Label] = Field(default_factory=dict, max_length=50)
+
+
+def run_start(actor: Actor, new: NewRun, idempotency_key: str = "") -> Run:
+    """With a key that this actor has used before, returns the run that it started then."""
+    actor.require(Permission.START)
+    digest = jsontext.digest(jsontext.dumps(new.model_dump(mode="json"), sort_keys=True))
+    if earlier := _started_earlier(actor, idempotency_key, digest):
+        return earlier
+    try:
+        return _create(actor, new, idempotency_key, digest)
+    except IntegrityError:
+        if earlier := _started_earlier(actor, idempotency_key, digest):
+            return earlier
+        raise
+
+
+def check_authority(actor: Actor, agent: AgentConfig, before: Spend, after: Spend) -> None:
+    if actor.may(Permission.PASS_CEILING):
+        return
+    may_raise = actor.may(Permission.REAUTHORIZE)
+    most, name = (agent.full_ceiling, "ceiling") if may_raise else (agent.full_budget, "budget")
+    for dimension in DIMENSIONS:
+        if after[dimension] > max(before[dimension], most[dimension]):
+            raise Forbidden(
+                "over_ceiling",
+                f"A total of {describe(dimension, after[dimension])} is over this agent's {name} "
+                f"of {describe(dimension, most[dimension])}. Ask for less, or ask an admin.",
+            )
+
+
+def frozen_prompt(config: catalog.Catalog, agent: AgentConfig) -> str:
+    """Stores the system prompt and tool list, and returns their digest."""
+    tools = [
+        {"name": name, "description": tool.description, "input_schema": tool.input_schema}
+        for name, tool in config.document.tools.items()
+        if tool.enabled and agent.grants(name)
+    ]
+    return Blob.keep(builtins.prompt(agent.instructions, agent.constraints, tools))
+
+
+def _started_earlier(actor: Actor, key: str, digest: str) -> Run | None:
+    run = Run.objects.filter(started_by=actor.name, idempotency_key=key).first() if key else None
+    if run and run.start_digest != digest:
+        message = f"This Idempotency-Key started run {run.id} with another body. Use a new key."
+        raise Conflict("idempotency_key_reused", message)
+    return run
+
+
+@transaction.atomic
+def _create(actor: Actor, new: NewRun, idempotency_key: str, digest: str) -> Run:
+    config = catalog.current()
+    agents = config.document.agents
+    if new.agent not in agents:
+        hint = suggestion(new.agent, agents, "agents")
+        raise Invalid("unknown_agent", f"There is no agent `{shorten(new.agent, 80)}`; {hint}.")
+    agent = agents[new.agent]
+    _check_input(agent, new)
+    budget = new.budget.over(agent.full_budget)
+    check_authority(actor, agent, agent.full_budget, budget)
+
+    run_id, now = uuid.uuid4(), clock.to_datetime(clock.now())
+    run = Run.objects.create(
+        id=run_id,
+        root_id=run_id,
+        agent=new.agent,
+        model_label=config.document.models[agent.model].label or "",
+        title=_title(agent, new.input),
+        input_json=jsontext.dumps(new.input),
+        labels=new.labels,
+        started_by=actor.name,
+        idempotency_key=idempotency_key,
+        start_digest=digest if idempotency_key else "",
+        head=e.GENESIS,
+        created_at=now,
+        updated_at=now,
+    )
+    with journal.locked(run_id) as tip:
+        tip.add(
+            e.RunStarted(
+                agent=new.agent,
+                agent_version=config.digests["agents", new.agent],
+                prompt=frozen_prompt(config, agent),
+                input=run.input_json,
+                budget=budget,
+                by=actor.name,
+                title=run.title,
+                constraints=new.constraints,
+                labels=new.labels,
+            )
+        )
+    run.refresh_from_db()
+    return run
+
+
+def _check_input(agent: AgentConfig, new: NewRun) -> None:
+    if new.input is None or (isinstance(new.input, str) and not new.input.strip()):
+        raise Invalid("invalid_input", "The input is empty. Say what the agent should do.")
+    if agent.input_schema and (problem := schemas.problem(agent.input_schema, new.input)):
+        message = f"The input does not fit the input_schema of {new.agent}: {problem}"
+        raise Invalid("invalid_input", message)
+
+
+def _title(agent: AgentConfig, task: Any) -> str:
+    try:
+        title = expressions.fill(agent.title, input=task) if agent.title else ""
+    except expressions.ExpressionError:
+        title = ""
+    return shorten(jsontext.clean_text(title).strip() or expressions.as_text(task), 100)

@@ -1,0 +1,142 @@
+"""Checking journals: the chain, the signatures, what entries refer to, and the checkpoint."""
+
+import json
+import uuid
+from collections.abc import Iterator
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+from django.db import connection, transaction
+
+from approvals import signing
+from approvals.models import Request, Vote
+from runs import journal
+from runs.core import entries as e
+from runs.core import jsontext
+from runs.core.fold import refold
+from runs.core.state import CHECKPOINT_VERSION, State
+from runs.core.states import STOPPED
+from runs.models import Blob, Run
+
+Keys = dict[str, Ed25519PublicKey]
+_BLOB_FIELDS = ("agent_version", "model_version", "tool_version", "prompt")
+
+
+class Verifier:
+    def __init__(self) -> None:
+        self.entries = self.decisions = 0
+        self._keys = signing.trusted_keys()
+        self._sound_blobs: set[str] = set()
+
+    def problems(self, run_id: uuid.UUID) -> list[str]:
+        # One snapshot, or a run that is moving would look altered.
+        with transaction.atomic(), connection.cursor() as cursor:
+            cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
+            cursor.execute("SET LOCAL idle_in_transaction_session_timeout = 0")
+            run = Run.objects.get(id=run_id)
+            if broken := list(self._chain(run)):
+                return broken
+            if run.is_incompatible:
+                return []
+            records = journal.read(run.id)
+            return [
+                *self._references(run, records),
+                *self._requests(run, records),
+                *_copies(run, records),
+            ]
+
+    def _chain(self, run: Run) -> Iterator[str]:
+        head, seq, sealed_head = e.GENESIS, 0, None
+        for row in run.entries.order_by("seq").iterator():
+            seq += 1
+            if row.seq != seq:
+                yield f"entry {seq} is missing"
+                return
+            head = e.chain(head, str(run.id), row.seq, row.at, row.kind, row.data)
+            if head != bytes(row.hash):
+                yield f"entry {seq} ({row.kind}) was altered"
+                return
+            sealed_head = head if seq == run.sealed_seq else sealed_head
+            self.entries += 1
+        if (seq, head) != (run.seq, bytes(run.head)):
+            yield f"the journal ends at entry {seq}, which is not the run's recorded end"
+        elif run.state in STOPPED and run.sealed_seq != seq:
+            yield "the run has stopped, but the end of its journal is not signed"
+        elif run.sealed_seq:
+            statement = journal.seal_statement(run.id, run.sealed_seq, sealed_head or b"")
+            if not signing.is_valid(
+                statement, signing.Signature(run.seal_key, run.seal), self._keys
+            ):
+                yield f"the signature over entries 1 to {run.sealed_seq} does not match them"
+
+    def _references(self, run: Run, records: list[e.Record]) -> Iterator[str]:
+        for seq, _, entry in records:
+            for name in _BLOB_FIELDS:
+                if (digest := getattr(entry, name, None)) and digest not in self._sound_blobs:
+                    blob = Blob.objects.filter(digest=digest).first()
+                    if blob and jsontext.digest(blob.text) == digest:
+                        self._sound_blobs.add(digest)
+                    else:
+                        yield f"the {name.replace('_', ' ')} of entry {seq} was altered or removed"
+            if digest := getattr(entry, "output", None):
+                output = run.outputs.filter(digest=digest).first()
+                if not output or jsontext.digest(output.text) != digest:
+                    yield f"the stored output of entry {seq} was altered or removed"
+
+    def _requests(self, run: Run, records: list[e.Record]) -> Iterator[str]:
+        rows = {str(request.id): request for request in Request.objects.filter(subject=run.id)}
+        votes = {vote.statement: vote for vote in Vote.objects.filter(request__subject=run.id)}
+        digests, arguments = {}, {}
+        for seq, _, entry in records:
+            if isinstance(entry, e.CallProposed):
+                arguments[entry.call] = entry.arguments
+            elif isinstance(entry, e.RequestOpened):
+                digests[entry.request] = entry.digest
+                row = rows.pop(entry.request, None)
+                shown = row and (row.digest, row.summary, row.arguments_json)
+                if shown != (entry.digest, entry.summary, arguments.get(entry.call or "", "null")):
+                    yield f"the request of entry {seq} was altered or removed"
+            elif isinstance(entry, e.RequestDecided):
+                self.decisions += 1
+                vote = votes.pop(entry.signed.statement, None)
+                if not self._is_signed(run, entry, digests.get(entry.request), vote):
+                    yield f"the decision in entry {seq} does not match its signature"
+        if rows or votes:
+            yield "it has requests or votes that are not in its journal"
+
+    def _is_signed(
+        self, run: Run, entry: e.RequestDecided, digest: str | None, vote: Vote | None
+    ) -> bool:
+        signed = entry.signed
+        signature = signing.Signature(signed.key, signed.signature)
+        if not vote or not signing.is_valid(signed.statement, signature, self._keys):
+            return False
+        said = json.loads(signed.statement)
+        decision = (said["by"], said["verdict"], said["reason"])
+        return (
+            (said["subject"], said["request"], said["digest"])
+            == (str(run.id), entry.request, digest)
+            and decision == (entry.by, entry.verdict, entry.reason)
+            and (*decision, said["answer"]) == (vote.by, vote.verdict, vote.reason, vote.answer)
+        )
+
+
+def _copies(run: Run, records: list[e.Record]) -> Iterator[str]:
+    """The run's row repeats parts of the journal, and is what workers and people read."""
+    try:
+        state = refold(records)
+        is_current = run.checkpoint_version == CHECKPOINT_VERSION
+        checkpoint = State.decode(run.checkpoint) if is_current else state
+        started = records[0].entry
+        assert isinstance(started, e.RunStarted)
+    except Exception:
+        yield "its checkpoint or its journal cannot be read as a run"
+        return
+    result = state.outcome.result if state.outcome and run.state == "succeeded" else "null"
+    if checkpoint != state:
+        yield "its checkpoint differs from what its journal says"
+    elif (
+        (run.state, run.reason, run.detail) != (state.status, state.reason, state.detail)
+        or (run.budget, run.spent) != (state.budget.as_json(), state.spent.as_json())
+        or (run.input_json, run.started_by, run.output_json) != (started.input, started.by, result)
+    ):
+        yield "its row differs from what its journal says"

@@ -1,0 +1,21 @@
+// "4 min ago" and "in 12 s", by the server's clock.
+
+const skew = Number(document.body.dataset.now) - Date.now();
+const UNITS = [["d", 86400], ["h", 3600], ["min", 60]];
+
+function relative(seconds) {
+  const size = Math.abs(seconds);
+  if (seconds <= 1 && size < 10) return "just now";
+  const [unit, length] = UNITS.find(([, length]) => size >= length) ?? ["s", 1];
+  const amount = `${Math[seconds > 0 ? "round" : "floor"](size / length)} ${unit}`;
+  return seconds > 0 ? `in ${amount}` : `${amount} ago`;
+}
+
+export function showTimes() {
+  for (const element of document.querySelectorAll("time[datetime]")) {
+    const moment = new Date(element.dateTime);
+    const text = relative((moment - Date.now() - skew) / 1000);
+    if (element.textContent !== text) element.textContent = text;
+    element.title ||= moment.toLocaleString(undefined, { dateStyle: "medium", timeStyle: "long" });
+  }
+}
