@@ -50,15 +50,20 @@ TIME_ZONE = "UTC"
 USE_I18N = False
 DATA_UPLOAD_MAX_MEMORY_SIZE = 2 * 2**20
 
-_database = {"connect_timeout": "5", "application_name": "loopwarden"} | environment.database()
+_database = {
+    "application_name": "loopwarden",
+    "connect_timeout": "5",
+    "keepalives_idle": "30",
+    "tcp_user_timeout": "30000",
+    **environment.database(),
+}
 DATABASE_CONNINFO = make_conninfo(**_database)
 # A frozen process must not hold a run's lock for long, and nobody waits on one for ever.
 _TIMEOUTS = "-c idle_in_transaction_session_timeout=10s -c lock_timeout=15s"
 DATABASES: dict[str, dict[str, Any]] = {
     "default": {
-        "ENGINE": "django.db.backends.postgresql",
+        "ENGINE": "console.backend",
         "NAME": _database.pop("dbname"),
-        "CONN_HEALTH_CHECKS": True,
         "OPTIONS": {
             **_database,
             "options": f"{_TIMEOUTS} {_database.get('options', '')}".strip(),

@@ -42,6 +42,8 @@ class RunWorker:
     def begin_stopping(self) -> None:
         """Runs are handed back as their calls end."""
         self.leases.stopping = True
+        if holds := self.leases.holds:
+            logger.warning("Stopping once the calls of %d runs have ended.", len(holds))
         timer = threading.Timer(GRACE_SECONDS, self.leases.abort_all)
         timer.daemon = True
         timer.start()

@@ -1,0 +1,142 @@
+from playwright.sync_api import expect
+
+from tests.support.postgres import crash_postgres
+from tests.support.servers import Edited, Gate, calls, paused, says
+from tests.support.world import COLLEAGUE, PAY, pay, read
+from tests.support.writes import LOST, paid
+
+CONTENT = """() => {
+  const copy = document.querySelector(".run").cloneNode(true);
+  copy.querySelectorAll("time").forEach((time) => time.remove());
+  return copy.textContent.replace(/\\s+/g, "");
+}"""
+
+
+def assert_equal_to_a_fresh_load(page):
+    live = page.evaluate(CONTENT)
+    page.reload()
+    assert live == page.evaluate(CONTENT)
+
+
+def test_a_dropped_reply_leaves_no_text_behind(world, visit):
+    gate = Gate()
+    broken = Edited(says("Half a thought."), lambda events: [*events[:5], gate, "hang up"])
+    world.model.plays([broken, says("A whole thought.")])
+    run = world.start()
+    page = visit(f"/runs/{run.id}")
+    working = world.advance(run)
+    expect(page.locator(".draft")).to_have_text("Half a ")
+    gate.open()
+    working.result()
+    world.work(run)
+    expect(page.locator("#output")).to_be_visible()
+    expect(page.locator(".story")).not_to_contain_text("Half a")
+    assert_equal_to_a_fresh_load(page)
+
+
+def test_a_reload_in_mid_sentence_catches_up(world, visit):
+    gate = Gate()
+    world.model.plays(paused(says("One two three four."), gate, after=5))
+    run = world.start()
+    page = visit(f"/runs/{run.id}")
+    world.advance(run)
+    expect(page.locator(".draft")).to_have_text("One two ")
+    page.reload()
+    expect(page.locator(".draft")).to_have_text("One two ")
+    gate.open()
+    expect(page.locator("#timeline .prose")).to_have_text("One two three four.")
+    expect(page.locator(".draft")).to_have_count(0)
+
+
+def test_a_slow_browser_ends_up_equal_to_a_fresh_load(world, visit):
+    words = " ".join(f"w{n}" for n in range(2000))
+    world.model.plays(*(calls(read(n)) for n in range(5)), calls(PAY, saying=words))
+    run = world.start()
+    page = visit(f"/runs/{run.id}")
+    page.context.new_cdp_session(page).send("Emulation.setCPUThrottlingRate", {"rate": 6})
+    world.work(run)
+    expect(page.get_by_role("button", name="Approve")).to_be_visible()
+    assert_equal_to_a_fresh_load(page)
+
+
+def test_the_page_catches_up_after_postgres_restarts(world, visit):
+    run = world.run(calls(PAY))
+    page = visit(f"/runs/{run.id}")
+    crash_postgres()
+    world.approve_and_work(run)
+    expect(page.locator("#state")).to_contain_text("Succeeded")
+    assert_equal_to_a_fresh_load(page)
+
+
+def test_a_lost_connection_is_shown_and_made_good(world, visit):
+    run = world.run(calls(PAY))
+    page, sockets, is_cut = visit("/runs"), [], []
+
+    def relay(socket):
+        if is_cut:
+            socket.close()
+        else:
+            socket.connect_to_server()
+            sockets.append(socket)
+
+    page.route_web_socket("**/ws/**", relay)
+    page.goto(f"/runs/{run.id}")
+    page.wait_for_load_state("networkidle")
+    is_cut.append(True)
+    for socket in sockets:
+        socket.close()
+    expect(page.locator("#offline")).to_be_visible()
+    world.approve_and_work(run)
+    is_cut.clear()
+    expect(page.locator("#offline")).to_be_hidden()
+    expect(page.locator("#state")).to_contain_text("Succeeded")
+
+
+def test_news_never_moves_the_selection_or_wipes_what_is_typed(world, visit):
+    run = world.run(calls(pay(1)))
+    page = visit("/inbox")
+    page.get_by_label("Reason").fill("Half typed")
+    world.agent(expires_seconds=600)
+    world.run(calls(pay(2)))
+    expect(page.locator("#queue li").first).to_contain_text("Pay 2 cents")
+    expect(page).to_have_title("(2) Inbox · Loopwarden")
+    expect(page.locator(".card h2")).to_have_text("Pay 1 cents")
+    expect(page.get_by_label("Reason")).to_have_value("Half typed")
+    expect(page.get_by_label("Reason")).to_be_focused()
+
+    world.decide(run, "decline", by=COLLEAGUE)
+    expect(page.locator(".outcome")).to_contain_text("ona declined")
+    expect(page.get_by_role("button", name="Approve")).to_have_count(0)
+    expect(page.locator(".card h2")).to_have_text("Pay 1 cents")
+
+
+def test_an_empty_inbox_shows_the_first_request_that_arrives(world, visit):
+    page = visit("/inbox")
+    expect(page.get_by_text("Nothing needs a person.")).to_be_visible()
+    run = world.run(calls(("ask_human", {"question": "Red or blue?"})))
+    page.get_by_label("Your answer").fill("Blue.")
+    page.get_by_role("button", name="Send answer").click()
+    expect(page.locator(".outcome")).to_contain_text("oli answered")
+    world.work(run)
+    assert world.model.results[0]["content"] == "oli answered: Blue."
+
+
+def test_an_unknown_outcome_is_settled_on_a_phone(world, visit):
+    run = paid(world, LOST)
+    page = visit("/inbox", viewport={"width": 390, "height": 800})
+    page.get_by_role("link", name="Pay 10 cents").click()
+    expect(page.locator(".card")).to_contain_text(world.service.arrivals[0].key)
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    page.get_by_role("button", name="It happened").click()
+    expect(page.locator(".outcome")).to_contain_text("oli said that it happened")
+    assert world.work(run).state == "succeeded"
+
+
+def test_a_refused_extension_is_explained_beside_its_form(world, visit):
+    page = visit(f"/runs/{world.run(budget={'steps': 0}).id}")
+    page.get_by_label("Add steps").fill("9999")
+    page.get_by_role("button", name="Re-authorize").click()
+    expect(page.locator(".decide .problem")).to_contain_text(
+        "over this agent's ceiling of 200 steps"
+    )
+    expect(page.get_by_label("Add steps")).to_have_value("9999")

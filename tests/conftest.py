@@ -1,0 +1,22 @@
+"""Each test process has a home of its own, and so a real Postgres of its own."""
+
+import os
+import shutil
+import tempfile
+
+import django
+
+for name in set(os.environ) - {"LOOPWARDEN_POSTGRES_BIN"}:
+    if name.startswith(("LOOPWARDEN_", "ANTHROPIC_", "CELERY_", "DATABASE_URL")):
+        del os.environ[name]
+HOME = os.environ["LOOPWARDEN_HOME"] = tempfile.mkdtemp(prefix="loopwarden-tests-")
+os.environ["DJANGO_SETTINGS_MODULE"] = "console.settings"
+# Playwright keeps an event loop in the main thread, which Django mistakes for async code.
+os.environ["DJANGO_ALLOW_ASYNC_UNSAFE"] = "1"
+django.setup()
+
+pytest_plugins = ["tests.support.fixtures"]
+
+
+def pytest_unconfigure():
+    shutil.rmtree(HOME, ignore_errors=True)

@@ -1,0 +1,154 @@
+import re
+
+import pytest
+
+from approvals.errors import Invalid
+from console.configfile import ConfigFile, dump
+from runs.config import catalog
+from runs.config.changes import config_apply, config_export
+from runs.models import Blob, Definition
+from tests.support.processes import ROOT, command
+from tests.support.world import ADMIN
+
+GOOD = """\
+version: 1
+models:
+  sonnet: {id: claude-sonnet-5-6}
+tools:
+  look:
+    description: Look, café.
+    effect: read
+    input_schema: {type: object, properties: {id: {type: string}}}
+    http:
+      method: GET
+      url: https://shop.test/orders/{id}
+agents:
+  clerk:
+    model: sonnet
+    instructions: Help.
+    tools: [look]
+    budget:
+      cost: 2.50
+"""
+
+
+def apply(content, **options):
+    file = ConfigFile("a.yaml", content if isinstance(content, bytes) else content.encode())
+    with file.locating_problems():
+        return config_apply(ADMIN, file.document, **options)
+
+
+def test_apply_merges_by_name_and_versions_what_changed(world):
+    assert len(apply(GOOD, dry_run=True).changes) == 3
+    assert "clerk" not in config_export()["agents"]
+    apply(GOOD)
+    assert [change.name for change in apply(GOOD.replace("Help.", "Assist.")).changes] == ["clerk"]
+    assert set(config_export()["agents"]) == {"agent", "clerk"}
+    assert Definition.objects.get(name="clerk", current=True).version == 2
+
+
+def test_an_export_applies_without_a_change(world):
+    apply(GOOD.replace("Help.", '"no"\n    constraints: ["0123", "true", "a: b\\n c", "1e3"]'))
+    assert apply(dump(config_export())).changes == []
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_saved_on_windows_reads_the_same(world, encoding):
+    apply(GOOD)
+    assert apply(GOOD.replace("\n", "\r\n").encode(encoding)).changes == []
+
+
+@pytest.mark.parametrize("text", ["no", "0123", "2.10", "true", "2027-06-30"])
+def test_unquoted_text_stays_that_text(world, text):
+    apply(GOOD.replace("Help.", text))
+    assert config_export()["agents"]["clerk"]["instructions"] == text
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "said"),
+    [
+        ("cost: 2.50", "cost: -1", "line 18: agents.clerk.budget.cost cannot be negative"),
+        (
+            "cost: 2.50",
+            "cost: 2,50",
+            "line 18: agents.clerk.budget.cost must be a number with a point",
+        ),
+        (
+            "budget:",
+            "budgte:",
+            "line 17: agents.clerk.budgte is not a known key; the nearest is `budget`",
+        ),
+        (
+            "[look]",
+            "[lok]",
+            "line 16: agents.clerk.tools.0 names no tool (`lok`); the nearest is `look`",
+        ),
+        ("model: sonnet", "model: opus", "line 14: agents.clerk.model names no model"),
+        ("    model: sonnet", "\tmodel: sonnet", "line 14: YAML does not allow tabs"),
+        ("[look]", "[look", "This is not valid YAML"),
+        ("Help.", "Help.\n    instructions: Twice.", "line 16: `instructions` is also on line 15"),
+        ("version: 1", "version: 2", "line 1: version must be 1"),
+        ("version: 1", "triggers: {}", "line 1: triggers is not supported by this version"),
+        ("effect: read", "sql: {}", "line 7: tools.look.sql is not supported by this version"),
+        ("Help.", "Help.\n    groups: [a]", "line 16: agents.clerk.groups is not supported"),
+        ("Help.", "Help.\n    title: '{inptu.id}'", "uses `inptu`; it can use input"),
+        ("Help.", "Help.\n    ceiling: {cost: 1}", "below its `budget`"),
+        ("claude-sonnet-5-6", "mystery", "line 3: models.sonnet needs a `price`"),
+        ("{id}\n", "{id}?k=${secret:gone}\n", "store it first with `loopwarden secret gone`"),
+        ("shop.test", "{id}.shop.test", "never in its host"),
+        ("shop.test/orders/", "shop.test", "never in its host"),
+        ("orders/{id}", "orders/{number}", "no such argument"),
+        ("type: string", "type: text", "is not a valid JSON Schema"),
+        ("type: object, ", "", "must have `type: object`"),
+        ("effect: read", "summary: '{args.id +}'", "is not valid CEL"),
+        ("effect: read", "reconcile: {tool: pay, expect: 'true'}", "must name a read"),
+        ("  look:", "  finish:", "is the name of a built-in tool"),
+        ("  clerk:", "  the clerk:", "is not a usable name"),
+    ],
+)
+def test_a_bad_file_names_its_line_and_cause_and_changes_nothing(world, old, new, said):
+    before = config_export()
+    with pytest.raises(Invalid, match=re.escape(said)):
+        apply(GOOD.replace(old, new))
+    assert config_export() == before
+
+
+def test_a_spelled_out_credential_becomes_a_secret(world):
+    header = "GET\n      headers: {Authorization: Bearer spelled-out-9}"
+    content = GOOD.replace("GET", header).replace("5-6}", "5-6, api_key: spelled-out-8}")
+    assert apply(content).secrets == ["models.sonnet.api_key", "tools.look.authorization"]
+    assert catalog.current().secret("tools.look.authorization") == "spelled-out-9"
+    assert not Blob.objects.filter(text__contains="spelled-out").exists()
+    assert apply(content).secrets == []
+
+
+def test_the_readmes_first_agent_applies(world, tmp_path):
+    path = tmp_path / "first.yaml"
+    path.write_text(re.search(r"```yaml\n(.*?)```", (ROOT / "README.md").read_text(), re.S)[1])
+    assert command("secret", "shop", stdin="a-token\n").returncode == 0
+    assert catalog.current().secret("shop") == "a-token"
+    assert "+ agents.support" in command("apply", path).stdout
+    path.write_text(command("export-config").stdout)
+    assert command("apply", path).stdout == "No changes.\n"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "variables", "said"),
+    [
+        (["apply", "missing.yaml"], {}, "missing.yaml cannot be read"),
+        (["apply", "-"], {}, "It is empty"),
+        (["secret", "empty"], {}, "empty or too short"),
+        (["token", "nobody"], {}, "loopwarden adduser nobody"),
+        (["adduser", "oli", "--role", "admin"], {}, "already exists, as operator"),
+        (["aply"], {}, "Did you mean `apply`?"),
+        (["verify"], {"LOOPWARDEN_LEASE_SECONDS": "soon"}, "must be a number"),
+        (["verify"], {"LOOPWARDEN_URL": "example.com"}, "must look like https://"),
+        (["verify"], {"LOOPWARDEN_SECRET_KEY": "x" * 40}, "encrypted with another secret key"),
+        (["verify"], {"DATABASE_URL": "mysql://x"}, "must look like postgresql://"),
+        (["verify"], {"DATABASE_URL": "postgresql://127.0.0.1:1/x"}, "no usable database"),
+    ],
+)
+def test_a_command_explains_bad_input_without_a_traceback(installation, arguments, variables, said):
+    result = command(*arguments, **variables)
+    assert (result.returncode, result.stdout) == (1, "")
+    assert said in result.stderr and "Traceback" not in result.stderr

@@ -1,0 +1,208 @@
+"""A run through the pure core alone, with every choice and accident drawn from one seed."""
+
+import json
+import random
+from decimal import Decimal
+
+from console.demo import messages_rules
+from runs.core import asking, builtins, facts, interruptions, jsontext, moves, sending
+from runs.core import entries as e
+from runs.core.budget import DIMENSIONS, Price, Spend, Usage
+from runs.core.draft import Draft
+from runs.core.retries import Backoff
+from runs.core.state import State
+from runs.core.states import Status
+from runs.core.transcript import Transcript, replayable
+
+EFFECTS = {"read": "read", "pay": "write"}
+TOOLS = [
+    {"name": name, "description": name, "input_schema": {"type": "object"}} for name in EFFECTS
+]
+PROMPT = builtins.prompt("Help.", ("Be kind.",), TOOLS)
+PRICE = Price(Decimal(2), Decimal(10), Decimal("0.1"), Decimal("2.5"))
+TERMS = asking.Terms("m", "v", PRICE, 4000, Decimal(20), Backoff(3, 1, 5))
+VERDICTS = {
+    "approval": ["approve", "approve", "decline"],
+    "question": ["answer"],
+    "unknown_outcome": ["happened", "not_happened"],
+    "stuck": ["continue", "stop"],
+    "budget": ["approve", "approve", "approve", "decline"],
+    "alert": ["acknowledge"],
+}
+ODD_STOPS = ["max_tokens", "refusal", "pause_turn", "schema_enforcement_failed", "new", "tool_use"]
+
+
+def size(value):
+    """The worst tokenizer there could be: one token for every byte."""
+    return len(jsontext.dumps(value).encode())
+
+
+class Simulation:
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+        self.now = 1_000_000
+        self.draft = Draft(
+            State(), lambda: self.now, lambda: f"{self.random.getrandbits(128):032x}"
+        )
+        self.requests, self.states, self.late = [], [], []
+        self.crash_rate = self.random.choice([0.05, 0.05, 0.7])
+        between = self.random.randint
+        budget = Spend(
+            between(1, 12),
+            Decimal(between(5, 90)),
+            between(2000, 60_000),
+            Decimal(between(1, 25)) / 100,
+            between(0, 3),
+        )
+        started = {"agent": "a", "agent_version": "v", "prompt": "p", "by": "oli", "title": "t"}
+        self.draft.add(e.RunStarted(input='"Go."', budget=budget, **started))
+
+    @property
+    def state(self):
+        return self.draft.state
+
+    def history(self):
+        return [record.entry for record in self.draft.records]
+
+    def play(self, turns=120):
+        for _ in range(turns):
+            self.now += self.random.randint(0, 300)
+            if self.late and self.random.random() < 0.2:
+                self.report(self.late.pop())
+            elif self.state.status is Status.SUCCEEDED:
+                break
+            elif self.random.random() < 0.02 and not self.state.cancel:
+                interruptions.cancel(self.draft, "oli", "")
+            elif self.state.status is Status.RUNNING:
+                self.move()
+            else:
+                self.nudge()
+            self.states.append(self.state)
+        return self
+
+    def nudge(self):
+        state = self.state
+        if state.status is Status.QUEUED:
+            self.draft.add(e.RunClaimed(worker="w"))
+        elif state.requests:
+            self.decide(self.random.choice(state.requests))
+        elif state.status is Status.WAITING:
+            self.now = max(self.now, state.wake_at)
+            self.draft.add(e.RunQueued(reason="timer"))
+        else:
+            interruptions.resume(self.draft, "oli", self.random.choice(["", "Try again."]))
+
+    def decide(self, request):
+        if request.kind in ("approval", "question") and self.random.random() < 0.1:
+            return interruptions.expire(self.draft, request)
+        verdict = self.random.choice(VERDICTS[request.kind])
+        if (request.kind, verdict) == ("budget", "approve"):
+            more = Spend(3, Decimal(30), 20_000, Decimal("0.05"), 1)
+            only = {name: more[name] for name in DIMENSIONS if name == self.state.reason}
+            self.draft.add(e.BudgetRaised(by="oli", add=Spend(**only)))
+        decided = e.RequestDecided(
+            request=request.id,
+            call=request.call,
+            verdict=verdict,
+            by="oli",
+            signed=e.Signed("", "", ""),
+            resend_at=self.now + 5000 if verdict == "not_happened" else None,
+        )
+        answer = "Yes." if verdict in ("answer", "continue") else ""
+        return interruptions.apply_verdict(self.draft, decided, answer)
+
+    def move(self):
+        draft = self.draft
+        match move := moves.next_move(self.state, draft.now()):
+            case moves.AskModel():
+                self.ask_model()
+            case moves.Admit():
+                self.admit(move.call)
+            case moves.Send():
+                intents = sending.intend(draft, [(call, Decimal(4)) for call in move.calls])
+                self.await_reports([[self.outcome(intent)] for intent in intents])
+            case moves.Recover():
+                sending.ask_whether_it_happened(draft, move.call, "Lost.")
+            case moves.HonourCancel():
+                interruptions.honour_cancel(draft)
+            case moves.Stop():
+                draft.stop(move.status, move.reason, move.detail)
+            case e.RunWaiting():
+                draft.add(move)
+            case _:
+                raise AssertionError(move)
+
+    def admit(self, call):
+        if call.tool in builtins.DEFINITIONS:
+            return builtins.perform(self.draft, call, json.loads(call.arguments), self.now + 10**6)
+        if call.tool not in EFFECTS:
+            return self.draft.resolve(call, "refused", "No such tool.")
+        same = dict.fromkeys(("tool_version", "summary", "digest"), call.tool)
+        self.draft.add(e.CallAdmitted(call=call.id, effect=EFFECTS[call.tool], request={}, **same))
+        if call.tool == "pay":
+            self.draft.ask("approval", "Pay", call=self.state.call(call.id))
+        return None
+
+    def outcome(self, intent):
+        ids, chance = {"call": intent.call, "attempt": intent.attempt}, self.random.random()
+        if chance < 0.3:
+            retry_at = self.now + self.random.choice([0, 9000])
+            return e.CallFailed(
+                **ids, detail="Lost.", may_have_acted=chance < 0.2, retry_at=retry_at
+            )
+        text = "é" * self.random.randint(1, 900)
+        return e.CallReceipt(**ids, ok=chance < 0.9, status=200, text=text, took=1)
+
+    def ask_model(self):
+        transcript = Transcript(PROMPT)
+        for entry in self.history():
+            transcript.add(entry)
+        if not (called := asking.reserve(self.draft, transcript, TERMS)):
+            return
+        transcript.add(called)
+        body = {"system": transcript.system, "tools": transcript.tools}
+        body |= {"messages": transcript.messages, "max_tokens": called.max_tokens, "model": "m"}
+        self.requests.append(body)
+        answer = self.reply(body)
+        self.await_reports([asking.judge(self.draft, called, TERMS, answer, self.random.random())])
+
+    def reply(self, body):
+        draw = self.random
+        if draw.random() < 0.15:
+            return asking.NoReply("down", "Down.", draw.random() < 0.8, began=draw.random() < 0.5)
+        signature = messages_rules.signature(body, body["messages"], "")
+        content = [{"type": "thinking", "thinking": "", "signature": signature}]
+        content.append({"type": "text", "text": draw.choice(["", " ", "Well."])})
+        names = ["read", "read", "pay", "pay", "ask_human", "missing"] * 3 + ["finish"]
+        for name in draw.choices(names, k=draw.choice([0, 1, 1, 1, 1, 1, 2, 2, 4])):
+            arguments = {"question": "?", "outcome": draw.choice(["done", "impossible"])}
+            call_id = self.draft.new_id()
+            content.append({"type": "tool_use", "id": call_id, "name": name, "input": arguments})
+        stop = "tool_use" if len(content) > 2 else "end_turn"
+        stop = draw.choice(ODD_STOPS) if draw.random() < 0.15 else stop
+        written = size({"role": "assistant", "content": replayable(content)}) + 1
+        if written > body["max_tokens"] or stop == "max_tokens":
+            stop, written = "max_tokens", body["max_tokens"]
+        prompt = size([body["system"], body["tools"], body["messages"]])
+        usage = Usage(cache_write=prompt, output=written) if draw.random() < 0.9 else None
+        arguments = {i: json.dumps(b["input"]) for i, b in enumerate(content) if "input" in b}
+        return asking.Reply(content, stop, usage, arguments)
+
+    def await_reports(self, reports):
+        if not reports:
+            return
+        self.states.append(self.state)
+        # Sometimes past the deadline, as with a frozen worker.
+        self.now += self.random.choice([50, 800, 30_000])
+        if self.random.random() < 0.05:
+            interruptions.cancel(self.draft, "oli", "")
+        if self.state.status is Status.RUNNING and self.random.random() < self.crash_rate:
+            interruptions.lose_worker(self.draft, "w", "Gone.")
+        for entries in reports:
+            if self.state.status is Status.RUNNING:
+                self.report(entries)
+            elif self.random.random() < 0.5:
+                self.late.append(entries)
+
+    def report(self, entries):
+        facts.record(self.draft, facts.Report(entries, self.now), self.history)

@@ -1,0 +1,39 @@
+from itertools import product
+
+import pytest
+
+from runs.core import entries as e
+from runs.core.fold import fold
+from runs.core.state import State
+from runs.core.states import IllegalTransition, Status
+
+LEGAL = {
+    "queued": "running cancelled",
+    "running": "queued waiting needs_human exhausted cancelled failed succeeded",
+    "waiting": "queued cancelled",
+    "needs_human": "queued cancelled",
+    "exhausted": "queued cancelled",
+    "cancelled": "queued",
+    "failed": "queued cancelled",
+    "succeeded": "",
+}
+ENTERING = {
+    Status.QUEUED: e.RunQueued(reason="timer"),
+    Status.RUNNING: e.RunClaimed(worker="w"),
+    Status.WAITING: e.RunWaiting(reason="retry", detail="Soon."),
+}
+
+
+@pytest.mark.parametrize(("before", "after"), [p for p in product(Status, Status) if p[0] != p[1]])
+def test_only_the_listed_transitions_fold(before, after):
+    entry = ENTERING.get(after) or e.RunStopped(status=after, reason="why", detail="Because.")
+    if after in LEGAL[before].split():
+        assert fold(State(status=before), 1, entry).status is after
+    else:
+        with pytest.raises(IllegalTransition):
+            fold(State(status=before), 1, entry)
+
+
+def test_a_running_run_cannot_be_claimed_again():
+    with pytest.raises(IllegalTransition):
+        fold(State(status=Status.RUNNING), 1, e.RunClaimed(worker="other"))

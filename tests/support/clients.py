@@ -1,0 +1,61 @@
+import json
+
+from ag_ui.core import Event
+from django.test import Client
+from pydantic import TypeAdapter
+
+from console.accounts.tokens import token_create
+from console.models import User
+
+
+def token_of(actor):
+    return token_create(User.objects.get(username=actor.name))
+
+
+def signed_in(actor, **options):
+    client = Client(SERVER_NAME="localhost", **options)
+    client.force_login(User.objects.get(username=actor.name))
+    return client
+
+
+class Api:
+    def __init__(self, actor):
+        headers = {"Authorization": f"Bearer {token_of(actor)}"} if actor else {}
+        self.client = Client(SERVER_NAME="localhost", headers=headers)
+
+    def get(self, path):
+        return self.client.get(f"/api/v1{path}")
+
+    def post(self, path, body=b"", **headers):
+        content = body if isinstance(body, bytes) else json.dumps(body)
+        return self.client.post(f"/api/v1{path}", content, "application/json", headers=headers)
+
+
+def refusal(response):
+    return response.status_code, response.json()["error"]["code"]
+
+
+def assert_valid_stream(events):
+    """AG-UI's schema, and its rules of order."""
+    adapter, run, is_open = TypeAdapter(Event), None, set()
+    for event in events:
+        adapter.validate_python(event)
+        family, _, part = event["type"].rpartition("_")
+        name = (family, event.get("stepName") or event.get("toolCallId") or event.get("messageId"))
+        if event["type"] == "RUN_STARTED":
+            assert run is None
+            run = event["runId"]
+            continue
+        assert run, f"{event} is outside any run"
+        if family == "RUN":
+            assert not is_open
+            assert event.get("runId", run) == run
+            run = None
+        elif part in ("START", "STARTED"):
+            assert name not in is_open
+            is_open.add(name)
+        elif part in ("END", "FINISHED"):
+            is_open.remove(name)
+        elif part in ("CONTENT", "ARGS"):
+            assert name in is_open
+            assert event["delta"]

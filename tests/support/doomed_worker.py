@@ -1,0 +1,32 @@
+"""A real worker that signals itself at one boundary of a write: `doomed_worker WHEN SIGNAL`."""
+
+import os
+import signal
+import sys
+
+import django
+
+os.environ["DJANGO_SETTINGS_MODULE"] = "console.settings"
+django.setup()
+
+from console import cli  # noqa: E402
+from runs import journal  # noqa: E402
+from runs.core import entries as e  # noqa: E402
+
+WHEN, SIGNAL = sys.argv[1], signal.Signals[sys.argv[2]]
+KIND = {"intent": e.CallSent, "receipt": e.CallReceipt}[WHEN.partition("_")[2]]
+real_commit = journal.commit
+
+
+def commit(tip, revision):
+    is_the_one = any(isinstance(record.entry, KIND) for record in tip.records)
+    if is_the_one and WHEN.startswith("before"):
+        signal.raise_signal(SIGNAL)
+    real_commit(tip, revision)
+    if is_the_one and WHEN.startswith("after"):
+        signal.raise_signal(SIGNAL)
+
+
+journal.commit = commit
+sys.argv[1:] = ["worker", "--concurrency", "4"]
+cli.main()

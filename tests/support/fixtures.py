@@ -1,0 +1,136 @@
+import socket
+import sys
+
+import pytest
+from django.apps import apps
+from django.conf import settings
+from django.db import connection
+from playwright.sync_api import expect, sync_playwright
+
+from console.accounts.users import user_add
+from console.stack import database
+from runs import wakeups
+from runs.models import Run, Worker
+from runs.verification import Verifier
+from tests.support import chromium
+from tests.support.clients import signed_in
+from tests.support.processes import MANAGE, Process, free_port
+from tests.support.waiting import until
+from tests.support.world import CAST, OPERATOR, World, as_superuser
+
+# Running processes cache by revision and key, so those outlive a test.
+KEPT = ("runs_revision", "runs_blob", "approvals_signingkey")
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture(scope="session")
+def installation():
+    with database.ready():
+        for actor in CAST:
+            user_add(actor.name, actor.role)
+        yield
+
+
+@pytest.fixture
+def world(installation):
+    """After each test, every journal must verify and every model request must have been valid."""
+    connection.close()
+    world = World()
+    world.is_tampered = False
+    yield world
+    world.close()
+    try:
+        assert world.model.violations == []
+        for run_id in [] if world.is_tampered else Run.objects.values_list("id", flat=True):
+            assert Verifier().problems(run_id) == []
+    finally:
+        empty_tables()
+
+
+def empty_tables():
+    wakeups.flush()
+    models = [m for app in ("runs", "approvals") for m in apps.get_app_config(app).get_models()]
+    with as_superuser() as cursor:
+        for table in {model._meta.db_table for model in models}.difference(KEPT):
+            cursor.execute(f"DELETE FROM {table}")
+
+
+@pytest.fixture
+def spawn():
+    processes = []
+
+    def spawn(*arguments, **variables):
+        processes.append(Process(arguments, **variables))
+        return processes[-1]
+
+    yield spawn
+    for process in processes:
+        process.end()
+
+
+@pytest.fixture
+def start_worker(world, spawn):
+    """Asks for `world` first, so that its workers are gone before it is checked."""
+
+    def start_worker(*doom, lease=2):
+        arguments = [sys.executable, "-m", "tests.support.doomed_worker", *doom]
+        worker = spawn(
+            *(arguments if doom else [*MANAGE, "worker"]), LOOPWARDEN_LEASE_SECONDS=lease
+        )
+        until(Worker.objects.filter(id__contains=f":{worker.pid}:").exists, 90)
+        return worker
+
+    return start_worker
+
+
+@pytest.fixture(scope="session")
+def web(installation):
+    """A daphne process on the tests' database."""
+    port = free_port()
+    process = Process([*MANAGE, "web", "--port", port]).says("The web console is at")
+    until(lambda: is_listening(port))
+    process.url, process.socket_url = f"http://127.0.0.1:{port}", f"ws://127.0.0.1:{port}"
+    yield process
+    process.end()
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield chromium.launch(playwright)
+
+
+@pytest.fixture
+def new_page(browser):
+    """A script error, or anything that the content security policy blocks, fails the test."""
+    contexts, errors = [], []
+
+    def new_page(url, **options):
+        size = {"viewport": {"width": 1440, "height": 900}}
+        contexts.append(browser.new_context(base_url=url, **size | options))
+        page = contexts[-1].new_page()
+        page.on("pageerror", errors.append)
+        page.on("console", lambda said: "Security Policy" in said.text and errors.append(said.text))
+        return page
+
+    yield new_page
+    for context in contexts:
+        context.close()
+    assert errors == []
+
+
+@pytest.fixture
+def visit(world, web, new_page):
+    def visit(path, actor=OPERATOR, **options):
+        page, name = new_page(web.url, **options), settings.SESSION_COOKIE_NAME
+        cookie = {"name": name, "value": signed_in(actor).cookies[name].value, "url": web.url}
+        page.context.add_cookies([cookie])
+        page.goto(path)
+        return page
+
+    return visit
