@@ -44,6 +44,6 @@ class Actor:
 
     def require(self, permission: Permission) -> None:
         if not self.may(permission):
-            able = " or ".join(role for role in Role if permission in PERMISSIONS[role])
-            message = f"The {self.role} role may not {permission}. That takes an {able}."
+            able = ", ".join(role for role in Role if permission in PERMISSIONS[role])
+            message = f"The {self.role} role may not {permission}. These roles may: {able}."
             raise Forbidden("forbidden", message)

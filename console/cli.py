@@ -1,5 +1,6 @@
 """The `loopwarden` command, which is also `manage.py`."""
 
+import io
 import os
 import sys
 from difflib import get_close_matches
@@ -30,6 +31,8 @@ def main() -> None:
         return
     os.environ["DJANGO_SETTINGS_MODULE"] = "console.settings"
     os.umask(0o022)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         django.setup()
         module = name.replace("-", "_")

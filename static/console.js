@@ -21,7 +21,7 @@ function toast(message) {
 
 function afterAction(form, xhr, succeeded) {
   const problem = form.querySelector(".problem");
-  const message = xhr.responseText || "The server did not answer. Check below before trying again.";
+  const message = xhr.responseText || "The server did not answer, so this may not have gone through.";
   // After a conflict the form is about to be replaced, and its message with it.
   const inline = !succeeded && xhr.status !== 409 && problem;
   if (problem) problem.hidden = !inline;

@@ -20,7 +20,9 @@ def user_add(name: str, role: Role, groups: Iterable[str] = ()) -> tuple[User, b
             raise Invalid("invalid_name", message)
     user = User.objects.filter(username__iexact=name).first()
     if user and user.role != role:
-        raise Conflict("user_exists", f"{user.username} already exists, as {user.role}.")
+        raise Conflict(
+            "user_exists", f"{user.username} already exists, as {user.role}. Choose another name."
+        )
     is_new = user is None
     user = user or User.objects.create_user(name, role=role.value)
     user.groups.add(*(Group.objects.get_or_create(name=group)[0] for group in groups))

@@ -9,6 +9,7 @@ from console.api.schemas import (
     PageSize,
     RequestOut,
     RequestState,
+    refuse_other_filters,
     replies,
 )
 from console.paging import page_of
@@ -28,6 +29,7 @@ def request_list(
     limit: PageSize = 100,
 ) -> Page[RequestOut]:
     """Oldest first."""
+    refuse_other_filters(request, "state", "run", "kind")
     filters = {"subject": run, "kind": kind}
     rows = actions.requests_for(request.auth).filter(**{k: v for k, v in filters.items() if v})
     rows = rows.in_state(state) if state else rows

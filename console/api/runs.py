@@ -3,7 +3,16 @@ from uuid import UUID
 
 from ninja import Body, HeaderEx, P, Router, Status
 
-from console.api.schemas import Authorized, Page, PageSize, ReasonIn, ReauthorizeIn, RunOut, replies
+from console.api.schemas import (
+    Authorized,
+    Page,
+    PageSize,
+    ReasonIn,
+    ReauthorizeIn,
+    RunOut,
+    refuse_other_filters,
+    replies,
+)
 from console.paging import page_of
 from runs import actions, events, starting
 from runs.core import states
@@ -34,6 +43,7 @@ def run_list(
 ) -> Page[RunOut]:
     """Newest first."""
     filters = {"state": state, "agent": agent, "parent": parent}
+    refuse_other_filters(request, *filters)
     runs = actions.runs_for(request.auth).filter(**{k: v for k, v in filters.items() if v})
     items, cursor = page_of(runs, after, limit, newest_first=True)
     return Page[RunOut](items=[RunOut.of(run) for run in items], next=cursor)

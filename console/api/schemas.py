@@ -8,9 +8,11 @@ from django.http import HttpRequest
 from pydantic import BaseModel, Field, StringConstraints
 
 from approvals.actors import Actor
+from approvals.errors import Invalid
 from approvals.models import Request
 from approvals.voting import Decision
 from runs.config.fields import Limits, Strict
+from runs.config.problems import suggestion
 from runs.core.entries import RequestKind
 from runs.core.states import Status
 from runs.models import Run
@@ -151,6 +153,13 @@ class Problem(BaseModel):
 
 class ErrorOut(BaseModel):
     error: Problem
+
+
+def refuse_other_filters(request: HttpRequest, *known: str) -> None:
+    """A misspelt filter would otherwise return everything."""
+    for name in request.GET.keys() - {*known, "after", "limit"}:
+        hint = suggestion(name, known, "filters")
+        raise Invalid("unknown_filter", f"`{name}` is not a filter; {hint}.")
 
 
 def replies(body: Any, status: int = 200) -> dict[Any, Any]:

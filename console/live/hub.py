@@ -156,6 +156,8 @@ class Hub:
                 logger.info("Reading again after: %s", error)
                 await asyncio.sleep(0.5)
                 self._note(list(changed))
+            except Exception:
+                logger.exception("Some news could not be shared; the next poll tries again.")
 
     async def _share(self, changed: set[str], polled: set[str]) -> None:
         wanted = polled | (changed if self._feeds else changed & self._watches.keys())
@@ -188,7 +190,10 @@ def _load(runs: set[str], seen: dict[str, int]) -> list[tuple[Any, list[Record]]
     loaded = []
     for row in rows.values("id", "agent", "state", "reason", "started_by", "seq"):
         seq = seen.get(str(row["id"]), row["seq"])
-        loaded.append((row, journal.read(row["id"], after=seq) if row["seq"] > seq else []))
+        try:
+            loaded.append((row, journal.read(row["id"], after=seq) if row["seq"] > seq else []))
+        except ValueError:
+            logger.exception("Run %s has an entry that cannot be read.", row["id"])
     return loaded
 
 

@@ -47,6 +47,14 @@ class Card:
     def call(self) -> CallView | None:
         return self._call(self.request.part or self.request.facts.get("about", ""))
 
+    @property
+    def follow_up(self) -> Request | None:
+        """A pending request about the same call, such as its unknown outcome."""
+        same_call = Request.objects.in_state("pending").filter(
+            subject=self.run.id, part=self.request.part
+        )
+        return same_call.exclude(id=self.request.id).first() if self.request.part else None
+
     @cached_property
     def steps_before(self) -> list[Step]:
         opened = journal.read(self.run.id, kinds=[e.RequestOpened], mentioning=str(self.request.id))

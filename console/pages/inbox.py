@@ -1,7 +1,7 @@
 import uuid
 from typing import Any
 
-from django.db.models import F
+from django.db.models import F, Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from pydantic import ValidationError
@@ -23,7 +23,11 @@ QUEUE_LENGTH = 200
 @page(Permission.SEE_ALL)
 def inbox(request: HttpRequest, actor: Actor, request_id: uuid.UUID | None = None) -> HttpResponse:
     pending = actions.requests_for(actor).in_state("pending").defer("arguments_json", "facts_json")
-    soonest_first = pending.order_by(F("expires_at").asc(nulls_last=True), "created_at")
+    # Money that may have moved comes before any deadline.
+    urgent = Q(kind__in=("unknown_outcome", "alert"))
+    soonest_first = pending.alias(urgent=urgent).order_by(
+        "-urgent", F("expires_at").asc(nulls_last=True), "created_at"
+    )
     queue = list(soonest_first[:QUEUE_LENGTH])
     runs = Run.objects.only("title", "agent", "model_label").in_bulk({r.subject for r in queue})
     selected_id = request_id or (queue[0].id if queue else None)

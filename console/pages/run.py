@@ -1,6 +1,6 @@
 import uuid
 from dataclasses import dataclass
-from decimal import Decimal
+from decimal import ROUND_DOWN, Decimal
 
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
@@ -88,6 +88,9 @@ def run_resume(request: HttpRequest, actor: Actor, run_id: uuid.UUID) -> HttpRes
 
 def _bar(state: State, name: Dimension) -> Bar:
     budget, spent, reserved = state.budget[name], state.spent[name], state.reserved[name]
+    left = max(0, budget - spent - reserved)
+    if name == "cost" and left >= Decimal("0.1"):
+        left = Decimal(left).quantize(Decimal("0.01"), ROUND_DOWN)
 
     def shown(amount: Decimal | int) -> str:
         if name == "seconds":
@@ -102,7 +105,7 @@ def _bar(state: State, name: Dimension) -> Bar:
         shown(budget),
         shown(spent),
         shown(reserved) if reserved else "",
-        shown(max(0, budget - spent - reserved)),
+        shown(left),
         percent(spent),
         percent(spent + reserved),
         ran_out=state.status == "exhausted" and state.reason == name,

@@ -149,7 +149,14 @@ class Timeline:
             self._last_stop = (entry.status, entry.detail)
         elif isinstance(entry, e.RunQueued):
             self._last_stop = None
-        if found := _note(entry):
+        last = self.items[-1] if self.items else None
+        if (
+            isinstance(entry, e.RunStopped)
+            and isinstance(last, Step)
+            and last.trouble == entry.detail
+        ):
+            self.items.append(Note(record.seq, record.at, "The run failed.", "failed"))
+        elif found := _note(entry):
             self.items.append(Note(record.seq, record.at, *found))
 
 
@@ -187,7 +194,7 @@ def _update_call(call: CallView, record: e.Record) -> None:
             call.summary, call.effect, call.request = entry.summary, entry.effect, entry.request
             call.digest, call.status, call.tone = entry.digest, "Ready", "quiet"
         case e.RequestOpened():
-            call.status, call.tone = _ASKING[entry.request_kind], "attention"
+            call.status, call.tone = _ASKING[entry.request_kind], entry.request_kind
         case e.RequestDecided():
             call.decided = f"{entry.by} {PAST_TENSE[entry.verdict]}"
             call.status, call.tone = "Ready", "quiet"

@@ -12,8 +12,7 @@ from console.stack import orphans
 from console.stack.progress import say
 
 TICK_SECONDS = 0.2
-# Longer than an effect's default timeout, which a stopping worker waits for.
-STOP_SECONDS = 60
+STOP_SECONDS = 20
 FAILED_FIRST_STARTS = 3
 
 
@@ -24,6 +23,8 @@ class Child:
     variables: dict[str, str] = field(default_factory=dict)
     # The others may still be calling it.
     stops_last: bool = False
+    # It waits for effects in flight, each up to its own timeout, and must not be cut off.
+    takes_its_time: bool = False
 
     process: subprocess.Popen[bytes] | None = None
     started_at: float = 0
@@ -36,7 +37,7 @@ class Child:
             how = f"by signal {-code}" if code < 0 else f"with exit code {code}"
             say(f"The {self.name} stopped {how}. Starting it again.")
             self.quick_deaths = self.quick_deaths + 1 if now - self.started_at < 10 else 0
-            self.restart_at = now + min(10, 0.25 * (2**self.quick_deaths - 1))
+            self.restart_at = now + min(10, 0.25 * (2 ** min(self.quick_deaths, 6) - 1))
             assert self.process.stdin
             self.process.stdin.close()
             self.process = None
@@ -82,13 +83,14 @@ class Supervisor:
             self._stop([child for child in children if child.stops_last])
 
     def _stop(self, children: list[Child]) -> None:
-        processes = [child.process for child in children if child.process]
-        for process in processes:
+        running = [(child, child.process) for child in children if child.process]
+        for _, process in running:
             process.terminate()
         give_up_at = time.monotonic() + STOP_SECONDS
-        while any(process.poll() is None for process in processes):
-            if self._signals > 1 or time.monotonic() > give_up_at:
-                for process in processes:
+        while running := [pair for pair in running if pair[1].poll() is None]:
+            for child, process in running:
+                is_late = time.monotonic() > give_up_at and not child.takes_its_time
+                if self._signals > 1 or is_late:
                     process.kill()
             time.sleep(0.05)
 

@@ -24,7 +24,7 @@ KIND_WORDS = {
     "question": "Question",
     "unknown_outcome": "Unknown outcome",
     "stuck": "Stuck",
-    "budget": "Out of budget",
+    "budget": "Exhausted",
     "alert": "Alert",
 }
 _NOT_PLAIN = re.compile(r"[^\x20-\x7e\n\t]")
@@ -72,6 +72,12 @@ def visible(text: object) -> SafeString:
 
 
 @register.filter
+def sentence(text: str) -> SafeString:
+    """One of our own messages, which mark commands and keys with backticks."""
+    return mark_safe(re.sub(r"`([^`\n]{1,200})`", r"<code>\1</code>", visible(text)))
+
+
+@register.filter
 def markdown(text: str) -> SafeString:
     return mark_safe(_REORDERING.sub(_mark, _markdown.render(text)))
 
@@ -88,7 +94,7 @@ def fields(value: Any) -> SafeString:
         return format_html('<ol class="items">{}</ol>', items)
     if isinstance(value, str) and value.strip():
         # A run of blank lines could push the part that matters out of sight.
-        shown = re.sub(r"(?:[ \t]*\n){4,}", _count_blank_lines, visible(value))
+        shown = re.sub(r"\n(?:[ \t]*\n){3,}", _count_blank_lines, visible(value))
         return format_html('<span class="text">{}</span>', mark_safe(shown))
     return format_html("<code>{}</code>", visible(json.dumps(value)))
 

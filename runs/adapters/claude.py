@@ -122,7 +122,8 @@ def _refused(
     elif status in (401, 403):
         cause, detail = "bad_api_key", f"The model's provider refused the API key. {said}"
     elif status == 404:
-        cause, detail = "unknown_model", f"Check the model's `id` and `base_url`. {said}"
+        cause = "unknown_model"
+        detail = f"The model's server answered 404. {said} Check the model's `id` and `base_url`."
     elif status == 413 or any(sign in str(error).lower() for sign in _OVERFLOW_SIGNS):
         cause, detail = "context_window", f"The conversation no longer fits the model. {said}"
     else:

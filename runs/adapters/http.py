@@ -20,7 +20,6 @@ class Exchange:
     status: int | None = None
     body: bytearray = field(default_factory=bytearray)
     charset: str | None = None
-    content_type: str = ""
     location: str = ""
     retry_after: float | None = None
     too_large: bool = False
@@ -45,10 +44,11 @@ async def exchange(
         known.trouble = "The worker's lease or the call's deadline ran out before it was sent."
     except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
         known.trouble = f"The service could not be reached ({str(error) or 'timed out'})."
-    except (httpx2.HTTPError, httpx2.InvalidURL, OSError, ValueError) as error:
+    except (httpx2.HTTPError, httpx2.InvalidURL, OSError, ValueError):
         # The error's own text may quote a header, and so a secret.
-        what = "The connection broke" if known.sent else "The request could not be made"
-        known.trouble = f"{what} ({type(error).__name__})."
+        known.trouble = "The request could not be made. Check the tool's URL, headers and secrets."
+        if known.sent:
+            known.trouble = "The connection broke before the answer was complete."
     known.took = round((time.monotonic() - began) * 1000)
     return known
 
@@ -77,7 +77,6 @@ async def _send(
         extensions={"trace": trace},
     ) as response:
         known.status, known.charset = response.status_code, response.charset_encoding
-        known.content_type = response.headers.get("content-type", "")
         known.location = response.headers.get("location", "")
         known.retry_after = calling.retry_after(response)
         async for chunk in response.aiter_bytes():

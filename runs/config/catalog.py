@@ -11,6 +11,8 @@ from runs.config.agent import AgentConfig
 from runs.config.document import SECTIONS, Document
 from runs.config.fields import Strict
 from runs.config.tool import ToolConfig
+from runs.core import jsontext
+from runs.core.http_requests import SECRET
 from runs.core.redaction import Redactor
 from runs.models import Blob, Definition, Revision, Secret
 
@@ -27,6 +29,11 @@ class Catalog:
     def enabled_tool(self, name: str) -> ToolConfig | None:
         tool = self.document.tools.get(name)
         return tool if tool and tool.enabled else None
+
+    def address_version(self, tool: ToolConfig) -> str | None:
+        """If a secret holds the tool's address, changing that secret repoints the tool."""
+        found = SECRET.match(tool.http.url)
+        return jsontext.digest(self.encrypted_secrets[found[1]])[:16] if found else None
 
     def secret(self, name: str) -> str:
         return vault.decrypt(self.encrypted_secrets[name]).decode()

@@ -82,8 +82,10 @@ def secret_set(actor: Actor, name: str, value: str) -> None:
             f"The value is empty or too short: a secret has {SHORTEST_SECRET} characters or more."
         )
         raise Invalid("invalid_secret", message)
-    Revision.objects.update(number=F("number") + 1)
-    _store_secret(name, value, actor)
+    stored = Secret.objects.filter(name=name).first()
+    if not stored or vault.decrypt(stored.encrypted) != value.encode():
+        Revision.objects.update(number=F("number") + 1)
+        _store_secret(name, value, actor)
 
 
 def _store(change: Change, actor: Actor) -> None:

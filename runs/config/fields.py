@@ -42,7 +42,8 @@ def cel(*known: str) -> AfterValidator:
 
 def template(*known: str) -> AfterValidator:
     def check(source: str) -> str:
-        expressions.check_template(source, known)
+        for expression in expressions.in_template(source):
+            expressions.check(expression, known)
         return source
 
     return AfterValidator(check)

@@ -39,6 +39,8 @@ class ModelConfig(Strict):
     def _is_an_address(cls, url: str | None) -> str | None:
         if url is not None:
             check_address(url)
+            if url.rstrip("/").endswith(("/v1", "/v1/messages")):
+                raise ValueError("must end before `/v1`, which is added to it")
         return url
 
     @model_validator(mode="after")

@@ -73,6 +73,8 @@ def _unknown_key(root: type[BaseModel], path: Path) -> str:
         if isinstance(part, str) and (field := owner.model_fields.get(part)):
             owner = _model_in(field.annotation) or owner
     key = str(path[-1])
+    if key.isdecimal():
+        return "is not a key; if it follows a comma in a number, write a point, as in 2.50"
     if issubclass(owner, Strict) and key in owner.not_built:
         return "is not supported by this version of Loopwarden; remove it"
     return f"is not a known key; {suggestion(key, owner.model_fields, 'keys')}"

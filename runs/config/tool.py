@@ -8,6 +8,7 @@ from pydantic import Field, field_validator, model_validator
 
 from runs.config.fields import Seconds, Strict, Text, Timeout, ToolSchema, cel, template
 from runs.config.model import check_address
+from runs.core import expressions, schemas
 from runs.core.entries import Effect
 from runs.core.http_requests import ARGUMENT, SECRET
 
@@ -91,11 +92,22 @@ class ToolConfig(Strict):
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         for name in ARGUMENT.findall(self.http.url):
-            if name not in self.input_schema.get("properties", {}):
-                raise ValueError(f"has `{{{name}}}` in its URL, but no such argument in its schema")
+            schemas.check_declared(self.input_schema, name, f"has `{{{name}}}` in its URL")
+        for source in self._expressions():
+            for name in expressions.fields_of(source, "args"):
+                schemas.check_declared(self.input_schema, name, f"uses `args.{name}`")
+            samples = {"args": schemas.sample(self.input_schema), "idempotency_key": "key"}
+            expressions.check_types(source, **samples)
         if self.reconcile and self.effect == "read":
             raise ValueError("is a read, which is simply retried; remove `reconcile`")
         return self
+
+    def _expressions(self) -> list[str]:
+        lookup = (
+            [self.reconcile.expect, *self.reconcile.arguments.values()] if self.reconcile else []
+        )
+        summary = expressions.in_template(self.summary or "")
+        return [source for source in (*summary, *lookup, self.http.body) if source]
 
     def settled_at(self, deadline: int) -> int:
         """When an attempt with this deadline can no longer take effect."""

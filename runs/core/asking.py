@@ -86,7 +86,7 @@ def judge(
 
     def failed(cause: str, detail: str, tries: int, wait: int) -> e.ModelFailed:
         if failures < tries:
-            detail = f"{detail} Attempt {failures + 1} of {tries} is next."
+            detail = f"{detail} That was attempt {failures} of {tries}."
         elif tries > 1:
             detail = f"{detail} Gave up after {failures} attempts."
         return e.ModelFailed(

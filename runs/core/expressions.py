@@ -1,6 +1,7 @@
 """CEL expressions, and text with CEL in braces."""
 
 import json
+import re
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
@@ -36,6 +37,22 @@ def check(source: str, known: tuple[str, ...]) -> None:
             raise ExpressionError(f"`{source}` uses `{name}`; it can use {', '.join(known)}")
 
 
+def fields_of(source: str, variable: str) -> set[str]:
+    outside_strings = re.sub(r"\"[^\"]*\"|'[^']*'", "", source)
+    return set(re.findall(rf"(?<![\w.]){variable}\.(\w+)\b(?!\s*\()", outside_strings))
+
+
+def check_types(source: str, **samples: Any) -> None:
+    """Refuse a mistake that no value could avoid, such as dividing a whole number by 100.0."""
+    try:
+        _compile(source).execute(samples)
+    except TypeError as error:
+        hint = "CEL does not mix whole and decimal numbers: write double(x)"
+        raise ExpressionError(f"`{source}` cannot work ({error}). {hint}") from None
+    except Exception:
+        return
+
+
 def evaluate(source: str, **context: Any) -> Any:
     program = _compile(source)
     try:
@@ -68,10 +85,8 @@ def holds(source: str, **context: Any) -> bool:
     return value
 
 
-def check_template(template: str, known: tuple[str, ...]) -> None:
-    for text, is_expression in _parts(template):
-        if is_expression:
-            check(text, known)
+def in_template(template: str) -> list[str]:
+    return [text for text, is_expression in _parts(template) if is_expression]
 
 
 def fill(template: str, **context: Any) -> str:

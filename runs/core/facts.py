@@ -1,11 +1,11 @@
 """Recording how an attempt ended, when the run may have moved on without it."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from runs.core import entries as e
 from runs.core.draft import Draft
-from runs.core.interruptions import carry_on
+from runs.core.interruptions import carry_on, settle_if_it_arrived
 from runs.core.state import Phase
 
 Fact = e.ModelReplied | e.ModelFailed | e.CallReceipt | e.CallFailed | e.LateUsage | e.LateReceipt
@@ -29,7 +29,11 @@ def record(draft: Draft, report: Report, history: Callable[[], Iterable[e.Entry]
     fact = report.fact
     if _in_flight(draft, fact.attempt):
         for entry in report.entries:
-            draft.add(entry, at=max(report.at, draft.state.at))
+            draft.add(
+                _in_light_of_earlier_attempts(draft, entry), at=max(report.at, draft.state.at)
+            )
+        if isinstance(fact, e.CallFailed):
+            settle_if_it_arrived(draft, fact.call)
         return
     if isinstance(fact, e.ModelReplied | e.ModelFailed):
         _late_usage(draft, fact, history())
@@ -38,6 +42,19 @@ def record(draft: Draft, report: Report, history: Callable[[], Iterable[e.Entry]
     elif isinstance(fact, e.CallFailed):
         draft.add(e.LateReceipt(call=fact.call, attempt=fact.attempt, text=fact.detail))
     carry_on(draft, "late_report")
+
+
+def _in_light_of_earlier_attempts(draft: Draft, entry: e.Entry) -> e.Entry:
+    """A refusal speaks only for its own attempt."""
+    if not isinstance(entry, e.CallReceipt) or entry.ok:
+        return entry
+    call = draft.state.call(entry.call)
+    if call.late_success:
+        return replace(entry, ok=True, text=call.late_success)
+    if call.doubts > 1:
+        warning = "That answers a resend. The first answer was lost, so it may have happened."
+        return replace(entry, text=f"{entry.text}\n{warning} Check before you propose it again.")
+    return entry
 
 
 def _in_flight(draft: Draft, attempt: str) -> bool:

@@ -137,6 +137,8 @@ def _call(state: State, entry: e.Entry) -> State | None:
             return _ruled_out(state, entry.call, not_before=0)
         case e.CallNotFound():
             return _change(state, entry.call, not_before=entry.look_again_at, lookup_result_seq=0)
+        case e.LateReceipt(ok=True) if (resent := state.find_call(entry.call)) and resent.is_effect:
+            return _change(state, entry.call, late_success=entry.text)
         case e.CallReceipt():
             return _close(state, entry.call, ok=entry.ok)
         case e.CallResolved():
@@ -191,7 +193,8 @@ def _close(state: State, call_id: str, *, ok: bool) -> State:
         state,
         calls=tuple(other for other in state.calls if other.id != call_id),
         turn_went_wrong=state.turn_went_wrong or not (ok or call.serves),
-        crashes=0,
+        # A look-up is no progress, or a write that kills its worker would be resent for ever.
+        crashes=state.crashes if call.serves else 0,
     )
 
 

@@ -18,6 +18,12 @@ def abandon(draft: Draft) -> None:
     for call in draft.state.calls:
         if call.phase is Phase.SENT:
             draft.add(e.CallAbandoned(call=call.id, attempt=call.attempt))
+            settle_if_it_arrived(draft, call.id)
+
+
+def settle_if_it_arrived(draft: Draft, call_id: str) -> None:
+    if (call := draft.state.call(call_id)).late_success:
+        draft.resolve(call, "happened", f"An earlier attempt succeeded: {call.late_success}")
 
 
 def cancel(draft: Draft, by: str, reason: str) -> None:

@@ -5,30 +5,26 @@ import html
 import json
 import re
 from collections.abc import Iterable, Iterator
-from urllib.parse import quote, quote_plus
 
 REDACTED = "[redacted]"
 # Shorter base64 fragments would match ordinary text.
 SHORTEST_FRAGMENT = 8
+# JSON inside JSON doubles its backslashes.
+_BACKSLASHES = r"\\{1,4}"
 
 
 class Redactor:
     def __init__(self, secrets: Iterable[str]) -> None:
-        forms = {form for secret in secrets for form in _forms(secret) if form.strip()}
-        longest_first = sorted(forms, key=len, reverse=True)
-        self._pattern = re.compile("|".join(map(re.escape, longest_first))) if forms else None
+        forms = {form for secret in secrets if secret.strip() for form in _forms(secret)}
+        patterns = ["".join(map(_spellings, form)) for form in sorted(forms, key=len, reverse=True)]
+        self._pattern = re.compile("|".join(patterns)) if patterns else None
 
     def __call__(self, text: str) -> str:
         return self._pattern.sub(REDACTED, text) if self._pattern else text
 
 
 def _forms(secret: str) -> Iterator[str]:
-    escaped = json.dumps(secret)[1:-1]
-    yield from (secret, secret.strip(), html.escape(secret), escaped, escaped.replace("/", "\\/"))
-    yield json.dumps(secret, ensure_ascii=False)[1:-1]
-    for quoted in (quote(secret), quote(secret, safe=""), quote_plus(secret)):
-        yield quoted
-        yield re.sub("%..", lambda found: found[0].lower(), quoted)
+    yield secret.strip()
     raw = secret.encode()
     for encode in (base64.b64encode, base64.urlsafe_b64encode):
         fragments = [encode(raw).decode().rstrip("=")]
@@ -37,3 +33,19 @@ def _forms(secret: str) -> Iterator[str]:
             encoded = encode(bytes(offset) + raw).decode()
             fragments.append(encoded[(offset * 8 + 5) // 6 : (offset + len(raw)) * 8 // 6])
         yield from (fragment for fragment in fragments if len(fragment) >= SHORTEST_FRAGMENT)
+
+
+def _spellings(character: str) -> str:
+    """Encoders disagree on which characters to escape, so each one may be in any form."""
+    if character.isascii() and character.isalnum():
+        return character
+    units, code = character.encode("utf-16-be").hex(" ", 2).split(), ord(character)
+    escapes = [
+        "".join(f"{_BACKSLASHES}u{unit}" for unit in units),
+        "".join(f"%(?:25)?{byte:02x}" for byte in character.encode()),
+        f"&#0*{code};|&#x0*{code:x};",
+    ]
+    plain = [re.escape(form) for form in (html.escape(character), character)]
+    after_backslash = _BACKSLASHES + re.escape(json.dumps(character, ensure_ascii=False)[-2])
+    space = [r"\+"] if character == " " else []
+    return f"(?:(?i:{'|'.join(escapes)})|{'|'.join([after_backslash, *plain, *space])})"

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from difflib import get_close_matches
 from functools import lru_cache
 from typing import Any
 
@@ -16,6 +17,12 @@ from runs.core.moves import shorten
 
 Schema = dict[str, Any]
 _COMBINATORS = ("allOf", "anyOf", "oneOf")
+_SAMPLES = {"string": "1", "integer": 1, "number": 1.5, "boolean": True}
+_KEYWORDS = {
+    *Draft202012Validator.VALIDATORS,
+    *("$comment", "$defs", "$id", "$schema", "default", "definitions", "description", "else"),
+    *("example", "examples", "id", "maxContains", "minContains", "then", "title"),
+}
 _PROPERTY_NAME = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 
 
@@ -25,6 +32,12 @@ def check_schema(schema: Schema) -> None:
     except SchemaError as error:
         raise ValueError(f"is not a valid JSON Schema: {_explain(error)}") from None
     for part in _subschemas(schema):
+        # JSON Schema ignores what it does not know, so a misspelt limit would simply vanish.
+        for keyword in part.keys() - _KEYWORDS:
+            if close := get_close_matches(keyword, _KEYWORDS, n=1, cutoff=0.8):
+                raise ValueError(
+                    f"has `{keyword}`, which means nothing; the nearest is `{close[0]}`"
+                )
         if "$ref" in part and _follow(schema, part["$ref"]) is None:
             raise ValueError(f"refers to {part['$ref']}, which is not inside this schema")
 
@@ -37,9 +50,26 @@ def check_tool_schema(schema: Schema) -> None:
     for keyword in _COMBINATORS:
         if keyword in schema:
             raise ValueError(f"cannot have `{keyword}` at its top level; put it in a property")
+    for name in schema.get("required", []):
+        check_declared(schema, name, f"requires `{name}`")
     for name in schema.get("properties", {}):
         if not _PROPERTY_NAME.fullmatch(name):
             raise ValueError(f"names {name!r}; use up to 64 letters, digits, `_`, `.` or `-`")
+
+
+def check_declared(schema: Schema, name: str, use: str) -> None:
+    declared = schema.get("properties", {})
+    is_open = schema.keys() & {"$ref", "patternProperties"} or schema.get("additionalProperties")
+    if name not in declared and not is_open:
+        nearest = "".join(f"; the nearest is `{n}`" for n in get_close_matches(name, declared, n=1))
+        raise ValueError(f"{use}, but its schema declares no such argument{nearest}")
+
+
+def sample(schema: Schema) -> dict[str, Any]:
+    """A value for each argument whose type is a simple one."""
+    parts = schema.get("properties", {}).items()
+    types = {name: str(part.get("type")) for name, part in parts if isinstance(part, dict)}
+    return {name: _SAMPLES[kind] for name, kind in types.items() if kind in _SAMPLES}
 
 
 def problem(schema: Schema, value: Any, *, closed: bool = False) -> str | None:

@@ -60,6 +60,8 @@ class Call:
     # Attempts that may have acted: all of them, and those that nobody has ruled out.
     possible_arrivals: int = 0
     doubts: int = 0
+    # The receipt of an earlier attempt, if it arrived while a resend was in flight.
+    late_success: str = ""
 
     looked_up_at: int = 0
     lookup_result_seq: int = 0

@@ -44,6 +44,8 @@ def admit(claim: Claim, call: Call) -> None:
         why = "This tool changes something, so a person must approve each call."
         if call.approved_digest:
             why = "The tool was changed after this call was approved, so it needs approving again."
+        if claim.state.left.effects < 1 and not call.possible_arrivals:
+            why += " The run has no effects left, so it will also need more budget."
         call = claim.state.call(call.id)
         tip.ask("approval", call.summary, call=call, expires_at=expires_at, why=why)
     return None
@@ -76,7 +78,10 @@ def send(claim: Claim, calls: Sequence[Call]) -> None:
 
 
 def is_current(claim: Claim, call: Call) -> bool:
-    return claim.catalog.digests.get(("tools", call.tool)) == call.tool_version
+    if claim.catalog.digests.get(("tools", call.tool)) != call.tool_version:
+        return False
+    address = claim.catalog.address_version(claim.catalog.document.tools[call.tool])
+    return address == (call.request or {}).get("address_version")
 
 
 def attempts_for(claim: Claim, call: Call) -> int:
@@ -94,6 +99,8 @@ def _admission(claim: Claim, call: Call) -> e.CallAdmitted:
         raise _Refused(f"You have no tool named {shorten(call.tool, 80)}. Use one that is listed.")
     if tool is None:
         raise _Refused(f"The tool {call.tool} is disabled, so this call was not sent.")
+    if call.serves and tool.effect != "read":
+        raise _Refused(f"The tool {call.tool} is no longer a read, so it looks nothing up.")
     arguments = _arguments(call, tool.input_schema)
     is_new = not call.digest
     if is_new and jsontext.fingerprint(call.tool, call.arguments) in claim.state.declined:
@@ -103,6 +110,8 @@ def _admission(claim: Claim, call: Call) -> e.CallAdmitted:
         request = http_requests.render(tool.http, arguments, key)
     except (http_requests.CannotRender, expressions.ExpressionError) as error:
         raise _Refused(f"The call was not sent, because {error}.") from None
+    if address := claim.catalog.address_version(tool):
+        request["address_version"] = address
     return e.CallAdmitted(
         call=call.id,
         tool_version=claim.catalog.digests["tools", call.tool],

@@ -96,7 +96,7 @@ def test_every_error_has_the_same_shape(world):
     assert refusal(api.get("/nothing")) == (404, "not_found")
     assert refusal(api.client.delete("/api/v1/runs")) == (405, "wrong_method")
     assert refusal(api.post("/runs", NEW | {"input": "x" * 3_000_000})) == (413, "too_large")
-    for query in ("state=asleep", "after=x", "limit=0", "agent=%00", "parent=1"):
+    for query in ("state=asleep", "after=x", "limit=0", "agent=%00", "parent=1", "stat=failed"):
         assert refusal(api.get(f"/runs?{query}"))[0] == 422
 
 

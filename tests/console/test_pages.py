@@ -5,6 +5,7 @@ import pytest
 from django.test import Client
 
 from approvals.actors import Role
+from approvals.models import Request
 from console.accounts import links
 from console.accounts.users import user_add
 from runs.models import JournalEntry, Run
@@ -165,3 +166,12 @@ def test_the_list_filters_and_searches(world):
     }
     assert found == {"q=881": ["Invoice 881"], "state=queued": ["Invoice 992"]}
     assert "No run matches" in client.get("/runs?agent=other").text
+
+
+def test_an_unknown_outcome_comes_first_and_its_approval_links_to_it(world):
+    world.run(calls(pay(1)))
+    run = paid(world, LOST)
+    client, (unknown,) = signed_in(OPERATOR), world.pending(run)
+    assert "Did this happen?" in client.get("/inbox").text
+    approval = Request.objects.get(subject=run.id, kind="approval")
+    assert f'href="/inbox/{unknown.id}">This call needs' in client.get(f"/inbox/{approval.id}").text

@@ -113,6 +113,9 @@ SECRET = 'sk/live+9f="é"&7Qx'
         SECRET,
         quote(SECRET, safe=""),
         json.dumps(SECRET)[1:-1],
+        json.dumps(json.dumps(SECRET).replace("/", "\\/"))[3:-3],
+        json.dumps(SECRET)[1:-1].replace("+", "\\u002B").replace("&", "\\u0026"),
+        "sk&#x2F;live&#43;9f%3d&quot;é%22&amp;7Qx",
         *(base64.b64encode(f"{user}:{SECRET}!".encode()).decode() for user in ("a", "ab", "abc")),
     ],
 )

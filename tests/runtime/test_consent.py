@@ -8,10 +8,11 @@ from approvals.errors import Conflict, Forbidden, Invalid
 from approvals.models import Request, Vote
 from approvals.voting import Decision
 from runs import actions, clock
+from runs.config.changes import secret_set
 from runs.core import entries as e
 from tests.support.servers import calls, says
 from tests.support.waiting import until
-from tests.support.world import COLLEAGUE, MANAGER, OPERATOR, PAY, READ, SERVICE, pay
+from tests.support.world import ADMIN, COLLEAGUE, MANAGER, OPERATOR, PAY, READ, SERVICE, pay
 
 
 def test_a_read_runs_and_a_write_asks(world):
@@ -220,3 +221,13 @@ def test_bad_arguments_are_refused_and_never_offered_for_approval(world, tool, a
     world.run(calls((tool, arguments)))
     assert told in world.model.results[0]["content"]
     assert not Request.objects.exists()
+
+
+def test_changing_the_secret_that_holds_the_address_asks_again(world):
+    secret_set(ADMIN, "base", f"{world.service.url}/old")
+    world.tool("pay", http={"url": "${secret:base}/pay"})
+    run = world.run(calls(PAY))
+    world.decide(run, "approve")
+    secret_set(ADMIN, "base", f"{world.service.url}/new")
+    assert world.standing(world.work(run)) == ("needs_human", "approval")
+    assert world.service.arrivals == []

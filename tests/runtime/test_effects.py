@@ -1,4 +1,5 @@
 import base64
+from unittest import mock
 from urllib.parse import quote
 
 import pytest
@@ -6,7 +7,9 @@ from django.db import OperationalError, connection
 
 from approvals.errors import Conflict
 from runs import actions, clock, journal
+from runs.config.tool import ToolConfig
 from runs.core import entries as e
+from runs.gateway import results
 from runs.models import Output
 from tests.support.servers import Answer, Gate, Refuses, calls, says
 from tests.support.waiting import until
@@ -295,3 +298,48 @@ def test_an_ordinary_step_takes_two_commits_of_one_statement_each(world):
 
     statements(1)
     assert statements(12) - statements(2) == 2 * 10
+
+
+def test_a_definite_error_to_a_resend_says_that_the_first_may_have_happened(world):
+    paid(world, LOST, Answer(404), effect="idempotent")
+    assert "may have happened" in world.model.results[0]["content"]
+
+
+@pytest.mark.parametrize("status", [429, 422, 500])
+def test_a_success_that_arrives_during_its_resend_settles_the_call(world, status):
+    first, second = Answer(gate=Gate()), Answer(status, gate=Gate(), acts=False)
+    run, stalled = paying(world, first)
+    world.service.answers("/pay", second, Answer())
+    world.take_away(run)
+    with mock.patch.object(ToolConfig, "settled_at", return_value=0):
+        world.decide(world.work(run), "not_happened")
+    resending = world.advance(run)
+    second.gate.wait()
+    for answer, worker in ((first, stalled), (second, resending)):
+        answer.gate.open()
+        worker.result()
+    assert world.work(run).state == "succeeded"
+    assert not world.model.results[0].get("is_error")
+    assert (len(world.service.arrivals), len(world.service.ledger)) == (2, 1)
+
+
+def test_a_write_that_always_kills_its_worker_gets_stuck_despite_its_look_up(world, monkeypatch):
+    world.tool("pay", reconcile=RECONCILE, timeout_seconds=0.2, settle_seconds=0)
+    world.service.answers("/pay", Answer(acts=False))
+    judge = results.judge
+    monkeypatch.setattr(
+        results, "judge", lambda c, call, *r: 1 / 0 if call.is_effect else judge(c, call, *r)
+    )
+    run = world.approve_and_work(world.run(calls(PAY)))
+    assert world.standing(run) == ("needs_human", "stuck")
+    assert len(world.entries(run, e.WorkerLost)) == 5
+
+
+def test_a_look_up_that_is_no_longer_a_read_is_left_to_a_person(world):
+    world.tool("pay", reconcile=RECONCILE)
+    answer = Answer(gate=Gate(), hang_up=True)
+    run, working = paying(world, answer)
+    world.configure(tools={"pay": {"reconcile": None}, "ledger": {"effect": "write"}})
+    answer.gate.open()
+    working.result()
+    assert world.standing(run) == ("needs_human", "unknown_outcome")

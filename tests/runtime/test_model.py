@@ -160,7 +160,7 @@ def test_a_retry_is_durable_holds_no_worker_and_costs_nothing(world):
     run = world.start()
     world.worker.advance(run.id)
     assert world.standing(run) == ("waiting", "retry")
-    assert "Attempt 2 of 3" in run.detail
+    assert "attempt 1 of 3" in run.detail
     assert (world.worker.leases.holds, run.spent["tokens"]) == ([], 0)
     assert world.work(run).state == "succeeded"
     first, second = journal.read(run.id, kinds=[e.ModelCalled])

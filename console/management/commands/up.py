@@ -34,7 +34,7 @@ class Command(LoopwardenCommand):
         host, port = options["host"], options["port"]
         children = [
             Child("web server", ["console", "web", "--host", host, "--port", str(port)]),
-            Child("worker", ["console", "worker"]),
+            Child("worker", ["console", "worker"], takes_its_time=True),
         ]
         if desk := demo.prepare(self.actor, wanted=not options["no_demo"]):
             children.append(desk)
