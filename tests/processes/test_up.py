@@ -47,8 +47,12 @@ def are_gone(processes):
 
 
 def named(up, word):
-    children = psutil.Process(up.pid).children()
-    return [c for c in children if not are_gone([c]) and word in c.cmdline()]
+    """Not only its children: whichever process first misses the keeper starts the next one."""
+    found = []
+    for process in family(up):
+        with suppress(psutil.Error):
+            found += [process] if word in process.cmdline() else []
+    return found
 
 
 def test_up_restarts_its_children_refuses_a_twin_and_stops_cleanly(spawn, home):
