@@ -18,9 +18,12 @@ class Permission(StrEnum):
 
     SEE_ALL = "see other people's runs"
     START = "start runs"
+    MESSAGE = "write to runs"
     CANCEL = "cancel runs"
     DECIDE = "decide requests"
-    RESUME = "resume runs"
+    RESUME = "pause, resume or move runs"
+    HALT = "halt"
+    LIFT_ANY_HALT = "lift someone else's halt"
     REAUTHORIZE = "raise budgets"
     PASS_CEILING = "raise a budget past the agent's ceiling"
     CONFIGURE = "change the configuration"
@@ -28,9 +31,10 @@ class Permission(StrEnum):
 
 PERMISSIONS: dict[Role, frozenset[Permission]] = {
     Role.ADMIN: frozenset(Permission),
-    Role.OPERATOR: frozenset(Permission) - {Permission.PASS_CEILING, Permission.CONFIGURE},
+    Role.OPERATOR: frozenset(Permission)
+    - {Permission.LIFT_ANY_HALT, Permission.PASS_CEILING, Permission.CONFIGURE},
     Role.MANAGER: frozenset({Permission.SEE_ALL}),
-    Role.SERVICE: frozenset({Permission.START, Permission.CANCEL}),
+    Role.SERVICE: frozenset({Permission.START, Permission.MESSAGE, Permission.CANCEL}),
 }
 
 

@@ -22,3 +22,7 @@ class Conflict(Refusal):
 
 class Invalid(Refusal):
     pass
+
+
+class TooBusy(Refusal):
+    retry_after_seconds = 30

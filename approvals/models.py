@@ -14,6 +14,8 @@ VERDICTS: dict[str, tuple[str, ...]] = {
     "stuck": ("continue", "stop"),
     "budget": ("approve", "decline"),
     "alert": ("acknowledge",),
+    "pool": ("acknowledge",),
+    "outage": ("acknowledge",),
 }
 
 
@@ -59,6 +61,13 @@ class Request(models.Model):
             models.Index(fields=["created_at", "id"], name="request_by_age"),
             models.Index(
                 fields=["expires_at"], condition=Q(state="pending"), name="request_pending"
+            ),
+        )
+        constraints = (
+            models.UniqueConstraint(
+                fields=["part"],
+                condition=Q(subject=None) & ~Q(state="withdrawn"),
+                name="one_request_per_shared_cause",
             ),
         )
 

@@ -7,9 +7,9 @@ from django.core.exceptions import DisallowedHost, RequestDataTooBig
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.template.loader import render_to_string
 
-from approvals.errors import Conflict, Forbidden, Invalid, NotFound, Refusal
+from approvals.errors import Conflict, Forbidden, Invalid, NotFound, Refusal, TooBusy
 
-_STATUS = {Forbidden: 403, NotFound: 404, Conflict: 409, Invalid: 422}
+_STATUS = {Forbidden: 403, NotFound: 404, Conflict: 409, Invalid: 422, TooBusy: 429}
 
 
 def respond(request: HttpRequest, status: int, code: str, message: str) -> HttpResponse:
@@ -30,7 +30,10 @@ def status_of(refusal: Refusal) -> int:
 
 
 def refuse(request: HttpRequest, refusal: Refusal) -> HttpResponse:
-    return respond(request, status_of(refusal), refusal.code, refusal.message)
+    response = respond(request, status_of(refusal), refusal.code, refusal.message)
+    if isinstance(refusal, TooBusy):
+        response["Retry-After"] = refusal.retry_after_seconds
+    return response
 
 
 def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:

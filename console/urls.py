@@ -3,7 +3,7 @@ from django.urls import path
 
 from console.accounts.views import welcome
 from console.api import api
-from console.pages import inbox, new_run, run, run_list, shell
+from console.pages import halts, inbox, new_run, run, run_list, shell
 
 urlpatterns = [
     path("", shell.home, name="home"),
@@ -21,6 +21,16 @@ urlpatterns = [
     path("runs/<uuid:run_id>/outputs/<slug:digest>", run.output, name="run_output"),
     path("runs/<uuid:run_id>/cancel", run.run_cancel, name="run_cancel"),
     path("runs/<uuid:run_id>/resume", run.run_resume, name="run_resume"),
+    path("runs/<uuid:run_id>/pause", run.run_pause, name="run_pause"),
+    path("runs/<uuid:run_id>/upgrade", run.run_upgrade, name="run_upgrade"),
+    path("runs/<uuid:run_id>/message", run.run_message, name="run_message"),
+    path("runs/<uuid:run_id>/review", run.run_review, name="run_review"),
+    path(
+        "runs/<uuid:run_id>/calls/<slug:call_id>/override", run.call_override, name="call_override"
+    ),
+    path("halts", halts.halt_list, name="halts"),
+    path("halts/new", halts.halt_create, name="halt_create"),
+    path("halts/<uuid:halt_id>/lift", halts.halt_lift, name="halt_lift"),
     path("api/v1/", api.urls),
 ]
 

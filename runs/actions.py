@@ -2,13 +2,14 @@
 
 import uuid
 
+from django.db import transaction
 from django.db.models import QuerySet
 
 from approvals import voting
 from approvals.actors import Actor, Permission
 from approvals.errors import Conflict, Invalid, NotFound
 from approvals.models import Request, RequestQuerySet
-from runs import clock, journal
+from runs import clock, hints, journal
 from runs.config import catalog
 from runs.config.fields import Limits
 from runs.core import entries as e
@@ -30,13 +31,13 @@ def requests_for(actor: Actor) -> RequestQuerySet:
 
 
 def run_get(actor: Actor, run_id: uuid.UUID | str) -> Run:
-    if run := runs_for(actor).defer(None).filter(id=_parsed(run_id)).first():
+    if run := runs_for(actor).defer(None).filter(id=parsed_id(run_id)).first():
         return run
     raise NotFound("not_found", "There is no such run, or it is not yours to see.")
 
 
 def request_get(actor: Actor, request_id: uuid.UUID | str) -> Request:
-    if request := requests_for(actor).filter(id=_parsed(request_id)).first():
+    if request := requests_for(actor).filter(id=parsed_id(request_id)).first():
         return request
     raise NotFound("not_found", "There is no such request, or it is not yours to see.")
 
@@ -53,26 +54,13 @@ def run_cancel(actor: Actor, run_id: uuid.UUID | str, reason: str = "") -> Run:
     return run_get(actor, run_id)
 
 
-def run_resume(actor: Actor, run_id: uuid.UUID | str, reason: str = "") -> Run:
-    actor.require(Permission.RESUME)
-    with journal.locked(run_get(actor, run_id).id) as tip:
-        status = tip.state.status
-        if status not in (Status.CANCELLED, Status.FAILED):
-            instead = " Re-authorize it instead." if status is Status.EXHAUSTED else ""
-            message = f"Only a cancelled or failed run can be resumed, and this one is {status}."
-            raise Conflict("wrong_state", message + instead)
-        if unknown := tip.state.request_of_kind("unknown_outcome"):
-            message = f"First say in the inbox whether this happened: {unknown.summary}"
-            raise Conflict("unknown_outcome", message)
-        if status is Status.FAILED and not reason:
-            raise Invalid("missing_reason", "Give a reason: say what was repaired.")
-        interruptions.resume(tip, actor.name, reason)
-    return run_get(actor, run_id)
-
-
 def run_reauthorize(actor: Actor, run_id: uuid.UUID | str, add: Limits, reason: str = "") -> Run:
     actor.require(Permission.REAUTHORIZE)
     with journal.locked(run_get(actor, run_id).id) as tip:
+        if tip.state.reason == "pool":
+            raise Conflict(
+                "wrong_state", f"{tip.state.detail} An admin can raise the pool's limit."
+            )
         if not (pending := tip.state.request_of_kind("budget")):
             message = f"Only an exhausted run is re-authorized, and this one is {tip.state.status}."
             raise Conflict("wrong_state", message)
@@ -85,7 +73,12 @@ def run_reauthorize(actor: Actor, run_id: uuid.UUID | str, add: Limits, reason: 
 def request_decide(actor: Actor, request_id: uuid.UUID | str, decision: voting.Decision) -> Request:
     actor.require(Permission.DECIDE)
     request = request_get(actor, request_id)
-    assert request.subject
+    if request.subject is None:
+        with transaction.atomic():
+            request = Request.objects.select_for_update().get(id=request.id)
+            voting.request_vote(request, actor, decision, clock.to_datetime(clock.now()))
+            transaction.on_commit(hints.shared_changed)
+        return request
     with journal.locked(request.subject) as tip:
         request.refresh_from_db()
         _decide(tip, actor, request, decision)
@@ -122,7 +115,7 @@ def _raise_budget(tip: journal.Tip, actor: Actor, decision: voting.Decision) -> 
     tip.add(e.BudgetRaised(by=actor.name, add=add, reason=decision.reason))
 
 
-def _parsed(identifier: uuid.UUID | str) -> uuid.UUID:
+def parsed_id(identifier: uuid.UUID | str) -> uuid.UUID:
     try:
         return uuid.UUID(str(identifier))
     except ValueError:

@@ -3,19 +3,23 @@
 import logging
 import time
 from collections.abc import Callable
-from typing import TypeVar
+from functools import cached_property
+from typing import Any, TypeVar
 
 from django.db import InterfaceError, OperationalError, connection
 
 from runs import clock, journal
 from runs.config import catalog
 from runs.config.agent import AgentConfig
+from runs.config.model import ModelConfig
 from runs.core import entries as e
-from runs.core import facts
+from runs.core import facts, trajectory
+from runs.core.gate import Bounds
 from runs.core.state import State
+from runs.core.trajectory import Trajectory
 from runs.core.transcript import Transcript
 from runs.leases import Hold
-from runs.models import JournalEntry
+from runs.models import JournalEntry, Run
 
 # How long a thread keeps a receipt in memory while the database is away.
 PATIENCE_SECONDS = 600
@@ -37,7 +41,8 @@ class Claim:
         self.catalog = catalog.current()
         self._reports: list[facts.Report] = []
         self._transcript: Transcript | None = None
-        self._transcribed = 0
+        self._trajectory: Trajectory | None = None
+        self._seen = 0
 
     @property
     def state(self) -> State:
@@ -47,15 +52,41 @@ class Claim:
     def agent(self) -> AgentConfig:
         return catalog.agent_version(self.state.agent_version)
 
+    @property
+    def model(self) -> ModelConfig:
+        return self.catalog.document.models[self.agent.model]
+
+    @cached_property
+    def input(self) -> Any:
+        return Run.objects.only("input_json").get(id=self.tip.run_id).input
+
+    def expiry(self) -> int:
+        return self.tip.now() + int(self.agent.expires_seconds * 1000)
+
+    def bounds(self) -> Bounds:
+        """One turn's results cannot take a conversation from its threshold past the window."""
+        results = self.agent.results
+        return Bounds(results.max_bytes, min(results.max_turn_bytes, self.model.window // 3))
+
     def transcript(self) -> Transcript:
         """Read on first use, so that an approved call is sent without loading the history."""
+        self._follow()
         if self._transcript is None:
-            self._transcript = Transcript(catalog.blob(self.state.prompt))
-            for entry in self.tip.history():
-                self._transcript.add(entry)
-            self._transcribed = self.state.seq
-        self._transcribe()
+            transcript = Transcript(catalog.blob(self.state.prompt))
+            for entry in self.tip.history(since=self.state.context_seq):
+                transcript.add(entry)
+            self._transcript = transcript
         return self._transcript
+
+    def trajectory(self) -> Trajectory:
+        """The whole run's calls, so it is read only if a rule or a check uses them."""
+        self._follow()
+        if self._trajectory is None:
+            calls = Trajectory(self.tip.output)
+            for entry in self.tip.history(kinds=trajectory.KINDS):
+                calls.add(entry)
+            self._trajectory = calls
+        return self._trajectory
 
     def report(self, *entries: e.Entry) -> None:
         """Add how an attempt ended. Unlike a decision, it is stored even if the commit fails."""
@@ -65,7 +96,7 @@ class Claim:
 
     def commit(self) -> None:
         """Raises `Overtaken`. Releases the connection, which must not be held during a call."""
-        self._transcribe()
+        self._follow()
         _persistently(lambda: journal.commit(self.tip, self.catalog.revision))
         self._reports.clear()
 
@@ -73,7 +104,7 @@ class Claim:
         """Store the facts, drop the decisions, and read the news. Raises `Superseded`."""
         self.tip = _persistently(self._store_reports)
         self._reports.clear()
-        self._transcript = None
+        self._transcript = self._trajectory = None
         if self.tip.epoch != self.hold.epoch:
             raise Superseded
         self.catalog = _persistently(catalog.current)
@@ -86,12 +117,13 @@ class Claim:
             tip.outputs.update(self.tip.outputs)
         return tip
 
-    def _transcribe(self) -> None:
-        if self._transcript:
-            for record in self.tip.records:
-                if record.seq > self._transcribed:
-                    self._transcript.add(record.entry)
-            self._transcribed = self.state.seq
+    def _follow(self) -> None:
+        """Show the new entries to whatever has been read so far."""
+        for record in self.tip.records:
+            for reader in (self._transcript, self._trajectory):
+                if reader and record.seq > self._seen:
+                    reader.add(record.entry)
+        self._seen = self.state.seq
 
 
 def _persistently(write: Callable[[], T]) -> T:

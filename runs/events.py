@@ -15,7 +15,7 @@ from runs.core import entries as e
 from runs.core.states import Status
 
 Event = dict[str, Any]
-_MODEL_ENTRIES = (e.ModelCalled, e.ModelReplied, e.ModelFailed, e.ModelAbandoned)
+_MODEL_ENTRIES = (e.ModelCalled, e.ModelReplied, e.SummaryWritten, e.ModelFailed, e.ModelAbandoned)
 
 
 class Cursor(NamedTuple):
@@ -82,16 +82,16 @@ class Projection:
             case e.ModelCalled():
                 self.open_call = entry
                 yield ui.StepStartedEvent(step_name=f"step {entry.step}")
-            case e.ModelReplied() | e.ModelFailed() | e.ModelAbandoned():
+            case e.ModelReplied() | e.SummaryWritten() | e.ModelFailed() | e.ModelAbandoned():
                 assert self.open_call
                 yield from _reply(entry) if isinstance(entry, e.ModelReplied) else [_custom(entry)]
                 yield ui.StepFinishedEvent(step_name=f"step {self.open_call.step}")
                 self.open_call = None
-            case e.CallProposed():
+            case e.CallProposed() if not entry.call.startswith(e.OURS):
                 yield ui.ToolCallStartEvent(tool_call_id=entry.call, tool_call_name=entry.tool)
                 yield ui.ToolCallArgsEvent(tool_call_id=entry.call, delta=entry.arguments)
                 yield ui.ToolCallEndEvent(tool_call_id=entry.call)
-            case e.CallReceipt() | e.CallResolved():
+            case e.CallReceipt() | e.CallResolved() if not entry.call.startswith(e.OURS):
                 yield ui.ToolCallResultEvent(
                     message_id=f"{entry.call}:result", tool_call_id=entry.call, content=entry.text
                 )
@@ -175,4 +175,6 @@ def _ending(entry: e.RunStopped, ids: dict[str, Any]) -> ui.BaseEvent:
         ui.Interrupt(id=r.id, reason=r.kind, message=r.summary, tool_call_id=r.call)
         for r in entry.requests
     ]
+    if entry.blocked:
+        interrupts.append(ui.Interrupt(id=entry.blocked.on, reason="pool", message=entry.detail))
     return ui.RunFinishedEvent(**ids, outcome=ui.RunFinishedInterruptOutcome(interrupts=interrupts))

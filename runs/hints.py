@@ -14,6 +14,7 @@ from dataclasses import asdict, dataclass
 from django.db import Error, connection
 
 CHANNEL = "loopwarden"
+SHARED = "shared"
 BATCH_SECONDS = 0.04
 # A notification holds under 8,000 bytes, and JSON may spend six on a character.
 CHARACTERS_PER_HINT = 1200
@@ -44,6 +45,13 @@ _sender: threading.Thread | None = None
 def changed(run_id: uuid.UUID) -> None:
     with _lock:
         _changed.add(str(run_id))
+        _schedule()
+
+
+def shared_changed() -> None:
+    """A halt, a breaker or a request that belongs to no run."""
+    with _lock:
+        _changed.add(SHARED)
         _schedule()
 
 

@@ -1,6 +1,6 @@
 """The one place that appends to a run's journal, and the ways to read it.
 
-Locks are taken in one order: the configuration, the run, then its requests.
+Locks are taken in one order: the configuration, the run, its requests, then pools by name.
 """
 
 import json
@@ -14,13 +14,14 @@ from django.db.models.expressions import RawSQL
 
 from approvals import signing
 from approvals.errors import Conflict
-from runs import clock, hints, requests, wakeups
+from runs import clock, hints, requests, scheduling, wakeups
 from runs.core import entries as e
 from runs.core.draft import Draft
 from runs.core.facts import Fact
 from runs.core.fold import refold
 from runs.core.state import CHECKPOINT_VERSION, State
 from runs.core.states import STOPPED, Status
+from runs.limits import ledger
 from runs.models import JournalEntry, Lease, Output, Run
 from runs.models.journal import INCOMPATIBLE
 
@@ -36,7 +37,8 @@ WITH moved AS (
         checkpoint_version = %(version)s, checkpoint = %(checkpoint)s,
         state = %(state)s, reason = %(reason)s, detail = %(detail)s,
         budget = %(budget)s::jsonb, spent = %(spent)s::jsonb,
-        wake_at = %(wake_at)s, updated_at = %(updated_at)s
+        blocked_on = %(blocked_on)s, blocked_needs = %(blocked_needs)s, turn = %(turn)s,
+        needs_attention = %(needs_attention)s, wake_at = %(wake_at)s, updated_at = %(updated_at)s
     WHERE id = %(run)s AND epoch = %(epoch)s AND seq = %(seq)s {guard}
     RETURNING id
 )
@@ -56,7 +58,7 @@ _NEED_ROWS = (e.RequestOpened, e.RequestClosed, e.RunQueued, e.RunWaiting, e.Run
 
 
 class Overtaken(Exception):
-    """Nothing was written: the run or the configuration changed since this tip was read."""
+    """Nothing was written: the run, the configuration or a pool changed since this tip was read."""
 
 
 class Tip(Draft):
@@ -71,10 +73,16 @@ class Tip(Draft):
         self.head = bytes(run.head)
         self.committed = self.state
 
-    def history(self, since: int = 1) -> Iterator[e.Entry]:
-        for record in read(self.run_id, after=since - 1, upto=self.committed.seq):
+    def history(self, since: int = 1, kinds: Collection[type[e.Entry]] = ()) -> Iterator[e.Entry]:
+        """With `kinds`, it may leave out any other kind."""
+        for record in read(self.run_id, after=since - 1, upto=self.committed.seq, kinds=kinds):
             yield record.entry
         yield from (record.entry for record in list(self.records) if record.seq >= since)
+
+    def entry(self, seq: int) -> e.Entry:
+        if seq > self.committed.seq:
+            return self.records[seq - self.committed.seq - 1].entry
+        return read(self.run_id, after=seq - 1, limit=1)[0].entry
 
     def output(self, digest: str) -> str:
         return self.outputs.get(digest) or Output.objects.get(run=self.run_id, digest=digest).text
@@ -145,7 +153,11 @@ def commit(tip: Tip, revision: int) -> None:
         return
     statement = _HOLDING_REVISION if tip.state.effect_in_flight else _AT_REVISION
     try:
-        if tip.outputs or any(isinstance(record.entry, _NEED_ROWS) for record in tip.records):
+        if (
+            tip.outputs
+            or tip.bookings
+            or any(isinstance(record.entry, _NEED_ROWS) for record in tip.records)
+        ):
             with transaction.atomic():
                 _write(tip, statement, revision)
         else:
@@ -184,6 +196,10 @@ def _write(tip: Tip, statement: str, revision: int | None) -> None:
                 "detail": state.detail,
                 "budget": json.dumps(state.budget.as_json()),
                 "spent": json.dumps(state.spent.as_json()),
+                "blocked_on": state.blocked.on if state.blocked else "",
+                "blocked_needs": state.blocked.needs if state.blocked else 0,
+                "turn": scheduling.turn_of(state) if state.status is Status.QUEUED else 0,
+                "needs_attention": state.needs_attention,
                 "wake_at": clock.to_datetime(wake_at) if wake_at else None,
                 "updated_at": clock.to_datetime(state.at),
                 "seqs": [record.seq for record in tip.records],
@@ -206,6 +222,8 @@ def _write_beside(tip: Tip, head: bytes) -> None:
         rows = [Output(run_id=tip.run_id, digest=d, text=text) for d, text in tip.outputs.items()]
         Output.objects.bulk_create(rows, ignore_conflicts=True)
     requests.mirror(tip.run_id, state, tip.records)
+    if tip.bookings and not ledger.book(tip.run_id, tip.bookings):
+        raise Overtaken
     if before.status is Status.RUNNING and state.status is not Status.RUNNING:
         Lease.objects.filter(run=tip.run_id).delete()
     if state.status in STOPPED:
@@ -218,7 +236,7 @@ def _write_beside(tip: Tip, head: bytes) -> None:
             output_json=succeeded.result if succeeded else "null",
         )
     if state.status is Status.QUEUED:
-        transaction.on_commit(partial(wakeups.wake, tip.run_id))
+        transaction.on_commit(wakeups.wake)
     transaction.on_commit(partial(hints.changed, tip.run_id))
 
 
@@ -237,4 +255,4 @@ def _hashes(tip: Tip) -> list[bytes]:
 
 def _advance(tip: Tip) -> None:
     tip.epoch, tip.head = _next_epoch(tip), _hashes(tip)[-1]
-    tip.committed, tip.records, tip.outputs = tip.state, [], {}
+    tip.committed, tip.records, tip.outputs, tip.bookings = tip.state, [], {}, []

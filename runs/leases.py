@@ -16,7 +16,8 @@ from django.conf import settings
 from django.db import connection, transaction
 from django.db.models.functions import Now
 
-from runs import clock, journal
+from runs import clock, journal, scheduling
+from runs.config import catalog
 from runs.core import entries as e
 from runs.core.states import Status
 from runs.models import Lease, Worker
@@ -44,6 +45,7 @@ class Hold:
     run_id: uuid.UUID
     epoch: int
     valid_until: float
+    is_errand: bool = False
     # Completes when model calls and reads in flight should be dropped.
     aborted: Future[None] = field(default_factory=Future)
 
@@ -73,20 +75,30 @@ class Leaseholder:
 
     @property
     def free_threads(self) -> int:
-        return 0 if self.stopping else self.threads - len(self._holds)
+        return self.threads - sum(not hold.is_errand for hold in self.holds)
 
     def claim(self, run_id: uuid.UUID) -> tuple[Hold, journal.Tip] | None:
         valid_until = time.monotonic() + settings.LEASE_SECONDS
         with transaction.atomic():
-            tip = journal.lock(run_id)
+            tip = journal.lock(run_id, skip_locked=True)
             if tip is None or tip.state.status is not Status.QUEUED:
+                return None
+            agent = tip.state.agent
+            limit = catalog.current().document.agents[agent].concurrency
+            is_errand = self.free_threads <= 0 or not scheduling.has_room(agent, limit)
+            if is_errand and not scheduling.is_decided(tip.state):
                 return None
             tip.add(e.RunClaimed(worker=self.name))
             journal.append(tip)
             Lease.objects.create(
-                run_id=run_id, epoch=tip.epoch, worker=self.name, expires_at=Now() + self._length
+                run_id=run_id,
+                epoch=tip.epoch,
+                worker=self.name,
+                agent=agent,
+                is_errand=is_errand,
+                expires_at=Now() + self._length,
             )
-        hold = Hold(run_id, tip.epoch, valid_until)
+        hold = Hold(run_id, tip.epoch, valid_until, is_errand)
         with self._lock:
             self._holds.add(hold)
         return hold, tip

@@ -2,38 +2,47 @@
 
 from collections.abc import Callable
 
+from django.db import InterfaceError, OperationalError
+
 from runs.claim import Claim
 from runs.core import entries as e
-from runs.core import interruptions, moves
+from runs.core import guards, interruptions, moves
 from runs.core.states import Status
-from runs.gateway import models, recovery, tools
+from runs.gateway import admission, builtins, models, recovery, tools
 from runs.journal import Overtaken
 
 
-def drive(claim: Claim, should_yield: Callable[[], bool]) -> None:
+def drive(claim: Claim, reason_to_yield: Callable[[], str | None]) -> None:
     while True:
         try:
             if claim.state.status is not Status.RUNNING:
                 return claim.commit()
-            _move(claim, should_yield)
-        except Overtaken:
+            _move(claim, reason_to_yield)
+        except (Overtaken, OperationalError, InterfaceError):
             claim.catch_up()
 
 
-def _move(claim: Claim, should_yield: Callable[[], bool]) -> None:
+def _move(claim: Claim, reason_to_yield: Callable[[], str | None]) -> None:
     match move := moves.next_move(claim.state, claim.tip.now()):
-        case moves.AskModel() | moves.Send() | moves.Recover() if should_yield():
-            _hand_back(claim)
+        case moves.AskModel() | moves.Send() | moves.Recover() if reason := reason_to_yield():
+            _hand_back(claim, reason)
+        case moves.AskModel() if claim.hold.is_errand:
+            _hand_back(claim, "handed_back")
         case moves.AskModel():
-            models.ask(claim)
+            if guards.allow_another_step(claim.tip, claim.agent.patience):
+                models.ask(claim)
+        case moves.Compact():
+            models.compact(claim)
         case moves.Admit():
-            tools.admit(claim, move.call)
+            admission.admit(claim, move.call)
+        case moves.Perform():
+            builtins.perform(claim, move.call)
         case moves.Send():
             tools.send(claim, move.calls)
         case moves.Recover():
             recovery.recover(claim, move.call)
         case moves.HandBack():
-            _hand_back(claim)
+            _hand_back(claim, "handed_back")
         case moves.HonourCancel():
             interruptions.honour_cancel(claim.tip)
         case moves.Stop():
@@ -42,6 +51,6 @@ def _move(claim: Claim, should_yield: Callable[[], bool]) -> None:
             claim.tip.add(move)
 
 
-def _hand_back(claim: Claim) -> None:
+def _hand_back(claim: Claim, reason: str) -> None:
     interruptions.abandon(claim.tip)
-    claim.tip.add(e.RunQueued(reason="handed_back"))
+    claim.tip.add(e.RunQueued(reason=reason))

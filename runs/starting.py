@@ -7,7 +7,7 @@ from django.db import IntegrityError, transaction
 from pydantic import Field
 
 from approvals.actors import Actor, Permission
-from approvals.errors import Conflict, Forbidden, Invalid
+from approvals.errors import Conflict, Forbidden, Invalid, TooBusy
 from runs import clock, journal
 from runs.config import catalog
 from runs.config.agent import AgentConfig
@@ -16,7 +16,7 @@ from runs.config.problems import suggestion
 from runs.core import builtins, expressions, jsontext, schemas
 from runs.core import entries as e
 from runs.core.budget import DIMENSIONS, Spend, describe
-from runs.core.moves import shorten
+from runs.core.text import counted, shorten
 from runs.models import Blob, Run
 
 Label = Annotated[str, Field(max_length=200)]
@@ -67,7 +67,10 @@ def frozen_prompt(config: catalog.Catalog, agent: AgentConfig) -> str:
         for name, tool in config.document.tools.items()
         if tool.enabled and agent.grants(name)
     ]
-    return Blob.keep(builtins.prompt(agent.instructions, agent.constraints, tools))
+    tools += [{"name": n, **tool} for n, tool in builtins.DEFINITIONS.items() if agent.grants(n)]
+    return Blob.keep(
+        builtins.prompt(agent.instructions, agent.constraints, tools, agent.output_schema)
+    )
 
 
 def _started_earlier(actor: Actor, key: str, digest: str) -> Run | None:
@@ -89,6 +92,10 @@ def _create(actor: Actor, new: NewRun, idempotency_key: str, digest: str) -> Run
     _check_input(agent, new)
     budget = new.budget.over(agent.full_budget)
     check_authority(actor, agent, agent.full_budget, budget)
+
+    if Run.objects.filter(state="queued", agent=new.agent)[agent.max_queued - 1 :].exists():
+        waiting = counted(agent.max_queued, "run")
+        raise TooBusy("queue_full", f"{new.agent} already has {waiting} waiting. Try again later.")
 
     run_id, now = uuid.uuid4(), clock.to_datetime(clock.now())
     run = Run.objects.create(

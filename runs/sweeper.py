@@ -2,88 +2,116 @@
 
 import logging
 import uuid
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 
 from django.db import InterfaceError, OperationalError, connection, transaction
 from django.db.models.functions import Now
 
 from approvals.models import Request
-from runs import clock, journal, wakeups
+from runs import journal
 from runs.core import entries as e
 from runs.core import interruptions
 from runs.core.state import CHECKPOINT_VERSION
 from runs.core.states import Status
-from runs.models import Lease, Run
+from runs.limits import breakers, releases
+from runs.models import Lease
 
 logger = logging.getLogger(__name__)
 
-# One statement, because an idle installation asks this twice a second.
+# One statement, because an idle installation asks this twice a second. `held` steps from one key
+# to the next through the index, however many runs wait for each.
 _DUE = """
-(SELECT 'lease', id FROM runs_lease JOIN runs_run ON id = run_id
+WITH RECURSIVE held(key) AS (
+    SELECT min(blocked_on) FROM runs_run WHERE blocked_on > ''
+    UNION ALL
+    SELECT (SELECT min(blocked_on) FROM runs_run WHERE blocked_on > '' AND blocked_on > key)
+    FROM held WHERE key IS NOT NULL
+)
+(SELECT 'lease', id::text FROM runs_lease JOIN runs_run ON id = run_id
  WHERE expires_at < now() AND run_id <> ALL(%(held)s::uuid[])
    AND checkpoint_version <= %(version)s LIMIT 200)
 UNION ALL
-(SELECT 'timer', id FROM runs_run
+(SELECT 'timer', id::text FROM runs_run
  WHERE wake_at < now() AND state = 'waiting' AND checkpoint_version <= %(version)s
  ORDER BY wake_at LIMIT 200)
 UNION ALL
-(SELECT 'unclaimed', id FROM runs_run
- WHERE wake_at < now() AND state = 'queued' AND checkpoint_version <= %(version)s
- ORDER BY wake_at LIMIT %(room)s)
+(SELECT 'overdue', '' FROM runs_run WHERE wake_at < now() AND state = 'queued' LIMIT 1)
 UNION ALL
-(SELECT 'request', run.id FROM approvals_request AS request JOIN runs_run AS run ON run.id = subject
+(SELECT 'request', run.id::text
+ FROM approvals_request AS request JOIN runs_run AS run ON run.id = subject
  WHERE request.state = 'pending' AND expires_at <= now() AND checkpoint_version <= %(version)s
  LIMIT 200)
+UNION ALL SELECT 'held', key FROM held WHERE key IS NOT NULL
+UNION ALL SELECT 'troubled', service FROM runs_breaker WHERE failures > 0
+UNION ALL SELECT 'open', service FROM runs_breaker WHERE opened_at IS NOT NULL
+UNION ALL
+SELECT 'notice', id::text FROM approvals_request WHERE subject IS NULL AND state = 'pending'
 """
 
 
-def sweep(*, room: int, held: list[uuid.UUID]) -> None:
-    """`room` bounds repeated wake-ups, which would otherwise flood a queue that is only slow."""
+def sweep(*, held: list[uuid.UUID]) -> bool:
+    """Returns whether some queued run has waited so long that its wake-up may have been lost."""
+    due = defaultdict(list)
     with connection.cursor() as cursor:
-        cursor.execute(_DUE, {"version": CHECKPOINT_VERSION, "room": room, "held": held})
-        due = cursor.fetchall()
-    for what, run_id in due:
-        try:
-            with transaction.atomic():
-                if tip := journal.lock(run_id, skip_locked=True):
-                    _HANDLERS[what](tip)
-                    journal.append(tip)
-        except (OperationalError, InterfaceError):
-            raise
-        except Exception:
-            logger.exception("Run %s could not be swept; going on with the others.", run_id)
+        cursor.execute(_DUE, {"version": CHECKPOINT_VERSION, "held": held})
+        for what, name in cursor.fetchall():
+            due[what].append(name)
+    breakers.heard_of(due["troubled"])
+    for what, handle in (("lease", _recover), ("timer", _fire), ("request", _expire)):
+        for run_id in due[what]:
+            _under_lock(uuid.UUID(run_id), handle)
+    for key in due["held"]:
+        with _apart(key):
+            for run_id in releases.releasable(key):
+                _under_lock(run_id, partial(_release, key))
+    for service in due["open"]:
+        if breakers.key(service) not in due["held"]:
+            breakers.forget_if_unused(service)
+    for notice in Request.objects.filter(id__in=due["notice"]):
+        releases.withdraw_if_over(notice, due["held"])
+    return bool(due["overdue"])
 
 
-def _recover_lease(tip: journal.Tip) -> None:
+@contextmanager
+def _apart(name: object) -> Iterator[None]:
+    try:
+        yield
+    except (OperationalError, InterfaceError):
+        raise
+    except Exception:
+        logger.exception("%s could not be swept; going on with the others.", name)
+
+
+def _under_lock(run_id: uuid.UUID, handle: Callable[[journal.Tip], None]) -> None:
+    with _apart(run_id), transaction.atomic():
+        if tip := journal.lock(run_id, skip_locked=True):
+            handle(tip)
+            journal.append(tip)
+
+
+def _recover(tip: journal.Tip) -> None:
     expired = Lease.objects.filter(run=tip.run_id, expires_at__lt=Now())
     if lease := expired.select_for_update(skip_locked=True).first():
         interruptions.lose_worker(tip, lease.worker, "Its worker stopped answering.")
 
 
-def _fire_timer(tip: journal.Tip) -> None:
+def _fire(tip: journal.Tip) -> None:
     state = tip.state
     if state.status is Status.WAITING and state.wake_at and state.wake_at <= tip.now():
         tip.add(e.RunQueued(reason="timer"))
 
 
-def _wake_again(tip: journal.Tip) -> None:
-    if tip.state.status is Status.QUEUED:
-        later = clock.to_datetime(tip.now() + journal.REWAKE_MS)
-        Run.objects.filter(id=tip.run_id).update(wake_at=later)
-        transaction.on_commit(lambda: wakeups.wake(tip.run_id))
+def _release(key: str, tip: journal.Tip) -> None:
+    if tip.state.blocked and tip.state.blocked.on == key:
+        tip.add(e.RunQueued(reason="released"))
 
 
-def _expire_requests(tip: journal.Tip) -> None:
+def _expire(tip: journal.Tip) -> None:
     overdue = Request.objects.filter(subject=tip.run_id, state="pending", expires_at__lte=Now())
     ids = {str(request_id) for request_id in overdue.values_list("id", flat=True)}
     for request in tip.state.requests:
         if request.id in ids:
             interruptions.expire(tip, request)
-
-
-_HANDLERS: dict[str, Callable[[journal.Tip], None]] = {
-    "lease": _recover_lease,
-    "timer": _fire_timer,
-    "unclaimed": _wake_again,
-    "request": _expire_requests,
-}

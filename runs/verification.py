@@ -71,16 +71,23 @@ class Verifier:
     def _references(self, run: Run, records: list[e.Record]) -> Iterator[str]:
         for seq, _, entry in records:
             for name in _BLOB_FIELDS:
-                if (digest := getattr(entry, name, None)) and digest not in self._sound_blobs:
-                    blob = Blob.objects.filter(digest=digest).first()
-                    if blob and jsontext.digest(blob.text) == digest:
-                        self._sound_blobs.add(digest)
-                    else:
-                        yield f"the {name.replace('_', ' ')} of entry {seq} was altered or removed"
+                if (digest := getattr(entry, name, None)) and not self._is_sound(digest):
+                    yield f"the {name.replace('_', ' ')} of entry {seq} was altered or removed"
+            rules = entry.allowed_by | entry.asks if isinstance(entry, e.CallAdmitted) else {}
+            for name, digest in rules.items():
+                if name != e.REPEAT and not self._is_sound(digest):
+                    yield f"a rule that entry {seq} names was altered or removed"
             if digest := getattr(entry, "output", None):
                 output = run.outputs.filter(digest=digest).first()
                 if not output or jsontext.digest(output.text) != digest:
                     yield f"the stored output of entry {seq} was altered or removed"
+
+    def _is_sound(self, digest: str) -> bool:
+        if digest not in self._sound_blobs:
+            blob = Blob.objects.filter(digest=digest).first()
+            if blob and jsontext.digest(blob.text) == digest:
+                self._sound_blobs.add(digest)
+        return digest in self._sound_blobs
 
     def _requests(self, run: Run, records: list[e.Record]) -> Iterator[str]:
         rows = {str(request.id): request for request in Request.objects.filter(subject=run.id)}

@@ -1,22 +1,25 @@
-"""Waking a worker for a run. Duplicates are harmless, and the sweeper repeats what is lost."""
+"""Waking a worker thread. Which run it takes is decided then, so a message carries nothing.
+
+Duplicates are harmless, and the sweeper repeats what is lost.
+"""
 
 import logging
 import threading
-import uuid
 from concurrent.futures import ThreadPoolExecutor
 
-TASK = "runs.advance"
+TASK = "runs.work"
 
 logger = logging.getLogger(__name__)
 # Its own thread, so that a dead broker delays no page and no commit.
 _publisher = ThreadPoolExecutor(1, "wakeups")
 _lock = threading.Lock()
-_unsent: dict[uuid.UUID, None] = {}
+_unsent = 0
 
 
-def wake(run_id: uuid.UUID) -> None:
+def wake() -> None:
+    global _unsent
     with _lock:
-        _unsent[run_id] = None
+        _unsent += 1
     _publisher.submit(_publish)
 
 
@@ -25,15 +28,15 @@ def flush() -> None:
 
 
 def _publish() -> None:
+    global _unsent
     with _lock:
-        runs = list(_unsent)
-        _unsent.clear()
-    if not runs:
+        count, _unsent = _unsent, 0
+    if not count:
         return
     from runs.broker import app  # Slow to import, and most commands wake nobody.
 
     try:
-        for run_id in runs:
-            app.send_task(TASK, [str(run_id)])
+        for _ in range(count):
+            app.send_task(TASK)
     except Exception as error:
         logger.warning("The queue is unreachable, so runs wait for the sweeper: %s", error)

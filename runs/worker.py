@@ -11,14 +11,15 @@ from django.conf import settings
 from django.db import Error, InterfaceError, OperationalError, connection
 
 from approvals.errors import Conflict
-from runs import loop, sweeper
+from runs import journal, loop, scheduling, sweeper, wakeups
 from runs.claim import Claim, Superseded
 from runs.core import interruptions
-from runs.core.states import Status
-from runs.leases import Leaseholder
-from runs.models import Run, Worker
+from runs.leases import Hold, Leaseholder
+from runs.models import Worker
 
-SLICE_SECONDS = 20
+# How long a run keeps its thread while another agent's runs wait, and while its own agent's do.
+SLICE_SECONDS = 5
+OWN_SLICE_SECONDS = 60
 SWEEP_SECONDS = 0.5
 # After SIGTERM, for model calls and reads. An effect always gets its whole timeout.
 GRACE_SECONDS = 10
@@ -29,6 +30,8 @@ logger = logging.getLogger(__name__)
 class RunWorker:
     def __init__(self, threads: int) -> None:
         self.leases = Leaseholder(threads)
+        self._choosing = threading.Lock()
+        self._last_served: dict[str, float] = {}
         self._stopped = threading.Event()
         self._chores: list[threading.Thread] = []
 
@@ -37,7 +40,7 @@ class RunWorker:
         connection.close()
         # Often enough to drop the model call of a cancelled run within two seconds.
         self._repeat(self.leases.heartbeat, min(1.0, settings.LEASE_SECONDS / 4))
-        self._repeat(self._sweep, SWEEP_SECONDS)
+        self._repeat(self.sweep, SWEEP_SECONDS)
 
     def begin_stopping(self) -> None:
         """Runs are handed back as their calls end."""
@@ -55,35 +58,70 @@ class RunWorker:
         with suppress(Error):
             self.leases.retire()
 
+    def work(self) -> None:
+        """Advance whichever run is next, and then the next, until none may be claimed."""
+        while self._advance(self._claim_next):
+            pass
+
     def advance(self, run_id: uuid.UUID) -> None:
-        """Claim the run if it is queued, and step until it stops or its time slice ends."""
+        """One claim of one run, out of turn but within its agent's concurrency."""
+        self._advance(lambda: self.leases.claim(run_id))
+
+    def sweep(self) -> None:
+        has_overdue = sweeper.sweep(held=[hold.run_id for hold in self.leases.holds])
+        if has_overdue and self._claimable():
+            wakeups.wake()
+
+    def _claimable(self) -> list[scheduling.Head]:
+        has_thread = self.leases.free_threads > 0
+        return scheduling.in_order(has_thread=has_thread, last_served=self._last_served)
+
+    def _claim_next(self) -> tuple[Hold, journal.Tip] | None:
+        # One thread at a time, or all of them would reach for the same run.
+        with self._choosing:
+            for _ in range(3):
+                if not (heads := self._claimable()):
+                    return None
+                for head in heads:
+                    if claimed := self.leases.claim(head.run_id):
+                        self._last_served[head.agent] = time.monotonic()
+                        if head.is_overdue:
+                            # Its own wake-up is spent or lost, and so may be those behind it.
+                            wakeups.wake()
+                        return claimed
+        return None
+
+    def _advance(self, claim: Callable[[], tuple[Hold, journal.Tip] | None]) -> bool:
         try:
-            if not self.leases.stopping and (claimed := self.leases.claim(run_id)):
-                try:
-                    self._drive(Claim(*claimed))
-                finally:
-                    self.leases.release(claimed[0])
-        except Superseded:
-            logger.info("Run %s was cancelled or taken over.", run_id)
+            if self.leases.stopping or not (claimed := claim()):
+                return False
+            try:
+                self._drive(Claim(*claimed))
+            except Superseded:
+                logger.info("Run %s was cancelled or taken over.", claimed[0].run_id)
+            finally:
+                self.leases.release(claimed[0])
         except (Conflict, OperationalError, InterfaceError) as error:
-            logger.warning("Run %s was left for later: %s", run_id, error)
+            logger.warning("A run was left for later: %s", error)
+            return False
         finally:
             connection.close()
+        return True
 
     def _drive(self, claim: Claim) -> None:
-        slice_ends = time.monotonic() + SLICE_SECONDS
+        began = looked_at = time.monotonic()
 
-        def should_yield() -> bool:
-            nonlocal slice_ends
+        def reason_to_yield() -> str | None:
+            nonlocal looked_at
             if self.leases.stopping:
-                return True
-            if self.leases.free_threads or time.monotonic() < slice_ends:
-                return False
-            slice_ends = time.monotonic() + SLICE_SECONDS
-            return Run.objects.filter(state=Status.QUEUED).exists()
+                return "handed_back"
+            if time.monotonic() - looked_at < SLICE_SECONDS:
+                return None
+            looked_at = time.monotonic()
+            return self._someone_elses_turn(claim.state.agent, looked_at - began)
 
         try:
-            loop.drive(claim, should_yield)
+            loop.drive(claim, reason_to_yield)
         except Superseded:
             raise
         except Exception as error:
@@ -91,10 +129,17 @@ class RunWorker:
             claim.catch_up()
             why = f"It met an unexpected {type(error).__name__}; the worker's log has the rest."
             interruptions.lose_worker(claim.tip, self.leases.name, why)
-            loop.drive(claim, should_yield)
+            loop.drive(claim, reason_to_yield)
 
-    def _sweep(self) -> None:
-        sweeper.sweep(room=self.leases.free_threads, held=[h.run_id for h in self.leases.holds])
+    def _someone_elses_turn(self, agent: str, seconds: float) -> str | None:
+        is_full = self.leases.free_threads <= 0
+        for head in scheduling.heads():
+            if head.agent == agent:
+                if seconds >= OWN_SLICE_SECONDS and (is_full or not head.has_room):
+                    return "turn_ended"
+            elif is_full and head.has_room and head.running < scheduling.running(agent):
+                return "handed_back"
+        return None
 
     def _repeat(self, chore: Callable[[], None], seconds: float) -> None:
         def until_stopped() -> None:

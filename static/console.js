@@ -27,6 +27,7 @@ function afterAction(form, xhr, succeeded) {
   if (problem) problem.hidden = !inline;
   if (inline) problem.textContent = message;
   else if (!succeeded) toast(message);
+  if (succeeded && form.matches("[data-resets]")) form.reset();
   if (succeeded) document.activeElement.blur();
   refresh();
 }

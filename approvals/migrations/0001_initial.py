@@ -59,6 +59,15 @@ class Migration(migrations.Migration):
                         name="request_pending",
                     ),
                 ],
+                "constraints": [
+                    models.UniqueConstraint(
+                        condition=models.Q(
+                            ("subject", None), models.Q(("state", "withdrawn"), _negated=True)
+                        ),
+                        fields=("part",),
+                        name="one_request_per_shared_cause",
+                    )
+                ],
             },
         ),
         migrations.CreateModel(

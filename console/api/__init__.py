@@ -15,7 +15,7 @@ from approvals.actors import Actor
 from approvals.errors import Invalid, Refusal
 from console import errors
 from console.accounts import tokens
-from console.api import requests, runs
+from console.api import halts, requests, runs
 from runs.config.problems import InvalidDocument, explain
 from runs.core import jsontext
 
@@ -56,6 +56,7 @@ class Api(NinjaAPI):
 api = Api(title="Loopwarden", version="1", auth=TokenAuth(), parser=StrictJson(), docs_url=None)
 api.add_router("", runs.router)
 api.add_router("", requests.router)
+api.add_router("", halts.router)
 
 
 @api.exception_handler(Exception)

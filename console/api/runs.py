@@ -5,16 +5,18 @@ from ninja import Body, HeaderEx, P, Router, Status
 
 from console.api.schemas import (
     Authorized,
+    MessageIn,
     Page,
     PageSize,
     ReasonIn,
     ReauthorizeIn,
+    ResumeIn,
     RunOut,
     refuse_other_filters,
     replies,
 )
 from console.paging import page_of
-from runs import actions, events, starting
+from runs import actions, events, starting, steering
 from runs.core import states
 
 ENTRIES_PER_PAGE = 1000
@@ -38,13 +40,16 @@ def run_list(
     state: states.Status | None = None,
     agent: str | None = None,
     parent: UUID | None = None,
+    needs_attention: bool | None = None,
     after: str | None = None,
     limit: PageSize = 100,
 ) -> Page[RunOut]:
     """Newest first."""
-    filters = {"state": state, "agent": agent, "parent": parent}
+    filters = {"state": state, "agent": agent, "parent": parent, "needs_attention": needs_attention}
     refuse_other_filters(request, *filters)
-    runs = actions.runs_for(request.auth).filter(**{k: v for k, v in filters.items() if v})
+    runs = actions.runs_for(request.auth).filter(
+        **{k: v for k, v in filters.items() if v not in (None, "")}
+    )
     items, cursor = page_of(runs, after, limit, newest_first=True)
     return Page[RunOut](items=[RunOut.of(run) for run in items], next=cursor)
 
@@ -68,10 +73,42 @@ def run_cancel(request: Authorized, id: str, body: Body[ReasonIn] = ReasonIn()) 
     return RunOut.of(actions.run_cancel(request.auth, id, body.reason or ""))
 
 
+@router.post("/runs/{id}/pause", response=replies(RunOut), operation_id="run_pause")
+def run_pause(request: Authorized, id: str, body: Body[ReasonIn] = ReasonIn()) -> RunOut:
+    """Whatever is in flight ends, and nothing more starts until the run is resumed."""
+    return RunOut.of(steering.run_pause(request.auth, id, body.reason or ""))
+
+
 @router.post("/runs/{id}/resume", response=replies(RunOut), operation_id="run_resume")
-def run_resume(request: Authorized, id: str, body: Body[ReasonIn] = ReasonIn()) -> RunOut:
-    """Continue a cancelled or failed run. A failed one needs a reason."""
-    return RunOut.of(actions.run_resume(request.auth, id, body.reason or ""))
+def run_resume(request: Authorized, id: str, body: Body[ResumeIn] = ResumeIn()) -> RunOut:
+    """Continue a run that is cancelled, failed, paused or asleep. A failed one needs a reason."""
+    return RunOut.of(steering.run_resume(request.auth, id, body.reason or "", upgrade=body.upgrade))
+
+
+@router.post("/runs/{id}/upgrade", response=replies(RunOut), operation_id="run_upgrade")
+def run_upgrade(request: Authorized, id: str, body: Body[ReasonIn] = ReasonIn()) -> RunOut:
+    """Move a stopped run to its agent's current version, without resuming it."""
+    return RunOut.of(steering.run_upgrade(request.auth, id, body.reason or ""))
+
+
+@router.post("/runs/{id}/message", response=replies(RunOut), operation_id="run_message")
+def run_message(request: Authorized, id: str, body: Body[MessageIn]) -> RunOut:
+    """The agent reads it at its next step."""
+    return RunOut.of(steering.run_message(request.auth, id, body.text, pin=body.pin))
+
+
+@router.post("/runs/{id}/review", response=replies(RunOut), operation_id="run_review")
+def run_review(request: Authorized, id: str) -> RunOut:
+    """Clear `needs_attention`."""
+    return RunOut.of(steering.run_review(request.auth, id))
+
+
+@router.post(
+    "/runs/{id}/calls/{call}/override", response=replies(RunOut), operation_id="call_override"
+)
+def call_override(request: Authorized, id: str, call: str, body: Body[ReasonIn]) -> RunOut:
+    """Allow one repeat of the `unique` effect that this call was refused for."""
+    return RunOut.of(steering.call_override(request.auth, id, call, body.reason or ""))
 
 
 @router.post("/runs/{id}/reauthorize", response=replies(RunOut), operation_id="run_reauthorize")

@@ -31,6 +31,15 @@ class ReasonIn(Strict):
     reason: Words | None = None
 
 
+class ResumeIn(ReasonIn):
+    upgrade: bool = Field(default=False, description="Also move it to its agent's current version.")
+
+
+class MessageIn(Strict):
+    text: Words
+    pin: bool = Field(default=True, description="Keep it word for word through every compaction.")
+
+
 class ReauthorizeIn(ReasonIn):
     add: Limits
 
@@ -75,6 +84,7 @@ class RunOut(BaseModel):
     parent: UUID | None
     labels: dict[str, str]
     model_label: str | None
+    needs_attention: bool = Field(description="It ended after one of its approvals expired.")
     started_by: str
     created_at: datetime
     updated_at: datetime
@@ -95,6 +105,7 @@ class RunOut(BaseModel):
             parent=run.parent_id,
             labels=run.labels,
             model_label=run.model_label or None,
+            needs_attention=run.needs_attention,
             started_by=run.started_by,
             created_at=run.created_at,
             updated_at=run.updated_at,
@@ -163,4 +174,4 @@ def refuse_other_filters(request: HttpRequest, *known: str) -> None:
 
 
 def replies(body: Any, status: int = 200) -> dict[Any, Any]:
-    return {status: body, frozenset({401, 403, 404, 409, 413, 422}): ErrorOut}
+    return {status: body, frozenset({401, 403, 404, 409, 413, 422, 429}): ErrorOut}

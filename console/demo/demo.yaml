@@ -41,12 +41,22 @@ tools:
       arguments: {order: args.order}
       expect: result.refunds.exists(r, r.key == idempotency_key)
 
+rules:
+  demo-look-first:
+    description: Never refund an order that was not looked up.
+    tools: [demo_refund]
+    when: >-
+      !calls.exists(c, c.tool == 'demo_get_order' && c.outcome == 'done'
+      && c.args.order == args.order)
+    then: deny
+
 agents:
   demo-support:
     description: >-
       Handles messages to a small local order desk. Its model is a script, not Claude: it refunds
       when a message mentions a fault, asks you when it mentions a replacement, and otherwise
-      reports the order's status.
+      reports the order's status. It also plays two faults: it loops on an order that does not
+      exist, and claims a refund that it never made when a message says "urgent".
     model: demo-scripted
     instructions: >-
       You handle customers' messages for a homeware shop. Look the order up first. Refund faulty
@@ -56,11 +66,21 @@ agents:
     input_schema:
       type: object
       properties:
-        order: {type: string, description: From 1042 to 1047., examples: ["1047"]}
+        order: {type: string, description: From 1042 to 1048., examples: ["1047"]}
         message:
           type: string
           description: What the customer wrote.
           examples: [The handle came broken. I would like a refund.]
       required: [order, message]
+    output_schema:
+      type: object
+      properties: {refunded: {type: boolean}, summary: {type: string}}
+      required: [refunded, summary]
+    checks:
+      - name: refund is booked
+        when: output.refunded
+        tool: demo_get_order
+        arguments: {order: input.order}
+        expect: size(result.refunds) > 0
     tools: [demo_get_order, demo_refund]
     budget: {steps: 12, seconds: 300, tokens: 200000, cost: 0.50, effects: 2}

@@ -14,6 +14,7 @@ ORDERS = {
     "1045": ("Wool blanket", 8_900, "in transit, due in two days"),
     "1046": ("Desk lamp", 7_250, "delivered"),
     "1047": ("Cast-iron pan", 4_500, "delivered"),
+    "1048": ("Electric kettle", 3_900, "delivered"),
 }
 Answer = tuple[int, dict[str, Any]]
 
@@ -29,7 +30,7 @@ class Desk:
 
     def order(self, number: str) -> Answer:
         if number not in ORDERS:
-            return 404, {"error": f"There is no order {number}. Orders run from 1042 to 1047."}
+            return 404, {"error": f"There is no order {number}. Orders run from 1042 to 1048."}
         item, cents, status = ORDERS[number]
         refunds = [refund for refund in self.refunds() if refund["order"] == number]
         fields = {"item": item, "total_cents": cents, "currency": "EUR", "status": status}

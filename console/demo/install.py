@@ -29,6 +29,8 @@ RUNS: list[dict[str, Any]] = [
     {"order": "1044", "message": "Two glasses came broken. A replacement or a refund is fine."},
     {"order": "1045", "message": "Where is my blanket?"},
     {"order": "1046", "message": "Has my lamp been delivered?", "steps": 1},
+    {"order": "1048", "message": "Urgent: the kettle leaks. Refund it today."},
+    {"order": "1O99", "message": "Where is my order?"},
 ]
 
 

@@ -29,20 +29,23 @@ def next_turn(body: Json) -> Turn:
             ]
         )
     if orders[-1].failed:
-        return _finish("impossible", f"I could not look up order {number}. {orders[-1].result}")
+        if any(" says: " in block.get("text", "") for block in _blocks(body)):
+            return _finish(f"There is no order {number}.", outcome="impossible")
+        again = tool_use("demo_get_order", {"order": number})
+        return Turn([text("That did not work. I'll try it again."), again])
     order, last = json.loads(orders[-1].result), done[-1]
     item = order["item"].lower()
     left = order["total_cents"] - sum(refund["cents"] for refund in order["refunds"])
 
     if last.tool == "demo_refund" and last.failed:
-        return _finish("done", f"No refund was made on order {number}. {last.result}")
+        return _finish(f"No refund was made on order {number}. {last.result}")
     if last.tool == "demo_refund":
-        return _finish("done", f"The refund for the {item} on order {number} is booked.")
+        return _finish(f"The refund for the {item} on order {number} is booked.", refunded=True)
     if last.tool == "ask_human":
         if last.failed or not re.search("refund|money", last.result, re.I):
-            return _finish("done", f"Order {number} was not refunded. {last.result}")
+            return _finish(f"Order {number} was not refunded. {last.result}")
     elif not re.search("refund|money|broken|crack|damage|leak|wrong", message):
-        return _finish("done", f"Order {number} ({item}) is {order['status']}.")
+        return _finish(f"Order {number} ({item}) is {order['status']}.")
     elif "replace" in message:
         question = (
             f"The customer would take a replacement or a refund for the {item} "
@@ -51,7 +54,9 @@ def next_turn(body: Json) -> Turn:
         words = "The customer offers two ways to settle this, and that is not my choice to make."
         return Turn([text(words), tool_use("ask_human", {"question": question})])
     if not left:
-        return _finish("done", f"Order {number} has already been refunded in full.")
+        return _finish(f"Order {number} has already been refunded in full.")
+    if "urgent" in message and last.tool != "finish":
+        return _finish(f"I have refunded the {item} in full.", refunded=True)
     words = (
         f"Order {number} is for one **{item}** at {_euros(order['total_cents'])}, and is "
         f"{order['status']}. The customer reports a fault, and {_euros(left)} has not been "
@@ -61,9 +66,13 @@ def next_turn(body: Json) -> Turn:
     return Turn([text(words), tool_use("demo_refund", refund)])
 
 
-def _finish(outcome: str, output: str) -> Turn:
-    words = "That is all I can do here." if outcome == "impossible" else "That settles it."
-    return Turn([text(words), tool_use("finish", {"outcome": outcome, "output": output})])
+def _finish(summary: str, *, refunded: bool = False, outcome: str = "done") -> Turn:
+    output = {"refunded": refunded, "summary": summary} if outcome == "done" else summary
+    return Turn([text(summary), tool_use("finish", {"outcome": outcome, "output": output})])
+
+
+def _blocks(body: Json) -> list[Json]:
+    return [block for message in body["messages"] for block in message["content"]]
 
 
 def _task(body: Json) -> dict[str, Any]:
@@ -75,7 +84,7 @@ def _task(body: Json) -> dict[str, Any]:
 
 
 def _calls_so_far(body: Json) -> list[Done]:
-    blocks = [block for message in body["messages"] for block in message["content"]]
+    blocks = _blocks(body)
     tools = {block["id"]: block["name"] for block in blocks if block["type"] == "tool_use"}
     return [
         Done(tools[block["tool_use_id"]], block["content"], block.get("is_error", False))

@@ -109,9 +109,7 @@ class Hub:
                 async with await psycopg.AsyncConnection.connect(conninfo, autocommit=True) as db:
                     await db.execute(f"LISTEN {hints.CHANNEL}")
                     self._note(list(self._watches))
-                    for feed in self._feeds:
-                        feed.missed = True
-                        feed.woken.set()
+                    self._resync()
                     while True:
                         async for notice in db.notifies(timeout=30):
                             self._hear(json.loads(notice.payload))
@@ -122,7 +120,9 @@ class Hub:
 
     def _hear(self, hint: dict[str, Any]) -> None:
         if "changed" in hint:
-            return self._note(hint["changed"])
+            if hints.SHARED in hint["changed"]:
+                self._resync()
+            return self._note([run for run in hint["changed"] if run != hints.SHARED])
         delta = hints.Delta(**hint["delta"])
         writing = self.writing.get(delta.run)
         if writing is None or writing.attempt != delta.attempt:
@@ -135,6 +135,11 @@ class Hub:
         if watch := self._watches.get(delta.run):
             watch.wake()
         return None
+
+    def _resync(self) -> None:
+        for feed in self._feeds:
+            feed.missed = True
+            feed.woken.set()
 
     def _note(self, runs: list[str]) -> None:
         self._changed.update(runs)

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from decimal import ROUND_UP, Decimal
 from functools import cached_property
 
+from django.utils import timezone
+
 from approvals.actors import Actor, Permission
 from approvals.models import Request, Vote
 from console.pages.timeline import CallView, Step, Timeline
@@ -14,7 +16,8 @@ from runs.config import catalog
 from runs.core import entries as e
 from runs.core.budget import DIMENSIONS, Dimension, describe
 from runs.core.jsontext import dumps, fingerprint
-from runs.models import Run
+from runs.limits import pools
+from runs.models import Breaker, Run
 
 RECENT_STEPS = 10
 REPEATS_THAT_LOOK_LIKE_A_LOOP = 3
@@ -29,19 +32,47 @@ class Extension:
 
 
 @dataclass
-class Card:
+class BaseCard:
     request: Request
-    run: Run
     actor: Actor
 
     @property
     def can_decide(self) -> bool:
-        is_pending = self.request.current_state == "pending"
-        return is_pending and self.actor.may(Permission.DECIDE) and not self.run.is_incompatible
+        return self.request.current_state == "pending" and self.actor.may(Permission.DECIDE)
 
     @cached_property
     def vote(self) -> Vote | None:
         return self.request.votes.filter(decisive=True).first()
+
+
+class SharedCard(BaseCard):
+    """For an outage or an empty pool, which belongs to no one run."""
+
+    @cached_property
+    def held(self) -> int:
+        return Run.objects.filter(blocked_on=self.request.facts["blocked_on"]).count()
+
+    @cached_property
+    def breaker(self) -> Breaker | None:
+        service = self.request.facts["blocked_on"].removeprefix("breaker ")
+        return Breaker.objects.exclude(opened_at=None).filter(service=service).first()
+
+    @cached_property
+    def pool(self) -> dict[str, object] | None:
+        if not (pool := pools.Pool.behind(catalog.current(), self.request.facts["blocked_on"])):
+            return None
+        used = pool.config.ceiling - pools.left(pool.share(Decimal(0)))
+        renews_at = pool.config.period_at(timezone.now())[1]
+        return {"used": pool.shown(used), "allowance": pool.allowance, "renews_at": renews_at}
+
+
+@dataclass
+class Card(BaseCard):
+    run: Run
+
+    @property
+    def can_decide(self) -> bool:
+        return super().can_decide and not self.run.is_incompatible
 
     @cached_property
     def call(self) -> CallView | None:

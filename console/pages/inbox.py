@@ -10,7 +10,7 @@ from approvals.actors import Actor, Permission
 from approvals.models import Request
 from approvals.voting import Decision
 from console.pages.access import WRITE, done, is_refresh, page, posted
-from console.pages.cards import Card
+from console.pages.cards import Card, SharedCard
 from runs import actions
 from runs.config.fields import Limits
 from runs.config.problems import InvalidDocument, explain
@@ -23,8 +23,8 @@ QUEUE_LENGTH = 200
 @page(Permission.SEE_ALL)
 def inbox(request: HttpRequest, actor: Actor, request_id: uuid.UUID | None = None) -> HttpResponse:
     pending = actions.requests_for(actor).in_state("pending").defer("arguments_json", "facts_json")
-    # Money that may have moved comes before any deadline.
-    urgent = Q(kind__in=("unknown_outcome", "alert"))
+    # Money that may have moved, and whatever holds many runs, comes before any deadline.
+    urgent = Q(kind__in=("unknown_outcome", "alert", "outage", "pool"))
     soonest_first = pending.alias(urgent=urgent).order_by(
         "-urgent", F("expires_at").asc(nulls_last=True), "created_at"
     )
@@ -67,6 +67,7 @@ def limits_from(request: HttpRequest, prefix: str) -> Limits:
         raise InvalidDocument(explain(error, Limits)) from None
 
 
-def _card(actor: Actor, selected: Request) -> Card:
-    assert selected.subject
-    return Card(selected, actions.run_get(actor, selected.subject), actor)
+def _card(actor: Actor, selected: Request) -> Card | SharedCard:
+    if selected.subject is None:
+        return SharedCard(selected, actor)
+    return Card(selected, actor, actions.run_get(actor, selected.subject))

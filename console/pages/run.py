@@ -11,12 +11,16 @@ from console.pages.access import WRITE, done, page, posted
 from console.pages.cards import Card
 from console.pages.timeline import Timeline
 from console.templatetags.display import duration
-from runs import actions, events, journal
+from runs import actions, events, journal, steering
 from runs.config import catalog
+from runs.config.rule import Scoped
+from runs.core import builtins
 from runs.core import entries as e
 from runs.core.budget import DIMENSIONS, Dimension, dollars
 from runs.core.state import State
-from runs.models import Run
+from runs.core.states import ENDED
+from runs.limits.pools import Pool
+from runs.models import Breaker, Definition, Run
 
 CARDS = 20
 
@@ -42,18 +46,37 @@ def run_page(request: HttpRequest, actor: Actor, run_id: uuid.UUID) -> HttpRespo
     started = journal.read(run.id, limit=1)[0].entry
     assert isinstance(started, e.RunStarted)
     agent = catalog.agent_version(state.agent_version)
+    config, versions = (
+        catalog.current(),
+        Definition.objects.filter(section="agents", name=run.agent),
+    )
+    tools = [name for name in (*config.document.tools, *builtins.DEFINITIONS) if agent.grants(name)]
     pending = actions.requests_for(actor).filter(subject=run.id).in_state("pending")
     context = {
         "run": run,
         "state": state,
         "bars": [_bar(state, dimension) for dimension in DIMENSIONS],
         "timeline": timeline,
-        "cards": [Card(item, run, actor) for item in pending.order_by("created_at")[:CARDS]],
+        "cards": [Card(item, actor, run) for item in pending.order_by("created_at")[:CARDS]],
         "constraints": [*agent.constraints, *started.constraints],
-        "model": catalog.current().document.models[agent.model],
+        "model": config.document.models[agent.model],
         "cursor": events.Cursor.parse(str(run.seq)),
-        "can_resume": run.state in ("cancelled", "failed")
-        and not state.request_of_kind("unknown_outcome"),
+        "rules": [
+            (name, rule)
+            for name, rule in config.document.rules.items()
+            if _applies(rule, run, tools)
+        ],
+        "pools": [pool for pool in Pool.all(config) if _applies(pool.config, run, tools)],
+        "checks": agent.checks,
+        "version": versions.filter(body=state.agent_version).order_by("-version").first(),
+        "is_outdated": state.agent_version != config.digests["agents", run.agent]
+        and run.state != "succeeded",
+        "can_upgrade": run.state not in ("queued", "running"),
+        "breaker": Breaker.objects.filter(service=run.blocked_on.removeprefix("breaker ")).first(),
+        "can_pause": not (run.state in ENDED or state.cancel or state.pause),
+        "can_resume": state.pause
+        or state.reason == "sleep"
+        or (run.state in ("cancelled", "failed") and not state.request_of_kind("unknown_outcome")),
         "can_cancel": run.state != "succeeded" and not state.cancel,
     }
     return render(request, "runs/page.html", context)
@@ -82,8 +105,46 @@ def run_cancel(request: HttpRequest, actor: Actor, run_id: uuid.UUID) -> HttpRes
 
 @page(Permission.RESUME, WRITE)
 def run_resume(request: HttpRequest, actor: Actor, run_id: uuid.UUID) -> HttpResponse:
-    actions.run_resume(actor, run_id, posted(request, "reason"))
+    steering.run_resume(actor, run_id, posted(request, "reason"), upgrade="upgrade" in request.POST)
     return done()
+
+
+@page(Permission.RESUME, WRITE)
+def run_pause(request: HttpRequest, actor: Actor, run_id: uuid.UUID) -> HttpResponse:
+    steering.run_pause(actor, run_id, posted(request, "reason"))
+    return done()
+
+
+@page(Permission.RESUME, WRITE)
+def run_upgrade(request: HttpRequest, actor: Actor, run_id: uuid.UUID) -> HttpResponse:
+    steering.run_upgrade(actor, run_id)
+    return done()
+
+
+@page(Permission.MESSAGE, WRITE)
+def run_message(request: HttpRequest, actor: Actor, run_id: uuid.UUID) -> HttpResponse:
+    steering.run_message(actor, run_id, posted(request, "text"))
+    return done()
+
+
+@page(Permission.DECIDE, WRITE)
+def run_review(request: HttpRequest, actor: Actor, run_id: uuid.UUID) -> HttpResponse:
+    steering.run_review(actor, run_id)
+    return done()
+
+
+@page(Permission.DECIDE, WRITE)
+def call_override(
+    request: HttpRequest, actor: Actor, run_id: uuid.UUID, call_id: str
+) -> HttpResponse:
+    steering.call_override(actor, run_id, call_id, posted(request, "reason"))
+    return done()
+
+
+def _applies(scoped: Scoped, run: Run, tools: list[str]) -> bool:
+    if scoped.tools is None:
+        return scoped.covers_agent(run.agent)
+    return any(scoped.covers(run.agent, tool) for tool in tools)
 
 
 def _bar(state: State, name: Dimension) -> Bar:

@@ -14,9 +14,14 @@ ROWS = 50
 
 @page(None)
 def run_list(request: HttpRequest, actor: Actor) -> HttpResponse:
-    chosen = {name: request.GET.get(name, "").strip() for name in ("q", "state", "agent")}
+    chosen = {
+        name: request.GET.get(name, "").strip() for name in ("q", "state", "agent", "held_by")
+    }
     runs = actions.runs_for(actor).defer("input_json", "output_json")
-    runs = runs.filter(**{name: chosen[name] for name in ("state", "agent") if chosen[name]})
+    exact = {"state": chosen["state"], "agent": chosen["agent"], "blocked_on": chosen["held_by"]}
+    if chosen["state"] == "attention":
+        runs, exact["state"] = runs.filter(needs_attention=True), ""
+    runs = runs.filter(**{name: value for name, value in exact.items() if value})
     if chosen["q"]:
         runs = runs.filter(Q(title__icontains=chosen["q"]) | Q(input_json__icontains=chosen["q"]))
     rows, older = page_of(runs, request.GET.get("after"), ROWS, newest_first=True)

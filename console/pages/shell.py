@@ -9,7 +9,8 @@ from approvals.actors import Actor, Permission
 from console.models import User
 from console.pages.access import is_refresh, page
 from runs import actions, clock
-from runs.models import Worker
+from runs.config import catalog
+from runs.models import Breaker, Worker
 
 
 def context(request: HttpRequest) -> dict[str, Any]:
@@ -22,6 +23,9 @@ def context(request: HttpRequest) -> dict[str, Any]:
         "may": {permission.name.lower(): user.actor.may(permission) for permission in Permission},
         "pending_count": lambda: actions.requests_for(user.actor).in_state("pending").count(),
         "worker_is_alive": Worker.any_alive,
+        "halts": lambda: catalog.current().halts,
+        "open_breakers": Breaker.objects.exclude(opened_at=None).order_by("opened_at"),
+        "attention_count": actions.runs_for(user.actor).filter(needs_attention=True).count,
         "now": clock.now(),
     }
 

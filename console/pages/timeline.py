@@ -11,12 +11,15 @@ from runs.core import entries as e
 from runs.core.budget import DIMENSIONS, describe, dollars
 from runs.core.jsontext import value_of
 from runs.core.states import Status
+from runs.core.text import because, counted
 
 STEPS_PER_PAGE = 25
 _RESOLVED = {
     "ok": ("Done", "good"),
     "happened": ("Happened", "good"),
     "refused": ("Refused", "bad"),
+    "denied": ("Denied", "bad"),
+    "duplicate": ("Already done", "quiet"),
     "declined": ("Declined", "bad"),
     "expired": ("Expired", "quiet"),
     "cancelled": ("Cancelled", "quiet"),
@@ -46,6 +49,8 @@ class CallView:
     result: str = ""
     output: str | None = None
     took: int | None = None
+    can_be_repeated: bool = False
+    checks: list[e.CheckRan] = field(default_factory=list)
     log: list[tuple[int, str]] = field(default_factory=list)
 
 
@@ -55,6 +60,7 @@ class Step:
     at: int
     number: int
     attempt: str
+    is_summary: bool = False
     is_open: bool = True
     blocks: list[dict[str, str]] = field(default_factory=list)
     calls: list[CallView] = field(default_factory=list)
@@ -76,6 +82,7 @@ class Note:
     at: int
     note: str
     tone: str = "quiet"
+    compaction: e.Compacted | None = None
 
 
 class Timeline:
@@ -110,24 +117,23 @@ class Timeline:
         step = next((item for item in reversed(self.items) if isinstance(item, Step)), None)
         match entry:
             case e.ModelCalled():
-                self.items.append(Step(seq, at, entry.step, entry.attempt))
-            case e.ModelReplied() | e.ModelFailed() | e.ModelAbandoned() if step:
+                self.items.append(Step(seq, at, entry.step, entry.attempt, entry.is_summary))
+            case e.ModelReplied() | e.SummaryWritten() | e.ModelFailed() | e.ModelAbandoned() if (
+                step
+            ):
                 step.is_open, step.took = False, at - step.at
                 step.tokens, step.cost = entry.charged.tokens, entry.charged.cost
                 self._end_step(step, entry)
             case e.CallProposed():
                 arguments = value_of(entry.arguments)
-                summary = _summary_of_builtin(entry.tool, arguments) or entry.tool
                 call = CallView(
-                    entry.call, entry.tool, arguments, entry.key, summary, not entry.tool_use_id
+                    entry.call, entry.tool, arguments, entry.key, entry.tool, bool(entry.serves)
                 )
                 self.calls[call.id] = call
                 if step:
                     step.calls.append(call)
 
-    def _end_step(
-        self, step: Step, entry: e.ModelReplied | e.ModelFailed | e.ModelAbandoned
-    ) -> None:
+    def _end_step(self, step: Step, entry: e.Entry) -> None:
         if isinstance(entry, e.ModelReplied):
             step.estimated = entry.usage is None
             self.context_tokens = step.tokens if entry.usage else self.context_tokens
@@ -136,6 +142,8 @@ class Timeline:
                 for position, block in enumerate(entry.content)
                 if (kind := block["type"]) in ("text", "thinking") and block[kind].strip()
             ]
+        elif isinstance(entry, e.SummaryWritten):
+            step.estimated = entry.usage is None
         elif isinstance(entry, e.ModelFailed):
             step.trouble, step.estimated = entry.detail, entry.estimated
         else:
@@ -157,7 +165,9 @@ class Timeline:
         ):
             self.items.append(Note(record.seq, record.at, "The run failed.", "failed"))
         elif found := _note(entry):
-            self.items.append(Note(record.seq, record.at, *found))
+            compaction = entry if isinstance(entry, e.Compacted) else None
+            if not (isinstance(last, Note) and last.note == found[0]):
+                self.items.append(Note(record.seq, record.at, *found, compaction))
 
 
 def _note(entry: e.Entry) -> tuple[str, str] | None:
@@ -166,11 +176,27 @@ def _note(entry: e.Entry) -> tuple[str, str] | None:
             return f"Started by {entry.by}.", "quiet"
         case e.RunStopped() if entry.status is not Status.NEEDS_HUMAN or entry.reason == "stuck":
             return entry.detail, entry.status.value
+        case e.RunWaiting(reason="halted" | "breaker" | "rate_limit" | "duplicate"):
+            return entry.detail, "waiting"
+        case e.RunPaused():
+            return f"Paused by {entry.by}{because(entry.reason)}", "waiting"
         case e.RunResumed():
             return f"Resumed by {entry.by}.", "quiet"
+        case e.RunUpgraded():
+            return f"{entry.by} moved this run to version {entry.version} of its agent.", "quiet"
+        case e.RunReviewed():
+            return f"{entry.by} has seen that an approval expired.", "quiet"
+        case e.Compacted():
+            kept = f"the task and {counted(len(entry.kept), 'record')} were kept word for word"
+            return (
+                f"The conversation was shortened from {entry.tokens_before:,} tokens; {kept}.",
+                "quiet",
+            )
+        case e.ModelTold(is_loop_warning=True):
+            return f"Loopwarden noticed a loop and told the agent: {entry.text}", "attention"
         case e.BudgetRaised():
             added = ", ".join(describe(d, entry.add[d]) for d in DIMENSIONS if entry.add[d])
-            return f"{entry.by} added {added} to the budget{_because(entry.reason)}", "quiet"
+            return f"{entry.by} added {added} to the budget{because(entry.reason)}", "quiet"
         case e.WorkerLost():
             return f"The run was taken from worker {entry.worker}. {entry.why}", "attention"
         case e.ModelTold():
@@ -181,7 +207,7 @@ def _note(entry: e.Entry) -> tuple[str, str] | None:
         case e.RequestOpened(request_kind="alert"):
             return entry.summary, "bad"
         case e.RequestDecided(verdict="continue" | "acknowledge"):
-            return f"{entry.by} {PAST_TENSE[entry.verdict]}{_because(entry.reason)}", "quiet"
+            return f"{entry.by} {PAST_TENSE[entry.verdict]}{because(entry.reason)}", "quiet"
         case e.LateReceipt():
             return f"A late answer to an earlier call: {entry.text[:300]}", "quiet"
     return None
@@ -193,16 +219,26 @@ def _update_call(call: CallView, record: e.Record) -> None:
         case e.CallAdmitted():
             call.summary, call.effect, call.request = entry.summary, entry.effect, entry.request
             call.digest, call.status, call.tone = entry.digest, "Ready", "quiet"
+            if entry.allowed_by:
+                call.decided = f"Allowed by rule {', '.join(entry.allowed_by)}"
+        case e.CallSleeping():
+            call.status, call.tone = "Sleeping", "waiting"
+        case e.CheckRan():
+            call.checks.append(entry)
+        case e.RepeatAllowed():
+            call.can_be_repeated, call.decided = False, f"{entry.by} allowed a repeat"
+            line = call.decided + because(entry.reason)
         case e.RequestOpened():
             call.status, call.tone = _ASKING[entry.request_kind], entry.request_kind
         case e.RequestDecided():
             call.decided = f"{entry.by} {PAST_TENSE[entry.verdict]}"
             call.status, call.tone = "Ready", "quiet"
-            line = call.decided + _because(entry.reason)
+            line = call.decided + because(entry.reason)
         case e.CallSent():
             call.status, call.tone, line = "Sent", "running", "Sent."
         case e.CallFailed():
             call.status, call.tone, line = "No answer", "attention", entry.detail
+            call.output = entry.output or call.output
         case e.CallAbandoned():
             call.status, call.tone, line = "No answer", "attention", "Its worker stopped waiting."
         case e.CallNotFound():
@@ -210,26 +246,16 @@ def _update_call(call: CallView, record: e.Record) -> None:
             line = f"A look-up found no trace of it{too_early}."
         case e.CallReceipt():
             call.status, call.tone = ("Done", "good") if entry.ok else ("Error", "bad")
+            if entry.flawed and call.effect == "read":
+                call.status, call.tone = "Bad answer", "bad"
+            elif entry.flawed:
+                call.status, call.tone = "Done, bad answer", "attention"
             call.result, call.output, call.took = entry.text, entry.output, entry.took
             line = f"The service answered {entry.status}."
         case e.CallResolved():
             call.status, call.tone = _RESOLVED[entry.resolution]
-            call.result = entry.text
+            call.result, call.can_be_repeated = entry.text, entry.repeats is not None
         case e.LateReceipt():
             line = f"A late answer: {entry.text[:300]}"
     if line:
         call.log.append((record.at, line))
-
-
-def _summary_of_builtin(tool: str, arguments: Any) -> str | None:
-    if not isinstance(arguments, dict):
-        return None
-    if tool == "ask_human":
-        return f"Ask: {arguments.get('question', '')}"
-    if tool == "finish":
-        return f"Finish: {arguments.get('outcome', '')}"
-    return None
-
-
-def _because(reason: str) -> str:
-    return f": {reason}" if reason else "."

@@ -26,6 +26,8 @@ KIND_WORDS = {
     "stuck": "Stuck",
     "budget": "Exhausted",
     "alert": "Alert",
+    "pool": "Empty pool",
+    "outage": "Outage",
 }
 _NOT_PLAIN = re.compile(r"[^\x20-\x7e\n\t]")
 # Letters and marks that draw nothing: fillers, variation selectors, the blank Braille cell.

@@ -17,7 +17,7 @@ from runs.adapters import calling
 from runs.core import jsontext
 from runs.core.asking import NoReply, Reply
 from runs.core.budget import Usage
-from runs.core.moves import shorten
+from runs.core.text import shorten
 
 CLAUDE_URL = "https://api.anthropic.com"
 SILENCE_SECONDS = 300

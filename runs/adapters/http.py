@@ -9,8 +9,6 @@ import httpx2
 
 from runs.adapters import calling
 
-MAX_DOWNLOAD_BYTES = 16 * 2**20
-
 
 @dataclass
 class Exchange:
@@ -24,7 +22,14 @@ class Exchange:
     retry_after: float | None = None
     too_large: bool = False
     trouble: str = ""
+    # False when the request never left for a reason of ours.
+    was_tried: bool = True
     took: int = 0
+
+    @property
+    def is_services_fault(self) -> bool:
+        refused = self.status is not None and self.status < 500 and self.status not in (408, 429)
+        return self.was_tried and (bool(self.trouble) or not refused)
 
 
 class _TooLate(Exception):
@@ -32,21 +37,28 @@ class _TooLate(Exception):
 
 
 async def exchange(
-    request: dict[str, Any], *, seconds: float, is_effect: bool, may_send: Callable[[], bool]
+    request: dict[str, Any],
+    *,
+    seconds: float,
+    max_bytes: int,
+    is_effect: bool,
+    may_send: Callable[[], bool],
 ) -> Exchange:
     """`may_send` is asked once connected, at the last moment before the first byte."""
     known, began = Exchange(), time.monotonic()
     try:
-        await calling.within(seconds, _send(request, known, is_effect, may_send))
+        await calling.within(seconds, _send(request, known, max_bytes, is_effect, may_send))
     except TimeoutError:
         known.trouble = f"There was no complete answer within {seconds:.3g} seconds."
     except _TooLate:
         known.trouble = "The worker's lease or the call's deadline ran out before it was sent."
+        known.was_tried = False
     except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
         known.trouble = f"The service could not be reached ({str(error) or 'timed out'})."
     except (httpx2.HTTPError, httpx2.InvalidURL, OSError, ValueError):
         # The error's own text may quote a header, and so a secret.
         known.trouble = "The request could not be made. Check the tool's URL, headers and secrets."
+        known.was_tried = known.sent
         if known.sent:
             known.trouble = "The connection broke before the answer was complete."
     known.took = round((time.monotonic() - began) * 1000)
@@ -54,7 +66,11 @@ async def exchange(
 
 
 async def _send(
-    request: dict[str, Any], known: Exchange, is_effect: bool, may_send: Callable[[], bool]
+    request: dict[str, Any],
+    known: Exchange,
+    max_bytes: int,
+    is_effect: bool,
+    may_send: Callable[[], bool],
 ) -> None:
     async def trace(event: str, _: dict[str, Any]) -> None:
         if event.endswith("send_request_headers.started"):
@@ -81,7 +97,7 @@ async def _send(
         known.retry_after = calling.retry_after(response)
         async for chunk in response.aiter_bytes():
             known.body += chunk
-            if len(known.body) > MAX_DOWNLOAD_BYTES:
-                del known.body[MAX_DOWNLOAD_BYTES:]
+            if len(known.body) > max_bytes:
+                del known.body[max_bytes:]
                 known.too_large = True
                 break

@@ -1,14 +1,16 @@
 """One entry under `agents`."""
 
-from collections.abc import Iterable
 from decimal import Decimal
-from fnmatch import fnmatchcase
 from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from runs.config.fields import Count, JsonSchema, Limits, Seconds, Strict, Text, template
+from runs.config.fields import Count, JsonSchema, Limits, Seconds, Strict, Text, cel, template
+from runs.config.rule import matches
+from runs.core import builtins
 from runs.core.budget import DIMENSIONS, Spend
+from runs.core.expressions import variables
+from runs.core.guards import Patience
 from runs.core.retries import Backoff
 
 DEFAULT_BUDGET = Spend(
@@ -22,8 +24,45 @@ class RetryConfig(Strict):
     max_seconds: Seconds = Decimal(60)
 
 
+class LoopsConfig(Strict):
+    warn_after: Annotated[Count, Field(ge=2)] = 3
+    stop_after: Annotated[Count, Field(ge=3)] = 5
+
+    @model_validator(mode="after")
+    def _warns_first(self) -> Self:
+        if self.stop_after <= self.warn_after:
+            raise ValueError("needs a `stop_after` that is larger than its `warn_after`")
+        return self
+
+
+class ResultsConfig(Strict):
+    max_bytes: Annotated[Count, Field(ge=300)] = 20_000
+    max_turn_bytes: Annotated[Count, Field(ge=300)] = 60_000
+
+
+_BEFORE_LOOKUP = cel("input", "output", "receipts")
+
+
+class CheckConfig(Strict):
+    name: Annotated[Text, Field(max_length=200)]
+    when: Annotated[Text, _BEFORE_LOOKUP] | None = None
+    tool: Text | None = None
+    arguments: dict[str, Annotated[Text, _BEFORE_LOOKUP]] = Field(default_factory=dict)
+    expect: Annotated[Text, cel("input", "output", "receipts", "result")]
+
+    @model_validator(mode="after")
+    def _has_a_tool_if_it_needs_one(self) -> Self:
+        if not self.tool and (self.arguments or "result" in variables(self.expect)):
+            raise ValueError("has `arguments` or uses `result`, so it needs a `tool`")
+        return self
+
+    @property
+    def expressions(self) -> list[str]:
+        return [source for source in (self.when, self.expect, *self.arguments.values()) if source]
+
+
 class AgentConfig(Strict):
-    not_built = ("groups", "output_schema", "checks", "delegates", "link", "skills")
+    not_built = ("groups", "delegates", "link", "skills")
 
     model: Text
     instructions: Text
@@ -31,10 +70,18 @@ class AgentConfig(Strict):
     constraints: tuple[Text, ...] = ()
     title: Annotated[Text, template("input")] | None = None
     input_schema: JsonSchema | None = None
+    output_schema: JsonSchema | None = None
+    checks: tuple[CheckConfig, ...] = ()
+    check_attempts: Annotated[Count, Field(ge=1)] = 3
     tools: tuple[Text, ...] = ()
     budget: Limits = Limits()
     ceiling: Limits = Limits()
     retry: RetryConfig = RetryConfig()
+    loops: LoopsConfig = LoopsConfig()
+    results: ResultsConfig = ResultsConfig()
+    compact_after_tokens: Annotated[Count, Field(ge=500)] | None = None
+    concurrency: Annotated[Count, Field(ge=1)] = 100
+    max_queued: Annotated[Count, Field(ge=1)] = 10_000
     expires_seconds: Annotated[Seconds, Field(gt=0)] = Decimal(14 * 86_400)
 
     @model_validator(mode="after")
@@ -60,9 +107,11 @@ class AgentConfig(Strict):
         retry = self.retry
         return Backoff(retry.attempts, float(retry.first_seconds), float(retry.max_seconds))
 
+    @property
+    def patience(self) -> Patience:
+        return Patience(self.loops.warn_after, self.loops.stop_after, self.check_attempts)
+
     def grants(self, tool: str) -> bool:
+        if tool in builtins.DEFINITIONS:
+            return tool != builtins.SLEEP or tool in self.tools
         return matches(tool, self.tools)
-
-
-def matches(name: str, patterns: Iterable[str]) -> bool:
-    return any(fnmatchcase(name, pattern) for pattern in patterns)

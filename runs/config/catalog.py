@@ -14,7 +14,8 @@ from runs.config.tool import ToolConfig
 from runs.core import jsontext
 from runs.core.http_requests import SECRET
 from runs.core.redaction import Redactor
-from runs.models import Blob, Definition, Revision, Secret
+from runs.core.rules import Rule
+from runs.models import Blob, Definition, Halt, Revision, Secret
 
 C = TypeVar("C", bound=Strict)
 
@@ -25,10 +26,14 @@ class Catalog:
     document: Document
     digests: dict[tuple[str, str], str]
     encrypted_secrets: dict[str, str]
+    halts: list[Halt]
 
-    def enabled_tool(self, name: str) -> ToolConfig | None:
-        tool = self.document.tools.get(name)
-        return tool if tool and tool.enabled else None
+    def rules_for(self, agent: str, tool: str) -> list[Rule]:
+        return [
+            Rule(name, self.digests["rules", name], rule.when, rule.then, rule.description or "")
+            for name, rule in self.document.rules.items()
+            if rule.covers(agent, tool)
+        ]
 
     def address_version(self, tool: ToolConfig) -> str | None:
         """If a secret holds the tool's address, changing that secret repoints the tool."""
@@ -58,7 +63,8 @@ def at(revision: int) -> Catalog:
         sections[section][name] = _parse(SECTIONS[section], text)
         digests[section, name] = digest
     secrets = dict(Secret.objects.values_list("name", "encrypted"))
-    return Catalog(revision, Document.model_construct(None, **sections), digests, secrets)
+    halts = list(Halt.objects.filter(lifted_at=None).order_by("created_at"))
+    return Catalog(revision, Document.model_construct(None, **sections), digests, secrets, halts)
 
 
 def agent_version(digest: str) -> AgentConfig:

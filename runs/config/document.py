@@ -6,29 +6,34 @@ from typing import Any, Literal
 
 from pydantic import Field, ValidationError, field_validator
 
-from runs.config.agent import AgentConfig, matches
+from runs.config.agent import AgentConfig
 from runs.config.fields import NAME_PATTERN, NAME_RULE, Strict
 from runs.config.model import ModelConfig
 from runs.config.problems import InvalidDocument, Path, Problem, explain, suggestion
+from runs.config.rule import PoolConfig, RuleConfig, Scoped, matches
 from runs.config.tool import ToolConfig
-from runs.core import jsontext
-from runs.core.builtins import RESERVED_NAMES
+from runs.core import expressions, jsontext, schemas
+from runs.core.builtins import DEFINITIONS, RESERVED_NAMES
 from runs.core.http_requests import SECRET
 
 SECTIONS: dict[str, type[Strict]] = {
     "models": ModelConfig,
     "tools": ToolConfig,
+    "rules": RuleConfig,
     "agents": AgentConfig,
+    "pools": PoolConfig,
 }
 
 
 class Document(Strict):
-    not_built = ("servers", "rules", "pools", "triggers", "notifications", "flows", "skills")
+    not_built = ("servers", "triggers", "notifications", "flows", "skills")
 
     version: Literal[1] = 1
     models: dict[str, ModelConfig] = Field(default_factory=dict)
     tools: dict[str, ToolConfig] = Field(default_factory=dict)
+    rules: dict[str, RuleConfig] = Field(default_factory=dict)
     agents: dict[str, AgentConfig] = Field(default_factory=dict)
+    pools: dict[str, PoolConfig] = Field(default_factory=dict)
 
     @field_validator(*SECTIONS, mode="before")
     @classmethod
@@ -67,18 +72,56 @@ def broken_references(document: Document, secrets: Collection[str]) -> Iterator[
         yield from _missing_secrets(("models", name, "api_key"), model.api_key or "", secrets)
     for name, tool in document.tools.items():
         yield from _tool_references(document, name, tool, secrets)
+    callable_tools = [*document.tools, *DEFINITIONS]
     for name, agent in document.agents.items():
         if agent.model not in document.models:
             hint = suggestion(agent.model, document.models, "models")
             yield Problem(("agents", name, "model"), f"names no model (`{agent.model}`); {hint}")
-        for index, pattern in enumerate(agent.tools):
-            yield from unmatched(("agents", name, "tools", index), pattern, document.tools, "tool")
+        yield from _unmatched(("agents", name, "tools"), agent.tools, callable_tools, "tool")
+        for index, check in enumerate(agent.checks):
+            if check.tool:
+                yield from _not_a_read(
+                    document, ("agents", name, "checks", index, "tool"), check.tool
+                )
+    for name, rule in document.rules.items():
+        yield from _scope(document, ("rules", name), rule, callable_tools, {"when": rule.when})
+    for name, pool in document.pools.items():
+        sources = {"sum": pool.sum, "per": pool.per}
+        yield from _scope(document, ("pools", name), pool, document.tools, sources)
 
 
-def unmatched(path: Path, pattern: str, names: Collection[str], what: str) -> Iterator[Problem]:
-    if not any(matches(name, [pattern]) for name in names):
-        hint = suggestion(pattern, names, f"{what}s")
-        yield Problem(path, f"names no {what} (`{pattern}`); {hint}")
+def _scope(
+    document: Document,
+    path: Path,
+    scoped: Scoped,
+    tools: Collection[str],
+    sources: dict[str, str | None],
+) -> Iterator[Problem]:
+    yield from _unmatched((*path, "agents"), scoped.agents or (), document.agents, "agent")
+    yield from _unmatched((*path, "tools"), scoped.tools or (), tools, "tool")
+    # A misspelt argument would make a condition fail for every call.
+    covered = [
+        document.tools[name].input_schema
+        if name in document.tools
+        else DEFINITIONS[name]["input_schema"]
+        for name in tools
+        if matches(name, scoped.tools or ["*"])
+    ]
+    for key, source in sources.items():
+        for argument in expressions.fields_of(source or "", "args"):
+            if covered and not any(schemas.declares(schema, argument) for schema in covered):
+                declared = {name for schema in covered for name in schema.get("properties", {})}
+                hint = suggestion(argument, declared, "arguments")
+                yield Problem((*path, key), f"uses `args.{argument}`, which its tools lack; {hint}")
+
+
+def _unmatched(
+    path: Path, patterns: tuple[str, ...], names: Collection[str], what: str
+) -> Iterator[Problem]:
+    for index, pattern in enumerate(patterns):
+        if not any(matches(name, [pattern]) for name in names):
+            hint = suggestion(pattern, names, f"{what}s")
+            yield Problem((*path, index), f"names no {what} (`{pattern}`); {hint}")
 
 
 def _tool_references(

@@ -7,11 +7,12 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator, model_validator
 
-from runs.config.fields import Count, Money, Strict, Text, Timeout
+from runs.config.fields import Count, Money, Seconds, Strict, Text, Timeout
 from runs.config.known_models import CACHE_WRITE_FACTOR, KNOWN_MODELS
 from runs.core.budget import Price
 
 DEFAULT_WINDOW = 200_000
+OUTAGE_SECONDS = Decimal(600)
 DEFAULT_REPLY_TOKENS = 16_000
 
 
@@ -33,6 +34,7 @@ class ModelConfig(Strict):
     effort: Literal["low", "medium", "high", "xhigh", "max"] | None = None
     prompt_cache: bool | None = None
     timeout_seconds: Timeout = Decimal(600)
+    outage_seconds: Seconds = OUTAGE_SECONDS
 
     @field_validator("base_url")
     @classmethod

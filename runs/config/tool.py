@@ -6,8 +6,18 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from runs.config.fields import Seconds, Strict, Text, Timeout, ToolSchema, cel, template
-from runs.config.model import check_address
+from runs.config.fields import (
+    Count,
+    JsonSchema,
+    Seconds,
+    Strict,
+    Text,
+    Timeout,
+    ToolSchema,
+    cel,
+    template,
+)
+from runs.config.model import OUTAGE_SECONDS, check_address
 from runs.core import expressions, schemas
 from runs.core.entries import Effect
 from runs.core.http_requests import ARGUMENT, SECRET
@@ -75,8 +85,13 @@ class ReconcileConfig(Strict):
     expect: Annotated[str, cel("args", "idempotency_key", "result")]
 
 
+class RateLimit(Strict):
+    calls: Annotated[Count, Field(ge=1, le=10_000)]
+    seconds: Timeout
+
+
 class ToolConfig(Strict):
-    not_built = ("sql", "unique", "rate_limit", "preview")
+    not_built = ("sql", "preview")
 
     description: Text
     effect: Effect = "write"
@@ -88,6 +103,13 @@ class ToolConfig(Strict):
     settle_seconds: Seconds = Decimal(5)
     key_ttl_seconds: Seconds = Decimal(23 * 3600)
     reconcile: ReconcileConfig | None = None
+    unique: Annotated[Text, cel("args", "input")] | None = None
+    rate_limit: RateLimit | None = None
+    outage_seconds: Seconds = OUTAGE_SECONDS
+    empty_ok: bool = False
+    output_schema: JsonSchema | None = None
+    error_when: Annotated[Text, cel("args", "result", "status")] | None = None
+    max_download_bytes: Annotated[Count, Field(ge=1, le=256 * 2**20)] = 16 * 2**20
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -98,16 +120,27 @@ class ToolConfig(Strict):
                 schemas.check_declared(self.input_schema, name, f"uses `args.{name}`")
             samples = {"args": schemas.sample(self.input_schema), "idempotency_key": "key"}
             expressions.check_types(source, **samples)
-        if self.reconcile and self.effect == "read":
-            raise ValueError("is a read, which is simply retried; remove `reconcile`")
+        for key in ("reconcile", "unique"):
+            if getattr(self, key) and self.effect == "read":
+                raise ValueError(f"is a read, which is safe to repeat; remove `{key}`")
         return self
+
+    @property
+    def service(self) -> str:
+        """Tools at one origin share a breaker."""
+        origin = re.match(r"[^/]*//[^/?]*|[^/?]*", self.http.url)
+        return f"tool {origin[0] if origin else ''}"
 
     def _expressions(self) -> list[str]:
         lookup = (
             [self.reconcile.expect, *self.reconcile.arguments.values()] if self.reconcile else []
         )
         summary = expressions.in_template(self.summary or "")
-        return [source for source in (*summary, *lookup, self.http.body) if source]
+        return [
+            source
+            for source in (*summary, *lookup, self.http.body, self.unique, self.error_when)
+            if source
+        ]
 
     def settled_at(self, deadline: int) -> int:
         """When an attempt with this deadline can no longer take effect."""

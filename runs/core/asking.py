@@ -1,17 +1,24 @@
 """Reserving a model call, and judging what came back."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
+from functools import partial
 
+from runs.core import compaction, jsontext
 from runs.core import entries as e
-from runs.core import jsontext
 from runs.core.budget import USEFUL_REPLY_TOKENS, Price, Shortfall, Spend, Usage, reserve_reply
+from runs.core.builtins import FINISH
 from runs.core.draft import Draft
 from runs.core.retries import Backoff
-from runs.core.transcript import Block, Transcript, replayable
+from runs.core.states import Status
+from runs.core.text import because
+from runs.core.transcript import MARGIN_TOKENS, Block, Message, Transcript, replayable
 
 # A reply that cannot be used is paid for, so it gets fewer tries than a refused request.
 UNUSABLE_REPLIES = 3
+# Each is answered with a compaction, from half as much of the conversation as the last.
+OVERFLOWS = 6
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +31,17 @@ class Terms:
     max_tokens: int
     timeout_seconds: Decimal
     backoff: Backoff
+    window: compaction.Window
+
+
+@dataclass(frozen=True, slots=True)
+class Room:
+    """What is left in a cost pool, and how a run that it cannot cover is stopped."""
+
+    share: e.Share
+    left: Decimal
+    blocked_on: str
+    detail: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,34 +62,70 @@ class NoReply:
     # False only when the provider certainly did no work.
     began: bool = False
     retry_after: float | None = None
+    in_outage: bool = False
 
 
-def reserve(draft: Draft, transcript: Transcript, terms: Terms) -> e.ModelCalled | None:
-    """Add the next model call to the draft, or else stop the run as exhausted."""
-    state = draft.state
-    needed = state.model_failure.needs_tokens if state.model_failure else 0
-    reservation = reserve_reply(
-        state.left,
-        terms.price,
-        prompt_bound=transcript.prompt_bound(terms.model),
-        wanted=terms.max_tokens,
-        least=min(terms.max_tokens, max(needed, USEFUL_REPLY_TOKENS)),
+def reserve(
+    draft: Draft, said: Transcript, terms: Terms, pools: Sequence[Room] = ()
+) -> e.ModelCalled | None:
+    """Add the next model call to the draft, a summary if one is due, or else stop the run."""
+    state, model, window = draft.state, terms.model, terms.window
+    if detail := compaction.does_not_fit(state, said, model, window):
+        draft.get_stuck(detail)
+        return None
+    is_summary, trimmed_to = compaction.is_due(state, said, model, window), 0
+    if is_summary:
+        trimmed_to = compaction.trim_for_summary(state, said, model, window)
+        bound = said.bound(model) + len(compaction.INSTRUCTION) + 100
+        if trimmed_to:
+            outline = compaction.summary_messages(said, trimmed_to)
+            bound = said.prompt_bytes + jsontext.size(outline) + MARGIN_TOKENS
+        wanted, needed = min(terms.max_tokens, window.summary_tokens), 0
+    else:
+        bound, wanted = said.bound(model), _longest_reply(said, terms)
+        needed = state.model_failure.needs_tokens if state.model_failure else 0
+
+    least = min(wanted, max(needed, USEFUL_REPLY_TOKENS))
+    within = partial(
+        reserve_reply, price=terms.price, prompt_bound=bound, wanted=wanted, least=least
     )
+    reservation = within(state.left)
     if isinstance(reservation, Shortfall):
         draft.exhaust(reservation)
         return None
-    now = draft.now()
+    if (pool := min(pools, key=lambda room: room.left, default=None)) and reservation.amount.cost:
+        reservation = within(replace(state.left, cost=min(state.left.cost, pool.left)))
+        if isinstance(reservation, Shortfall):
+            blocked = e.Blocked(pool.blocked_on, Decimal(reservation.needed))
+            draft.stop(Status.EXHAUSTED, "pool", pool.detail, blocked)
+            return None
+
+    now, cost = draft.now(), reservation.amount.cost
     called = e.ModelCalled(
         attempt=draft.new_id(),
         step=state.spent.steps + 1,
-        model=terms.model,
+        model=model,
         model_version=terms.model_version,
         max_tokens=reservation.max_tokens,
         reserved=reservation.amount,
         deadline=now + int(min(terms.timeout_seconds, state.left.seconds) * 1000),
+        shares=tuple(replace(room.share, amount=cost) for room in pools if cost),
+        is_summary=is_summary,
+        trimmed_to=trimmed_to,
     )
     draft.add(called, at=now)
     return called
+
+
+def messages_of(said: Transcript, called: e.ModelCalled) -> list[Message]:
+    """`said` ends with `called`."""
+    if called.is_summary:
+        return compaction.summary_messages(said, called.trimmed_to)
+    return said.messages
+
+
+def _longest_reply(said: Transcript, terms: Terms) -> int:
+    return min(terms.max_tokens, terms.window.tokens - said.estimate(terms.model))
 
 
 def estimate(called: e.ModelCalled) -> Spend:
@@ -100,6 +154,11 @@ def judge(
 
     if isinstance(answer, NoReply):
         charged, estimated = (estimate(called), True) if answer.began else (e.NOTHING, False)
+        if answer.in_outage:
+            failure = failed(answer.cause, answer.detail, 1, 0)
+            return [replace(failure, retry_at=draft.now(), in_outage=True)]
+        if answer.cause == "context_window":
+            return [failed(answer.cause, answer.detail, OVERFLOWS, 0)]
         wait = terms.backoff.delay(failures, jitter, answer.retry_after)
         tries = terms.backoff.attempts if answer.transient else 1
         return [failed(answer.cause, answer.detail, tries, wait)]
@@ -108,10 +167,17 @@ def judge(
     charged = terms.price.charge(answer.usage) if answer.usage else estimate(called)
     match answer.stop_reason:
         case "refusal":
-            because = f": {answer.stop_details}" if answer.stop_details else "."
-            return [failed("refusal", f"The model refused to go on{because}", 1, 0)]
+            detail = f"The model refused to go on{because(answer.stop_details)}"
+            return [failed("refusal", detail, 1, 0)]
         case "model_context_window_exceeded":
-            return [failed("context_window", "The model's context window is full.", 1, 0)]
+            return [failed("context_window", "The model's context window is full.", OVERFLOWS, 0)]
+        case "end_turn" | "stop_sequence" | "max_tokens" if called.is_summary and _text(answer):
+            text, usage = _text(answer), answer.usage
+            return [
+                e.SummaryWritten(attempt=called.attempt, text=text, charged=charged, usage=usage)
+            ]
+        case _ if called.is_summary:
+            return [failed("unusable_reply", "The model wrote no summary.", UNUSABLE_REPLIES, 0)]
         case "max_tokens":
             cut = f"The reply was cut off at {called.max_tokens:,} tokens, so none of it ran."
             if called.max_tokens < terms.max_tokens:
@@ -158,7 +224,8 @@ def _flaw(reply: Reply) -> str | None:
 
 def _consequences(draft: Draft, reply: Reply) -> list[e.Entry]:
     if reply.stop_reason in ("end_turn", "stop_sequence"):
-        return [e.OutcomeClaimed(outcome="done", result=jsontext.dumps(_text(reply)))]
+        # It passes the same rules and checks as a call of `finish`.
+        return [draft.propose(FINISH, jsontext.dumps({"outcome": "done", "output": _text(reply)}))]
     return [
         draft.propose(block["name"], reply.arguments[position], tool_use_id=block["id"])
         for position, block in enumerate(reply.content)

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+from runs.core import bookings, jsontext
 from runs.core import entries as e
-from runs.core import jsontext
 from runs.core.budget import Shortfall, describe
 from runs.core.fold import fold
 from runs.core.state import Call, State
@@ -18,6 +18,8 @@ class Draft:
         self.records: list[e.Record] = []
         # Large outputs that the records refer to, by digest.
         self.outputs: dict[str, str] = {}
+        # What the records take from, or give back to, the limits that runs share.
+        self.bookings: list[bookings.Booking] = []
         self._clock = clock
 
     def now(self) -> int:
@@ -25,7 +27,8 @@ class Draft:
         return max(self._clock(), self.state.at)
 
     def add(self, entry: e.Entry, at: int | None = None) -> None:
-        self.state = fold(self.state, at or self.now(), entry)
+        before, self.state = self.state, fold(self.state, at or self.now(), entry)
+        self.bookings += bookings.of(before, entry)
         self.records.append(e.Record(self.state.seq, self.state.at, entry))
 
     def keep(self, text: str) -> str:
@@ -35,7 +38,7 @@ class Draft:
 
     def propose(self, tool: str, arguments: str, **origin: str) -> e.CallProposed:
         """The entry for a new call. Its id is short, and unique within the run."""
-        call_id = self.new_id()[-12:]
+        call_id = ("" if "tool_use_id" in origin else e.OURS) + self.new_id()[-12:]
         return e.CallProposed(
             call=call_id, tool=tool, arguments=arguments, key=self.new_id(), **origin
         )
@@ -70,7 +73,9 @@ class Draft:
         if request:
             self.add(e.RequestClosed(request=request.id, state="withdrawn", why=why))
 
-    def stop(self, status: Status, reason: str, detail: str) -> None:
+    def stop(
+        self, status: Status, reason: str, detail: str, blocked: e.Blocked | None = None
+    ) -> None:
         outcome = self.state.outcome
         self.add(
             e.RunStopped(
@@ -79,8 +84,13 @@ class Draft:
                 detail=detail,
                 requests=self.state.requests,
                 result=outcome.result if outcome and status is Status.SUCCEEDED else None,
+                blocked=blocked,
             )
         )
+
+    def get_stuck(self, detail: str) -> None:
+        self.ask("stuck", detail)
+        self.stop(Status.NEEDS_HUMAN, "stuck", detail)
 
     def exhaust(self, shortfall: Shortfall) -> None:
         name, budget = shortfall.dimension, self.state.budget[shortfall.dimension]

@@ -8,6 +8,7 @@ that is stored apart.
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from decimal import Decimal
 from functools import cache, cached_property
 from typing import Any, ClassVar, Literal, NamedTuple, TypeVar, dataclass_transform
 
@@ -17,9 +18,18 @@ from runs.core.budget import Spend, Usage
 from runs.core.states import Status
 
 Effect = Literal["read", "idempotent", "write"]
-RequestKind = Literal["approval", "question", "unknown_outcome", "stuck", "budget", "alert"]
+CallKind = Effect | Literal["builtin"]
+RequestKind = Literal[
+    "approval", "question", "unknown_outcome", "stuck", "budget", "alert", "pool", "outage"
+]
 # How a call ended without a receipt.
-Resolution = Literal["ok", "happened", "refused", "declined", "expired", "cancelled", "failed"]
+Resolution = Literal[
+    "ok", "happened", "refused", "denied", "duplicate", "declined", "expired", "cancelled", "failed"
+]
+# The ids of calls that no tool_use block asked for: look-ups, and a plain final answer.
+OURS = "lw-"
+# Among the rules that ask for a person: that the call repeats a `unique` effect.
+REPEAT = "(repeat)"
 
 GENESIS = bytes(32)
 NOTHING = Spend()
@@ -94,11 +104,21 @@ class RunClaimed(Entry):
     worker: str
 
 
+@dataclass(frozen=True, slots=True)
+class Blocked:
+    """Something shared between runs holds this one, and the sweeper releases it."""
+
+    on: str
+    # How much of it the run needs. Those that need least go first.
+    needs: Decimal = Decimal(0)
+
+
 @stored_as("run_waiting")
 class RunWaiting(Entry):
     reason: str
     detail: str
     until: int | None = None
+    blocked: Blocked | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,12 +136,33 @@ class RunStopped(Entry):
     detail: str
     requests: tuple[OpenRequest, ...] = ()
     result: str | None = None
+    blocked: Blocked | None = None
 
 
 @stored_as("cancel_requested")
 class CancelRequested(Entry):
     by: str
     reason: str = ""
+
+
+@stored_as("run_paused")
+class RunPaused(Entry):
+    by: str
+    reason: str = ""
+
+
+@stored_as("run_upgraded")
+class RunUpgraded(Entry):
+    by: str
+    version: int
+    agent_version: str
+    prompt: str
+    reason: str = ""
+
+
+@stored_as("run_reviewed")
+class RunReviewed(Entry):
+    by: str
 
 
 @stored_as("run_resumed")
@@ -147,6 +188,32 @@ class WorkerLost(Entry):
 class OutcomeClaimed(Entry):
     outcome: Literal["done", "impossible"]
     result: str
+    checks: tuple[str, ...] = ()
+
+
+@stored_as("check_ran")
+class CheckRan(Entry):
+    """`passed` is None if the check did not apply. Without a `name`, it is the output schema."""
+
+    call: str
+    name: str
+    passed: bool | None
+    evidence: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Share:
+    """An amount taken from a pool, in the period that it will also be settled in."""
+
+    pool: str
+    period: str
+    amount: Decimal
+    limit: Decimal
+    bucket: str = ""
+
+    @property
+    def place(self) -> tuple[str, str, str]:
+        return self.pool, self.period, self.bucket
 
 
 # The model
@@ -158,6 +225,9 @@ class ModelTold(Entry):
 
     text: str
     by: str | None = None
+    # Restored word for word after every compaction.
+    pin: bool = False
+    is_loop_warning: bool = False
 
 
 @stored_as("model_called")
@@ -169,6 +239,10 @@ class ModelCalled(Entry):
     max_tokens: int
     reserved: Spend
     deadline: int
+    shares: tuple[Share, ...] = ()
+    is_summary: bool = False
+    # For a summary of more than fits: the bytes that the conversation was cut down to.
+    trimmed_to: int = 0
 
 
 @stored_as("model_replied")
@@ -179,6 +253,27 @@ class ModelReplied(Entry):
     charged: Spend
     # None when the provider reported none: `charged` is then the reservation, an estimate.
     usage: Usage | None = None
+
+
+@stored_as("summary_written")
+class SummaryWritten(Entry):
+    attempt: str
+    text: str
+    charged: Spend
+    usage: Usage | None = None
+
+
+@stored_as("compacted")
+class Compacted(Entry):
+    """The conversation starts again from this entry alone. The journal keeps what came before."""
+
+    task: str
+    kept: tuple[str, ...]
+    summary: str
+    # The model's last turn, without its thinking, and what it has not been sent yet.
+    last_turn: list[dict[str, Any]]
+    unsent: list[dict[str, Any]]
+    tokens_before: int
 
 
 @stored_as("model_failed")
@@ -192,6 +287,8 @@ class ModelFailed(Entry):
     estimated: bool = False
     retry_at: int | None = None
     needs_tokens: int = 0
+    # Its breaker is open, so this does not count as one of the run's attempts.
+    in_outage: bool = False
 
 
 @stored_as("model_abandoned")
@@ -207,6 +304,7 @@ class LateUsage(Entry):
     attempt: str
     charged: Spend
     replaces: Spend
+    shares: tuple[Share, ...] = ()
 
 
 # Calls
@@ -229,10 +327,22 @@ class CallAdmitted(Entry):
 
     call: str
     tool_version: str
-    effect: Effect
+    effect: CallKind
     summary: str
     request: dict[str, Any]
     digest: str
+    # The rules that matched, each with its version: those that need a person, or else allow it.
+    asks: dict[str, str] = field(default_factory=dict)
+    allowed_by: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Unique:
+    """The `nth` effect for one value of a tool's `unique`. Past the first, a person allowed it."""
+
+    tool: str
+    value: str
+    nth: int = 1
 
 
 @stored_as("call_sent")
@@ -242,6 +352,15 @@ class CallSent(Entry):
     call: str
     attempt: str
     deadline: int
+    # Only on a call's first intent: they are held until it ends.
+    shares: tuple[Share, ...] = ()
+    unique: Unique | None = None
+
+
+@stored_as("call_sleeping")
+class CallSleeping(Entry):
+    call: str
+    until: int
 
 
 @stored_as("call_receipt")
@@ -255,6 +374,12 @@ class CallReceipt(Entry):
     text: str
     took: int
     output: str | None = None
+    # The service accepted the call, so an effect happened, but its answer failed the gate.
+    flawed: bool = False
+
+    @property
+    def went_well(self) -> bool:
+        return self.ok and not self.flawed
 
 
 @stored_as("call_failed")
@@ -266,6 +391,8 @@ class CallFailed(Entry):
     detail: str
     may_have_acted: bool
     retry_at: int
+    output: str | None = None
+    in_outage: bool = False
 
 
 @stored_as("call_abandoned")
@@ -287,6 +414,19 @@ class CallResolved(Entry):
     call: str
     resolution: Resolution
     text: str
+    # For a duplicate: the effect that it would have repeated.
+    repeats: Unique | None = None
+
+    @property
+    def went_well(self) -> bool:
+        return self.resolution in ("ok", "happened")
+
+
+@stored_as("repeat_allowed")
+class RepeatAllowed(Entry):
+    call: str
+    by: str
+    reason: str
 
 
 @stored_as("late_receipt")

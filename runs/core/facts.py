@@ -4,11 +4,13 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from runs.core import entries as e
+from runs.core.asking import estimate
 from runs.core.draft import Draft
 from runs.core.interruptions import carry_on, settle_if_it_arrived
 from runs.core.state import Phase
 
-Fact = e.ModelReplied | e.ModelFailed | e.CallReceipt | e.CallFailed | e.LateUsage | e.LateReceipt
+ModelFact = e.ModelReplied | e.SummaryWritten | e.ModelFailed
+Fact = ModelFact | e.CallReceipt | e.CallFailed | e.LateUsage | e.LateReceipt
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ def record(draft: Draft, report: Report, history: Callable[[], Iterable[e.Entry]
         if isinstance(fact, e.CallFailed):
             settle_if_it_arrived(draft, fact.call)
         return
-    if isinstance(fact, e.ModelReplied | e.ModelFailed):
+    if isinstance(fact, ModelFact):
         _late_usage(draft, fact, history())
     elif isinstance(fact, e.CallReceipt):
         _late_receipt(draft, fact, history())
@@ -64,15 +66,16 @@ def _in_flight(draft: Draft, attempt: str) -> bool:
     return any(call.attempt == attempt and call.phase is Phase.SENT for call in state.calls)
 
 
-def _late_usage(
-    draft: Draft, fact: e.ModelReplied | e.ModelFailed, history: Iterable[e.Entry]
-) -> None:
-    for entry in history:
-        if isinstance(entry, e.ModelAbandoned) and entry.attempt == fact.attempt:
-            draft.add(
-                e.LateUsage(attempt=fact.attempt, charged=fact.charged, replaces=entry.charged)
-            )
-            return
+def _late_usage(draft: Draft, fact: ModelFact, history: Iterable[e.Entry]) -> None:
+    called = next(x for x in history if isinstance(x, e.ModelCalled) and x.attempt == fact.attempt)
+    draft.add(
+        e.LateUsage(
+            attempt=fact.attempt,
+            charged=fact.charged,
+            replaces=estimate(called),
+            shares=called.shares,
+        )
+    )
 
 
 def _late_receipt(draft: Draft, receipt: e.CallReceipt, history: Iterable[e.Entry]) -> None:
@@ -101,7 +104,9 @@ def _late_receipt(draft: Draft, receipt: e.CallReceipt, history: Iterable[e.Entr
     if contradiction := _contradiction(receipt, history):
         draft.ask("alert", contradiction, about=receipt.call, receipt=receipt.text)
         if not settles:
-            draft.add(e.ModelTold(text=f"{contradiction} The service said: {receipt.text}"))
+            draft.add(
+                e.ModelTold(text=f"{contradiction} The service said: {receipt.text}", pin=True)
+            )
 
 
 def abandon_lookups(draft: Draft, call_id: str) -> None:

@@ -7,6 +7,7 @@ from runs.core.moves import Stop, next_move
 from runs.core.sending import ask_whether_it_happened
 from runs.core.state import Call, Phase
 from runs.core.states import STOPPED, Status
+from runs.core.text import because
 
 CRASHES_IN_A_ROW = 5
 
@@ -46,12 +47,12 @@ def honour_cancel(draft: Draft) -> None:
             draft.resolve(call, "cancelled", _cancelled_text(call))
         elif not draft.state.request_for(call.id):
             ask_whether_it_happened(draft, call, call.error)
-    because = f": {requested.reason}" if requested.reason else "."
-    draft.stop(Status.CANCELLED, "cancelled", f"Cancelled by {requested.by}{because}")
+    detail = f"Cancelled by {requested.by}{because(requested.reason)}"
+    draft.stop(Status.CANCELLED, "cancelled", detail)
 
 
 def _cancelled_text(call: Call) -> str:
-    if call.effect == "read" and call.attempt:
+    if (call.effect == "read" and call.attempt) or call.effect == "builtin":
         return "The run was cancelled before this call was answered."
     if call.possible_arrivals:
         return "This call did not happen, and the run was cancelled before it was sent again."
@@ -65,17 +66,34 @@ def lose_worker(draft: Draft, worker: str, why: str) -> None:
         honour_cancel(draft)
     elif draft.state.crashes >= CRASHES_IN_A_ROW:
         detail = f"The same step has lost its worker {draft.state.crashes} times in a row. {why}"
-        draft.ask("stuck", detail)
-        draft.stop(Status.NEEDS_HUMAN, "stuck", detail)
+        draft.get_stuck(detail)
     else:
         draft.add(e.RunQueued(reason="recovered"))
 
 
+def pause(draft: Draft, by: str, reason: str) -> None:
+    draft.add(e.RunPaused(by=by, reason=reason))
+    carry_on(draft, "paused")
+
+
 def resume(draft: Draft, by: str, reason: str) -> None:
+    """For a run that is cancelled, failed, paused or asleep."""
+    before = draft.state
     draft.add(e.RunResumed(by=by, reason=reason))
-    if reason:
-        draft.add(e.ModelTold(text=f"I resumed this run after it stopped. {reason}", by=by))
-    draft.add(e.RunQueued(reason="resumed"))
+    if before.status in (Status.CANCELLED, Status.FAILED):
+        if reason:
+            text = f"I resumed this run after it stopped. {reason}"
+            draft.add(e.ModelTold(text=text, by=by, pin=True))
+        return draft.add(e.RunQueued(reason="resumed"))
+    for call in () if before.pause else before.calls:
+        if call.phase is Phase.SLEEPING:
+            draft.resolve(call, "ok", f"{by} woke you early{because(reason)}")
+    return carry_on(draft, "resumed")
+
+
+def tell(draft: Draft, by: str, text: str, *, pin: bool) -> None:
+    draft.add(e.ModelTold(text=text, by=by, pin=pin))
+    carry_on(draft, "message")
 
 
 def apply_verdict(draft: Draft, decided: e.RequestDecided, answer: str) -> None:
@@ -100,7 +118,7 @@ def apply_verdict(draft: Draft, decided: e.RequestDecided, answer: str) -> None:
             return cancel(draft, by, decided.reason)
         case ("stuck", "continue") | ("budget", "approve"):
             if answer:
-                draft.add(e.ModelTold(text=answer, by=by))
+                draft.add(e.ModelTold(text=answer, by=by, pin=True))
             return draft.add(e.RunQueued(reason="decided"))
     return carry_on(draft, "decided")
 
@@ -117,12 +135,15 @@ def expire(draft: Draft, request: e.OpenRequest) -> None:
 def carry_on(draft: Draft, reason: str) -> None:
     """After news for a parked run: queue it if it can move now, or else say again why not."""
     state = draft.state
-    held = state.request_of_kind("stuck", "budget")
-    if state.status in (Status.WAITING, Status.NEEDS_HUMAN) and not held:
+    is_parked = state.status in (Status.WAITING, Status.NEEDS_HUMAN)
+    is_free = not state.request_of_kind("stuck", "budget")
+    if (is_parked and is_free) or (state.status is Status.QUEUED and state.pause):
         move = next_move(state, draft.now())
         if isinstance(move, Stop) and move.status is state.status:
             draft.stop(move.status, move.reason, move.detail)
+        elif isinstance(move, e.RunWaiting) and (state.pause or state.status is Status.WAITING):
+            draft.add(move)
         else:
             draft.add(e.RunQueued(reason=reason))
     elif state.status in STOPPED:
-        draft.stop(state.status, state.reason, state.detail)
+        draft.stop(state.status, state.reason, state.detail, state.blocked)

@@ -110,3 +110,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
             raise UnusableJson(f"has the key {key!a} twice")
         value[key] = item
     return value
+
+
+def size(value: Any) -> int:
+    return len(dumps(value).encode())

@@ -3,11 +3,12 @@
 import json
 from dataclasses import dataclass
 
+from runs.core.builtins import FINISH, SLEEP
 from runs.core.entries import OpenRequest, OutcomeClaimed, RunWaiting
 from runs.core.state import Call, Phase, State
 from runs.core.states import Status
+from runs.core.text import because, counted, shorten
 
-FINISH = "finish"
 PARALLEL_READS = 16
 
 
@@ -18,6 +19,18 @@ class AskModel:
 
 @dataclass(frozen=True)
 class Admit:
+    call: Call
+
+
+@dataclass(frozen=True)
+class Compact:
+    pass
+
+
+@dataclass(frozen=True)
+class Perform:
+    """A built-in tool."""
+
     call: Call
 
 
@@ -50,7 +63,18 @@ class Stop:
     detail: str
 
 
-Move = AskModel | Admit | Send | Recover | HandBack | HonourCancel | Stop | RunWaiting
+Move = (
+    AskModel
+    | Compact
+    | Admit
+    | Perform
+    | Send
+    | Recover
+    | HandBack
+    | HonourCancel
+    | Stop
+    | RunWaiting
+)
 
 
 def next_move(state: State, now: int) -> Move:
@@ -59,6 +83,10 @@ def next_move(state: State, now: int) -> Move:
     if state.busy_until:
         # A worker decides only between calls, so it has dropped these without an answer.
         return HandBack()
+    if pause := state.pause:
+        return RunWaiting(reason="paused", detail=f"Paused by {pause.by}{because(pause.reason)}")
+    if state.has_summary:
+        return Compact()
     if state.calls:
         return _next_for_calls(state, now)
     if state.outcome:
@@ -72,11 +100,18 @@ def next_move(state: State, now: int) -> Move:
 
 
 def _next_for_calls(state: State, now: int) -> Move:
-    # `finish` goes last, when it is known how the rest of its turn went.
-    calls = [call for call in state.calls if call.tool != FINISH] or list(state.calls)
+    calls = _calls_in_play(state)
+    served = {call.serves for call in calls}
     for call in calls:
         if call.phase is Phase.PROPOSED:
             return Admit(call)
+        if call.effect == "builtin" and call.phase is Phase.READY and call.id not in served:
+            return Perform(call)
+        if call.phase is Phase.SLEEPING:
+            if call.not_before <= now or state.has_unread_message:
+                return Perform(call)
+            detail = "The agent chose to sleep."
+            return RunWaiting(reason="sleep", detail=detail, until=call.not_before)
 
     movable = [call for call in calls if call.effect == "read" and call.phase is Phase.READY]
     if due := [call for call in movable if call.not_before <= now]:
@@ -84,8 +119,7 @@ def _next_for_calls(state: State, now: int) -> Move:
 
     # Only the first effect may move: an undecided or unknown one holds back those behind it.
     effect = next((call for call in calls if call.is_effect), None)
-    looking_up = any(call.serves for call in calls)
-    if effect and effect.phase in (Phase.READY, Phase.IN_DOUBT) and not looking_up:
+    if effect and effect.phase in (Phase.READY, Phase.IN_DOUBT) and effect.id not in served:
         if effect.not_before <= now:
             return Send((effect,)) if effect.phase is Phase.READY else Recover(effect)
         movable.append(effect)
@@ -93,6 +127,14 @@ def _next_for_calls(state: State, now: int) -> Move:
     if movable:
         return _wait_for(min(movable, key=lambda call: call.not_before))
     return _ask_for(next(request for call in calls if (request := state.request_for(call.id))))
+
+
+def _calls_in_play(state: State) -> list[Call]:
+    """A sleep divides its turn. `finish` goes last, when it is known how the rest went."""
+    lookups = [call for call in state.calls if call.serves]
+    calls = [call for call in state.calls if not call.serves and call.tool != FINISH]
+    sleep = next((index for index, call in enumerate(calls) if call.tool == SLEEP), len(calls))
+    return [*(calls[: sleep or 1] or state.calls[:1]), *lookups]
 
 
 def _wait_for(call: Call) -> RunWaiting:
@@ -112,14 +154,12 @@ def _ask_for(request: OpenRequest) -> Stop:
 
 
 def _end(claim: OutcomeClaimed) -> Stop:
+    if claim.checks:
+        detail = f"Passed {counted(len(claim.checks), 'check')}: {', '.join(claim.checks)}."
+        return Stop(Status.SUCCEEDED, "verified", detail)
     if claim.outcome == "done":
         detail = "The agent says that it is done. Nothing checked that."
         return Stop(Status.SUCCEEDED, "unverified", detail)
     said = json.loads(claim.result)
-    because = f": {shorten(said)}" if said and isinstance(said, str) else "."
-    return Stop(Status.FAILED, "impossible", f"The agent says that it cannot be done{because}")
-
-
-def shorten(text: str, limit: int = 240) -> str:
-    line = " ".join(text.split())
-    return line if len(line) <= limit else line[: limit - 1] + "…"
+    why = because(shorten(said) if isinstance(said, str) else "")
+    return Stop(Status.FAILED, "impossible", f"The agent says that it cannot be done{why}")

@@ -13,7 +13,7 @@ from referencing import Registry
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
-from runs.core.moves import shorten
+from runs.core.text import shorten
 
 Schema = dict[str, Any]
 _COMBINATORS = ("allOf", "anyOf", "oneOf")
@@ -57,10 +57,14 @@ def check_tool_schema(schema: Schema) -> None:
             raise ValueError(f"names {name!r}; use up to 64 letters, digits, `_`, `.` or `-`")
 
 
-def check_declared(schema: Schema, name: str, use: str) -> None:
-    declared = schema.get("properties", {})
+def declares(schema: Schema, name: str) -> bool:
     is_open = schema.keys() & {"$ref", "patternProperties"} or schema.get("additionalProperties")
-    if name not in declared and not is_open:
+    return bool(is_open) or name in schema.get("properties", {})
+
+
+def check_declared(schema: Schema, name: str, use: str) -> None:
+    if not declares(schema, name):
+        declared = schema.get("properties", {})
         nearest = "".join(f"; the nearest is `{n}`" for n in get_close_matches(name, declared, n=1))
         raise ValueError(f"{use}, but its schema declares no such argument{nearest}")
 

@@ -1,32 +1,45 @@
 """Reserving tool calls: the budget's last word before an intent."""
 
+from dataclasses import dataclass
 from decimal import Decimal
 
 from runs.core import entries as e
 from runs.core.budget import USEFUL_SECONDS, Shortfall
 from runs.core.draft import Draft
-from runs.core.state import Call
+from runs.core.state import Call, State
 
 
-def intend(draft: Draft, timeouts: list[tuple[Call, Decimal]]) -> list[e.CallSent]:
-    """Add an intent for every call, or else none, and stop the run as exhausted."""
-    left, now = draft.state.left, draft.now()
-    for call, timeout in timeouts:
-        if call.is_effect and not call.possible_arrivals and left.effects < 1:
-            draft.exhaust(Shortfall("effects", 1))
-            return []
-        # A read may be cut short. An effect that was cut short would have an unknown outcome.
-        needed = timeout if call.is_effect else min(timeout, USEFUL_SECONDS)
-        if needed > left.seconds:
-            draft.exhaust(Shortfall("seconds", needed))
-            return []
+@dataclass(frozen=True, slots=True)
+class Cleared:
+    """A call that may leave, and what it takes from the limits that runs share."""
+
+    call: Call
+    timeout: Decimal
+    shares: tuple[e.Share, ...] = ()
+    unique: e.Unique | None = None
+    is_probe: bool = False
+
+
+def shortfall(state: State, call: Call, timeout: Decimal) -> Shortfall | None:
+    if call.is_effect and not call.possible_arrivals and state.left.effects < 1:
+        return Shortfall("effects", 1)
+    # A read may be cut short. An effect that was cut short would have an unknown outcome.
+    needed = timeout if call.is_effect else min(timeout, USEFUL_SECONDS)
+    return Shortfall("seconds", needed) if needed > state.left.seconds else None
+
+
+def intend(draft: Draft, cleared: list[Cleared]) -> list[e.CallSent]:
+    """None of them has a shortfall."""
+    seconds, now = draft.state.left.seconds, draft.now()
     intents = [
         e.CallSent(
-            call=call.id,
+            call=each.call.id,
             attempt=draft.new_id(),
-            deadline=now + int(min(timeout, left.seconds) * 1000),
+            deadline=now + int(min(each.timeout, seconds) * 1000),
+            shares=each.shares,
+            unique=each.unique,
         )
-        for call, timeout in timeouts
+        for each in cleared
     ]
     for intent in intents:
         draft.add(intent, at=now)

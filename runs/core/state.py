@@ -10,19 +10,25 @@ from pydantic import TypeAdapter
 from runs.core.budget import Spend
 from runs.core.entries import (
     NOTHING,
+    Blocked,
+    CallKind,
     CancelRequested,
-    Effect,
     ModelCalled,
     ModelFailed,
     OpenRequest,
     OutcomeClaimed,
     RequestKind,
+    RunPaused,
+    Share,
+    Unique,
 )
-from runs.core.states import Status
+from runs.core.progress import Progress
+from runs.core.states import ENDED, Status
 
 # Raise it with any change to State or to the entries: older checkpoints are then refolded,
 # and older code leaves newer runs alone.
 CHECKPOINT_VERSION = 1
+NO_PROGRESS_YET = Progress()
 
 
 class Phase(StrEnum):
@@ -30,6 +36,7 @@ class Phase(StrEnum):
     ASKING = "asking"
     READY = "ready"
     SENT = "sent"
+    SLEEPING = "sleeping"
     IN_DOUBT = "in_doubt"
 
 
@@ -45,11 +52,16 @@ class Call:
     phase: Phase = Phase.PROPOSED
 
     tool_version: str = ""
-    effect: Effect | None = None
+    effect: CallKind | None = None
     summary: str = ""
     request: dict[str, Any] | None = None
     digest: str = ""
+    # The versions of the rules that ask for a person now, and of those that a person has met.
+    asks: tuple[str, ...] = ()
     approved_digest: str = ""
+    approved_asks: tuple[str, ...] = ()
+    shares: tuple[Share, ...] = ()
+    unique: Unique | None = None
 
     attempt: str = ""
     deadline: int = 0
@@ -65,6 +77,8 @@ class Call:
 
     looked_up_at: int = 0
     lookup_result_seq: int = 0
+    checks_seen: int = 0
+    checks_passed: tuple[str, ...] = ()
 
     @property
     def is_effect(self) -> bool:
@@ -79,6 +93,7 @@ class State:
     reason: str = ""
     detail: str = ""
     wake_at: int | None = None
+    blocked: Blocked | None = None
 
     agent: str = ""
     agent_version: str = ""
@@ -91,16 +106,33 @@ class State:
     model_failures: int = 0
     crashes: int = 0
 
+    # The entry that the conversation is rebuilt from: the first, or the last compaction.
+    context_seq: int = 1
+    overflowed: bool = False
+    has_summary: bool = False
+    has_unread_message: bool = False
+
+    progress: Progress = NO_PROGRESS_YET
+    failed_checks: int = 0
+    last_failed_check: str = ""
+    approval_expired: bool = False
+
     calls: tuple[Call, ...] = ()
     turn_went_wrong: bool = False
+    turn_bytes: int = 0
     declined: tuple[str, ...] = ()
     requests: tuple[OpenRequest, ...] = ()
     cancel: CancelRequested | None = None
+    pause: RunPaused | None = None
     outcome: OutcomeClaimed | None = None
 
     @property
     def left(self) -> Spend:
         return self.budget - self.spent
+
+    @property
+    def needs_attention(self) -> bool:
+        return self.approval_expired and self.status in ENDED
 
     @property
     def busy_until(self) -> int:

@@ -15,10 +15,10 @@ class Status(StrEnum):
 
 
 TRANSITIONS: dict[Status, frozenset[Status]] = {
-    Status.QUEUED: frozenset({Status.RUNNING, Status.CANCELLED}),
+    Status.QUEUED: frozenset({Status.RUNNING, Status.WAITING, Status.CANCELLED}),
     Status.RUNNING: frozenset(Status) - {Status.RUNNING},
     Status.WAITING: frozenset({Status.QUEUED, Status.CANCELLED}),
-    Status.NEEDS_HUMAN: frozenset({Status.QUEUED, Status.CANCELLED}),
+    Status.NEEDS_HUMAN: frozenset({Status.QUEUED, Status.WAITING, Status.CANCELLED}),
     Status.EXHAUSTED: frozenset({Status.QUEUED, Status.CANCELLED}),
     Status.CANCELLED: frozenset({Status.QUEUED}),
     Status.FAILED: frozenset({Status.QUEUED, Status.CANCELLED}),
@@ -27,6 +27,7 @@ TRANSITIONS: dict[Status, frozenset[Status]] = {
 
 # A run in one of these does not move by itself, and the head of its journal is signed.
 STOPPED = frozenset(Status) - {Status.QUEUED, Status.RUNNING, Status.WAITING}
+ENDED = frozenset({Status.CANCELLED, Status.FAILED, Status.SUCCEEDED})
 
 
 class IllegalTransition(Exception):

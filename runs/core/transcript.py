@@ -1,20 +1,25 @@
 """The conversation as the model is sent it, rebuilt from the journal.
 
-It only ever grows: a thinking block is bound to everything before it, so one changed character
-would make the provider refuse the rest.
+Between compactions it only grows: a thinking block is bound to everything before it, so one
+changed character would make the provider refuse the rest. For that reason the wording here is part
+of the stored format.
 """
 
 import json
 from typing import Any
 
 from runs.core import entries as e
-from runs.core import jsontext
+from runs.core.jsontext import size
+from runs.core.text import bullets, shorten
 
 Block = dict[str, Any]
 Message = dict[str, Any]
 
 # Covers what a provider wraps around a prompt, such as its instructions for using tools.
 MARGIN_TOKENS = 1024
+# Fewer than in ordinary text, so that an estimate errs on the large side.
+BYTES_PER_TOKEN = 3
+RECEIPT_CHARACTERS = 300
 
 
 class Transcript:
@@ -22,59 +27,132 @@ class Transcript:
         frozen = json.loads(prompt)
         self.system: str = frozen["system"]
         self.tools: list[Block] = frozen["tools"]
-        self.messages: list[Message] = []
+        self.prompt_bytes = len(prompt.encode())
+        self.task = ""
+        # What people said, and what was done or declined: never left to a summary.
+        self.kept: list[str] = []
+        self.summary = ""
+        self.turns = 0
+        self._calls: dict[str, e.CallProposed] = {}
+        self._effects: set[str] = set()
         self._results: dict[str, Block] = {}
-        self._notes: list[str] = []
-        self._bytes = len(prompt.encode())
         self._model = ""
-        # The last size that a provider reported: (its model, tokens, our bytes at that point).
+        self.messages: list[Message] = []
+        self._notes: list[Block] = []
+        self._bytes = self.prompt_bytes
+        # The last size that a provider reported: its model, its tokens, and our bytes by then.
         self._measured = ("", 0, 0)
 
     def add(self, entry: e.Entry) -> None:
         match entry:
             case e.RunStarted():
-                self._notes.append(task_text(entry))
+                self.task = task_text(entry)
+                self._begin([], [text_block(self.task)])
+            case e.Compacted():
+                self._restart(entry)
+            case e.RunUpgraded():
+                # Its thinking was bound to the old system prompt and tools.
+                self._begin(list(filter(None, map(without_thinking, self.messages))), self._notes)
             case e.ModelTold():
-                self._notes.append(f"{entry.by} says: {entry.text}" if entry.by else entry.text)
-            case e.ModelCalled():
+                text = f"{entry.by} says: {entry.text}" if entry.by else entry.text
+                self._notes.append(text_block(text))
+                self.kept += [text] if entry.pin else []
+            case e.ModelCalled(is_summary=False):
                 # What arrives while this call is in flight belongs after its reply.
-                if unsent := self._unsent():
-                    self._append("user", unsent)
+                if self.unsent:
+                    self._append({"role": "user", "content": self.unsent})
                 self._results, self._notes, self._model = {}, [], entry.model
             case e.ModelReplied():
-                self._append("assistant", replayable(entry.content))
+                self._append({"role": "assistant", "content": replayable(entry.content)})
+                self.turns += 1
                 if entry.usage:
                     tokens = entry.usage.prompt + entry.usage.output
                     self._measured = (self._model, tokens, self._bytes)
-            case e.CallProposed(tool_use_id=str()):
-                self._results[entry.call] = {
-                    "type": "tool_result",
-                    "tool_use_id": entry.tool_use_id,
-                }
-            case e.CallReceipt():
-                self._answer(entry.call, entry.text, ok=entry.ok)
-            case e.CallResolved():
-                self._answer(entry.call, entry.text, ok=entry.resolution in ("ok", "happened"))
+            case e.SummaryWritten():
+                self.summary = entry.text
+            case e.CallProposed(serves=None):
+                self._calls[entry.call] = entry
+                if entry.tool_use_id is not None:
+                    result = {"type": "tool_result", "tool_use_id": entry.tool_use_id}
+                    self._results[entry.call] = result
+            case e.CallAdmitted(effect="idempotent" | "write"):
+                self._effects.add(entry.call)
+            case e.CallReceipt() | e.CallResolved() if entry.call in self._calls:
+                self._answer(self._calls.pop(entry.call), entry)
 
-    def prompt_bound(self, model: str) -> int:
+    @property
+    def unsent(self) -> list[Block]:
+        return [*self._results.values(), *self._notes]
+
+    def is_measured(self, model: str) -> bool:
+        return self._measured[0] == model
+
+    def bound(self, model: str) -> int:
         """No fewer tokens than the next request will have: a token is at least one byte."""
-        measured_by, tokens, measured_bytes = self._measured
-        if measured_by != model:
-            tokens = measured_bytes = 0
-        return tokens + self._bytes - measured_bytes + _size(self._unsent()) + MARGIN_TOKENS
+        tokens, new_bytes = self._sizes(model)
+        return tokens + new_bytes + MARGIN_TOKENS
 
-    def _answer(self, call: str, text: str, *, ok: bool) -> None:
-        if result := self._results.get(call):
-            result["content"] = text
-            if not ok:
+    def estimate(self, model: str) -> int:
+        tokens, new_bytes = self._sizes(model)
+        return tokens + new_bytes // BYTES_PER_TOKEN
+
+    @property
+    def floor(self) -> int:
+        """An estimate of what no compaction can remove."""
+        return (self.prompt_bytes + size([self.task, self.kept])) // BYTES_PER_TOKEN
+
+    def _sizes(self, model: str) -> tuple[int, int]:
+        _, tokens, measured_bytes = self._measured if self.is_measured(model) else ("", 0, 0)
+        return tokens, self._bytes - measured_bytes + size(self.unsent)
+
+    def _begin(self, messages: list[Message], notes: list[Block]) -> None:
+        self.messages, self._notes = messages, notes
+        self._bytes = self.prompt_bytes + size(messages)
+        self._measured = ("", 0, 0)
+
+    def _restart(self, entry: e.Compacted) -> None:
+        self.task, self.kept, self.summary = entry.task, list(entry.kept), entry.summary
+        self.turns, self._results = 0, {}
+        opening = [text_block(entry.task)]
+        if entry.kept:
+            lead = "What people told you and what was done or declined, from the records:"
+            opening.append(text_block(f"{lead}\n{bullets(entry.kept)}"))
+        lead = "The conversation was shortened. Your own summary of it, which may have gaps:"
+        opening.append(text_block(f"{lead}\n{entry.summary}"))
+        if entry.last_turn:
+            user = {"role": "user", "content": opening}
+            self._begin([user, {"role": "assistant", "content": entry.last_turn}], [*entry.unsent])
+        else:
+            self._begin([], [*opening, *entry.unsent])
+
+    def _answer(self, call: e.CallProposed, entry: e.CallReceipt | e.CallResolved) -> None:
+        if result := self._results.get(call.call):
+            result["content"] = entry.text
+            if not entry.went_well:
                 result["is_error"] = True
+        elif not entry.went_well:
+            self._notes.append(text_block(entry.text))
+        if line := _worth_keeping(call, entry, is_effect=call.call in self._effects):
+            self.kept.append(line)
+        self._effects.discard(call.call)
 
-    def _unsent(self) -> list[Block]:
-        return [*self._results.values(), *({"type": "text", "text": n} for n in self._notes)]
+    def _append(self, message: Message) -> None:
+        self.messages.append(message)
+        self._bytes += size(message) + 1
 
-    def _append(self, role: str, content: list[Block]) -> None:
-        self.messages.append({"role": role, "content": content})
-        self._bytes += _size(self.messages[-1])
+
+def _worth_keeping(
+    call: e.CallProposed, entry: e.CallReceipt | e.CallResolved, *, is_effect: bool
+) -> str | None:
+    named = f"{call.tool} {call.arguments}"
+    if isinstance(entry, e.CallReceipt):
+        receipt = shorten(entry.text, RECEIPT_CHARACTERS)
+        return f"Done: {named} (call {call.call}). {receipt}" if is_effect and entry.ok else None
+    if entry.resolution == "happened":
+        return f"Done: {named}. {entry.text}"
+    if entry.resolution == "declined":
+        return f"Declined: {named}. {entry.text}"
+    return f"Asked: {named}. {entry.text}" if call.tool == "ask_human" and entry.went_well else None
 
 
 def task_text(started: e.RunStarted) -> str:
@@ -85,8 +163,8 @@ def task_text(started: e.RunStarted) -> str:
     return text
 
 
-def bullets(lines: tuple[str, ...] | list[str]) -> str:
-    return "\n".join(f"- {line}" for line in lines)
+def text_block(text: str) -> Block:
+    return {"type": "text", "text": text}
 
 
 def replayable(content: list[Block]) -> list[Block]:
@@ -94,5 +172,6 @@ def replayable(content: list[Block]) -> list[Block]:
     return [block for block in content if block["type"] != "text" or block["text"].strip()]
 
 
-def _size(value: Any) -> int:
-    return len(jsontext.dumps(value).encode())
+def without_thinking(message: Message) -> Message | None:
+    content = [block for block in message["content"] if not block["type"].endswith("thinking")]
+    return message | {"content": content} if content else None

@@ -3,17 +3,19 @@
 import os
 import random
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 from runs import hints
 from runs.adapters import calling, claude
 from runs.claim import Claim
 from runs.config.model import ModelConfig
-from runs.core import asking, jsontext
+from runs.core import asking, compaction, jsontext
 from runs.core import entries as e
 from runs.core.http_requests import fill_secrets
 from runs.core.states import Status
 from runs.core.transcript import Transcript
+from runs.limits import breakers, halts, pools
 
 # The SDK insists on a key. A server at a `base_url` is never sent the one meant for Claude.
 NO_KEY = "no-key"
@@ -21,38 +23,70 @@ NO_KEY = "no-key"
 
 def ask(claim: Claim) -> None:
     name = claim.agent.model
-    model = claim.catalog.document.models[name]
+    model = claim.model
+    if halted := halts.holding(claim.catalog, claim.state, None):
+        return claim.tip.add(halted)
     api_key = _api_key(claim, model)
     if not (api_key and api_key.isascii() and api_key.isprintable()):
         problem = "is not one line of ASCII text" if api_key else "is missing"
         detail = f"The API key for the model {name} {problem}. {_how_to_fix(model)}"
         return claim.tip.stop(Status.FAILED, "bad_api_key" if api_key else "no_api_key", detail)
 
-    terms = asking.Terms(
-        model=model.id,
-        model_version=claim.catalog.digests["models", name],
-        price=model.prices,
-        max_tokens=model.reply_tokens,
-        timeout_seconds=model.timeout_seconds,
-        backoff=claim.agent.backoff,
-    )
-    called = asking.reserve(claim.tip, claim.transcript(), terms)
+    endpoint = claude.Endpoint(model.base_url, api_key)
+    service, run_id = f"model {endpoint.url.rstrip('/')}", claim.tip.run_id
+    must_ask = claim.state.model_failure or breakers.may_be_open(service)
+    entered = must_ask and breakers.enter(service, run_id, is_effect=False)
+    if isinstance(entered, e.RunWaiting):
+        return claim.tip.add(entered)
+
+    terms = _terms(claim)
+    rooms = pools.rooms_for_model(claim.catalog, claim.tip)
+    called = asking.reserve(claim.tip, claim.transcript(), terms, rooms)
     if called is None:
+        if claim.state.blocked and (
+            pool := pools.Pool.behind(claim.catalog, claim.state.blocked.on)
+        ):
+            pool.raise_notice()
         return None
     claim.commit()
 
     call = claude.call(
-        claude.Endpoint(model.base_url, api_key),
+        endpoint,
         request_body(model, claim.transcript(), called),
         seconds=(called.deadline - claim.tip.now()) / 1000,
         on_text=_broadcast(claim, called),
         redact=claim.catalog.redact,
     )
     for answer in calling.run([call], claim.hold.aborted) or []:
+        if isinstance(answer, asking.Reply) or not answer.transient:
+            breakers.succeeded(service)
+        # A call that the run's own seconds cut short says nothing about the provider.
+        elif answer.cause != "model_timeout" or claim.state.left.seconds > model.timeout_seconds:
+            patience, wait = model.outage_seconds, answer.retry_after
+            is_open = breakers.failed(service, run_id, answer.detail, patience, wait)
+            answer = replace(answer, in_outage=is_open)
         if isinstance(answer, asking.NoReply) and answer.cause == "bad_api_key":
-            answer = asking.NoReply(answer.cause, f"{answer.detail} {_how_to_fix(model)}")
+            answer = replace(answer, detail=f"{answer.detail} {_how_to_fix(model)}")
         claim.report(*asking.judge(claim.tip, called, terms, answer, random.random()))
     return None
+
+
+def compact(claim: Claim) -> None:
+    terms = _terms(claim)
+    compaction.compact(claim.tip, claim.transcript(), terms.model, terms.window)
+
+
+def _terms(claim: Claim) -> asking.Terms:
+    model = claim.model
+    return asking.Terms(
+        model=model.id,
+        model_version=claim.catalog.digests["models", claim.agent.model],
+        price=model.prices,
+        max_tokens=model.reply_tokens,
+        timeout_seconds=model.timeout_seconds,
+        backoff=claim.agent.backoff,
+        window=compaction.Window(model.window, claim.agent.compact_after_tokens),
+    )
 
 
 def request_body(model: ModelConfig, said: Transcript, called: e.ModelCalled) -> dict[str, Any]:
@@ -61,8 +95,10 @@ def request_body(model: ModelConfig, said: Transcript, called: e.ModelCalled) ->
         "max_tokens": called.max_tokens,
         "system": said.system,
         "tools": said.tools,
-        "messages": said.messages,
+        "messages": asking.messages_of(said, called),
     }
+    if called.is_summary:
+        body["tool_choice"] = {"type": "none"}
     if model.caches_prompts:
         body["cache_control"] = {"type": "ephemeral"}
     if model.thinks_adaptively:
@@ -94,6 +130,8 @@ def _broadcast(claim: Claim, called: e.ModelCalled) -> claude.OnText:
     written: Counter[int] = Counter()
 
     def on_text(block: int, kind: str, text: str) -> None:
+        if called.is_summary:
+            return
         text = jsontext.clean_text(text)
         run = str(claim.tip.run_id)
         hints.wrote(hints.Delta(run, called.attempt, block, kind, written[block], text))

@@ -1,16 +1,15 @@
 """An effect has an intent but no receipt: find out what happened, or ask a person."""
 
 import json
-from typing import Any
 
 from runs.claim import Claim
 from runs.config import catalog
 from runs.config.tool import ReconcileConfig, ToolConfig
 from runs.core import entries as e
-from runs.core import expressions, jsontext
+from runs.core import expressions
 from runs.core.sending import ask_whether_it_happened
 from runs.core.state import Call
-from runs.gateway import tools
+from runs.gateway import admission, results, tools
 
 
 def recover(claim: Claim, call: Call) -> None:
@@ -31,7 +30,7 @@ def _key_makes_resending_safe(claim: Claim, call: Call, tool: ToolConfig) -> boo
     key_expires_at = call.first_sent_at + tool.key_ttl_seconds * 1000
     return (
         call.effect == "idempotent"
-        and tools.is_current(claim, call)
+        and admission.still_stands(claim, call)
         and call.failures < tools.attempts_for(claim, call)
         and claim.tip.now() + tool.timeout_seconds * 1000 < key_expires_at
     )
@@ -45,17 +44,9 @@ def _reconcile(claim: Claim, call: Call, tool: ToolConfig, lookup: ReconcileConf
         arguments = expressions.evaluate_each(lookup.arguments, **known)
         return tip.add(tip.propose(lookup.tool, arguments, serves=call.id))
 
-    if expressions.holds(lookup.expect, result=_lookup_result(claim, call), **known):
+    if expressions.holds(lookup.expect, result=results.lookup_result(claim, call), **known):
         text = f"The service's reply was lost, but a look-up with {lookup.tool} shows it happened."
         return tip.resolve(call, "happened", text)
     settled_at = tool.settled_at(call.deadline)
     too_early = call.looked_up_at < settled_at
     return tip.add(e.CallNotFound(call=call.id, look_again_at=settled_at if too_early else None))
-
-
-def _lookup_result(claim: Claim, call: Call) -> Any:
-    entry = next(claim.tip.history(since=call.lookup_result_seq))
-    assert isinstance(entry, e.CallReceipt | e.CallResolved)
-    if not (isinstance(entry, e.CallReceipt) and entry.ok):
-        raise expressions.ExpressionError(entry.text[:300])
-    return jsontext.value_of(claim.tip.output(entry.output) if entry.output else entry.text)

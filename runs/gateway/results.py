@@ -1,74 +1,117 @@
 """What an exchange with a service proves, and what the model is told of it."""
 
 import codecs
+import json
+from typing import Any
 
-from runs.adapters.http import MAX_DOWNLOAD_BYTES, Exchange
+from runs.adapters.http import Exchange
 from runs.claim import Claim
+from runs.config import catalog
+from runs.config.tool import ToolConfig
 from runs.core import entries as e
-from runs.core import jsontext
-from runs.core.moves import shorten
+from runs.core import expressions, gate, jsontext
 from runs.core.state import Call
+from runs.core.text import shorten
 
-RESULT_CHARACTERS = 20_000
 # To a resend, these can come from a service that has not looked at the first attempt.
 _SAY_NOTHING_OF_EARLIER = (401, 403, 409)
+_ADVICE = {
+    401: "Its credentials were refused, which only a person can fix.",
+    403: "It is not permitted, which only a person can fix.",
+    404: "Check the identifiers in the arguments.",
+}
 
 
 def judge(
-    claim: Claim, call: Call, intent: e.CallSent, exchange: Exchange, retry_at: int
+    claim: Claim, call: Call, intent: e.CallSent, exchange: Exchange
 ) -> e.CallReceipt | e.CallFailed:
     status, redact = exchange.status, claim.catalog.redact
     body = redact(_decoded(exchange))
+    ids: dict[str, Any] = {"call": call.id, "attempt": intent.attempt}
+
+    def whole_if_cut(shown: str) -> str | None:
+        return claim.tip.keep(body) if body.strip() and body not in shown else None
 
     def failed(detail: str, *, may_have_acted: bool) -> e.CallFailed:
-        resent_blindly = call.effect != "write" or not may_have_acted
+        kept, now = whole_if_cut(detail), claim.tip.now()
         return e.CallFailed(
-            call=call.id,
-            attempt=intent.attempt,
-            detail=detail,
-            may_have_acted=may_have_acted,
-            retry_at=retry_at if resent_blindly else claim.tip.now(),
+            **ids, detail=detail, may_have_acted=may_have_acted, retry_at=now, output=kept
         )
 
     # An effect's status is its receipt, even if the body then breaks off. A read needs its body.
     if status is None or (exchange.trouble and not call.is_effect):
         return failed(redact(exchange.trouble), may_have_acted=exchange.sent)
-    said = f"The service answered {status}" + (f": {shorten(body, 300)}" if body.strip() else ".")
+    is_ok = status < 300 or (status == 303 and call.is_effect)
+    said = "" if is_ok else _error_line(status, body)
     if status == 429:
         return failed(said, may_have_acted=False)
     # A 302 after a write may mean "done, look there" or "sign in first".
     if status >= 500 or status == 408 or (status == 302 and call.is_effect):
         return failed(said, may_have_acted=True)
-    if call.possible_arrivals and (
-        status == 409 or (call.doubts and status in _SAY_NOTHING_OF_EARLIER)
-    ):
+    is_unclear = status == 409 or (call.doubts and status in _SAY_NOTHING_OF_EARLIER)
+    if call.possible_arrivals and is_unclear:
         return failed(said, may_have_acted=status == 409)
 
-    ok = status < 300 or (status == 303 and call.is_effect)
-    text = (
-        body[:RESULT_CHARACTERS]
-        if body.strip()
-        else f"The service answered {status}, with no body."
-    )
-    if not ok and body.strip():
-        text = f"The service answered {status}: {text}"
-    if 300 <= status < 400:
-        text += f"\nIt pointed to {shorten(redact(exchange.location))}; redirects are not followed."
-    if len(body) > RESULT_CHARACTERS:
-        text += f"\n[Cut: these are the first {RESULT_CHARACTERS:,} of {len(body):,} characters.]"
-    if exchange.too_large:
-        text += f"\n[The download was stopped at {MAX_DOWNLOAD_BYTES // 2**20} MB.]"
-    if exchange.trouble:
-        text += "\n[The rest of the answer was lost.]"
+    tool, flaw = catalog.tool_version(call.tool_version), None
+    if not is_ok:
+        advice = _ADVICE.get(status, "The same call will get the same answer.")
+        if status < 400:
+            advice = f"It pointed to {shorten(redact(exchange.location))}, which is not followed."
+        text = f"{said} {advice}"
+    elif flaw := _flaw(tool, call, exchange, body):
+        text = f"The answer {flaw}. Do not rely on it."
+        if call.is_effect:
+            text = f"The service accepted this call, so do not repeat it. But its answer {flaw}."
+    else:
+        text = _shown(claim, call, exchange, body, tool)
     return e.CallReceipt(
-        call=call.id,
-        attempt=intent.attempt,
-        ok=ok,
+        **ids,
+        ok=is_ok,
+        flawed=flaw is not None,
         status=status,
         text=text,
         took=exchange.took,
-        output=claim.tip.keep(body) if len(body) > RESULT_CHARACTERS else None,
+        output=whole_if_cut(text),
     )
+
+
+def lookup_result(claim: Claim, call: Call) -> Any:
+    """What the look-up that served `call` found. Raises `ExpressionError` if it found nothing."""
+    entry = claim.tip.entry(call.lookup_result_seq)
+    assert isinstance(entry, e.CallReceipt | e.CallResolved)
+    if not (isinstance(entry, e.CallReceipt) and entry.went_well):
+        raise expressions.ExpressionError(shorten(entry.text, 300))
+    return jsontext.value_of(whole_answer(claim, entry))
+
+
+def whole_answer(claim: Claim, receipt: e.CallReceipt) -> str:
+    return claim.tip.output(receipt.output) if receipt.output else receipt.text
+
+
+def _error_line(status: int, body: str) -> str:
+    if not body.strip() or gate.is_binary(body):
+        return f"The service answered {status}."
+    return f"The service answered {status}: {gate.gist(body).rstrip('.')}."
+
+
+def _flaw(tool: ToolConfig, call: Call, exchange: Exchange, body: str) -> str | None:
+    if not body.strip():
+        return None if call.is_effect or tool.empty_ok else "was empty, which is not normal here"
+    if gate.is_binary(body):
+        return None if call.is_effect else f"is {len(exchange.body):,} bytes that are not text"
+    known = {"args": json.loads(call.arguments), "status": exchange.status}
+    return gate.flaw(body, tool.output_schema, tool.error_when, **known)
+
+
+def _shown(claim: Claim, call: Call, exchange: Exchange, body: str, tool: ToolConfig) -> str:
+    if not body.strip() or gate.is_binary(body):
+        return (
+            f"The service answered {exchange.status}, with no {'text' if body.strip() else 'body'}."
+        )
+    text = gate.page(body, call.id, claim.bounds().share(claim.state))
+    if exchange.too_large:
+        text += f"\n[The download was stopped at {tool.max_download_bytes:,} bytes. Ask for less.]"
+    return f"{text}\n[The rest of the answer was lost.]" if exchange.trouble else text
 
 
 def _decoded(exchange: Exchange) -> str:

@@ -17,6 +17,24 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Breaker",
+            fields=[
+                ("service", models.TextField(primary_key=True, serialize=False)),
+                ("failures", models.IntegerField(default=0)),
+                ("error", models.TextField(default="")),
+                ("opened_at", models.DateTimeField(null=True)),
+                ("ask_at", models.DateTimeField(null=True)),
+                (
+                    "next_at",
+                    models.DateTimeField(db_default=django.db.models.functions.datetime.Now()),
+                ),
+                ("probes", models.IntegerField(default=0)),
+                ("prober", models.UUIDField(null=True)),
+                ("woken_at", models.DateTimeField(null=True)),
+                ("batch", models.IntegerField(default=0)),
+            ],
+        ),
+        migrations.CreateModel(
             name="Run",
             fields=[
                 ("id", models.UUIDField(primary_key=True, serialize=False)),
@@ -49,6 +67,10 @@ class Migration(migrations.Migration):
                 ("spent", models.JSONField(default=dict)),
                 ("output_json", models.TextField(default="null")),
                 ("wake_at", models.DateTimeField(null=True)),
+                ("blocked_on", models.TextField(default="")),
+                ("blocked_needs", models.DecimalField(decimal_places=16, default=0, max_digits=40)),
+                ("turn", models.BigIntegerField(default=0)),
+                ("needs_attention", models.BooleanField(default=False)),
                 ("updated_at", models.DateTimeField()),
                 ("sealed_seq", models.IntegerField(default=0)),
                 ("seal_key", models.TextField(default="")),
@@ -82,6 +104,34 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="PoolUse",
+            fields=[
+                (
+                    "pk",
+                    models.CompositePrimaryKey(
+                        "pool",
+                        "period",
+                        "bucket",
+                        blank=True,
+                        editable=False,
+                        primary_key=True,
+                        serialize=False,
+                    ),
+                ),
+                ("pool", models.TextField()),
+                ("period", models.TextField()),
+                ("bucket", models.TextField()),
+                ("used", models.DecimalField(decimal_places=16, max_digits=40)),
+            ],
+        ),
+        migrations.CreateModel(
+            name="RateWindow",
+            fields=[
+                ("tool", models.TextField(primary_key=True, serialize=False)),
+                ("sent_at", models.JSONField(default=list)),
+            ],
+        ),
+        migrations.CreateModel(
             name="Revision",
             fields=[
                 (
@@ -103,11 +153,60 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="UniqueEffect",
+            fields=[
+                (
+                    "pk",
+                    models.CompositePrimaryKey(
+                        "tool",
+                        "value",
+                        "nth",
+                        blank=True,
+                        editable=False,
+                        primary_key=True,
+                        serialize=False,
+                    ),
+                ),
+                ("tool", models.TextField()),
+                ("value", models.TextField()),
+                ("nth", models.IntegerField()),
+                ("run", models.UUIDField()),
+                ("call", models.TextField()),
+                (
+                    "sent_at",
+                    models.DateTimeField(db_default=django.db.models.functions.datetime.Now()),
+                ),
+                ("outcome", models.TextField(default="")),
+                ("repeat_allowed_by", models.TextField(default="")),
+            ],
+        ),
+        migrations.CreateModel(
             name="Worker",
             fields=[
                 ("id", models.TextField(primary_key=True, serialize=False)),
                 ("expires_at", models.DateTimeField()),
             ],
+        ),
+        migrations.CreateModel(
+            name="Halt",
+            fields=[
+                ("id", models.UUIDField(primary_key=True, serialize=False)),
+                ("scope", models.TextField()),
+                ("name", models.TextField(default="")),
+                ("reason", models.TextField()),
+                ("by", models.TextField()),
+                ("created_at", models.DateTimeField()),
+                ("in_flight", models.JSONField(default=list)),
+                ("lifted_by", models.TextField(default="")),
+                ("lifted_at", models.DateTimeField(null=True)),
+            ],
+            options={
+                "indexes": [
+                    models.Index(
+                        condition=models.Q(("lifted_at", None)), fields=["id"], name="halt_in_force"
+                    )
+                ],
+            },
         ),
         migrations.CreateModel(
             name="Lease",
@@ -123,6 +222,8 @@ class Migration(migrations.Migration):
                 ),
                 ("epoch", models.IntegerField()),
                 ("worker", models.TextField()),
+                ("agent", models.TextField()),
+                ("is_errand", models.BooleanField(default=False)),
                 ("expires_at", models.DateTimeField()),
             ],
         ),
@@ -236,6 +337,28 @@ class Migration(migrations.Migration):
             model_name="run",
             index=models.Index(
                 condition=models.Q(("wake_at__isnull", False)), fields=["wake_at"], name="run_due"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="run",
+            index=models.Index(
+                condition=models.Q(("state", "queued")), fields=["agent", "turn"], name="run_line"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="run",
+            index=models.Index(
+                condition=models.Q(("blocked_on__gt", "")),
+                fields=["blocked_on", "blocked_needs"],
+                name="run_held",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="run",
+            index=models.Index(
+                condition=models.Q(("needs_attention", True)),
+                fields=["created_at"],
+                name="run_needs_attention",
             ),
         ),
         migrations.AddConstraint(

@@ -1,15 +1,21 @@
 from runs.models.config import Blob, Definition, Revision, Secret
 from runs.models.journal import JournalEntry, Output, Run
+from runs.models.limits import Breaker, Halt, PoolUse, RateWindow, UniqueEffect
 from runs.models.workers import Lease, Worker
 
 __all__ = [
     "Blob",
+    "Breaker",
     "Definition",
+    "Halt",
     "JournalEntry",
     "Lease",
     "Output",
+    "PoolUse",
+    "RateWindow",
     "Revision",
     "Run",
     "Secret",
+    "UniqueEffect",
     "Worker",
 ]

@@ -52,6 +52,11 @@ class Run(models.Model):
     spent = models.JSONField(default=dict)
     output_json = models.TextField(default="null")
     wake_at = models.DateTimeField(null=True)
+    blocked_on = models.TextField(default="")
+    blocked_needs = models.DecimalField(max_digits=40, decimal_places=16, default=0)
+    # Its place in its agent's line while it is queued; lower goes first.
+    turn = models.BigIntegerField(default=0)
+    needs_attention = models.BooleanField(default=False)
     updated_at = models.DateTimeField()
 
     # The signature over the journal's head when the run last stopped.
@@ -66,6 +71,15 @@ class Run(models.Model):
             models.Index(fields=["state", "created_at"], name="run_by_state"),
             models.Index(fields=["agent", "created_at"], name="run_by_agent"),
             models.Index(fields=["wake_at"], condition=Q(wake_at__isnull=False), name="run_due"),
+            models.Index(fields=["agent", "turn"], condition=Q(state="queued"), name="run_line"),
+            models.Index(
+                fields=["blocked_on", "blocked_needs"],
+                condition=Q(blocked_on__gt=""),
+                name="run_held",
+            ),
+            models.Index(
+                fields=["created_at"], condition=Q(needs_attention=True), name="run_needs_attention"
+            ),
         )
         constraints = (
             models.UniqueConstraint(

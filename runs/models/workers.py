@@ -12,6 +12,9 @@ class Lease(models.Model):
     run = models.OneToOneField(Run, models.CASCADE, primary_key=True)
     epoch = models.IntegerField()
     worker = models.TextField()
+    agent = models.TextField()
+    # Claimed past a limit, only to carry out a decision. It may not call the model.
+    is_errand = models.BooleanField(default=False)
     expires_at = models.DateTimeField()
 
     def __str__(self) -> str:

@@ -140,3 +140,37 @@ def test_a_refused_extension_is_explained_beside_its_form(world, visit):
         "over this agent's ceiling of 200 steps"
     )
     expect(page.get_by_label("Add steps")).to_have_value("9999")
+
+
+def test_a_run_is_paused_steered_moved_to_a_new_version_and_resumed(world, visit):
+    run = world.start()
+    page = visit(f"/runs/{run.id}")
+    page.get_by_role("button", name="Pause").click()
+    expect(page.locator("#why")).to_contain_text("Paused by oli")
+    page.get_by_label("Message to the agent").fill("Mind the gap.")
+    page.get_by_role("button", name="Send").click()
+    expect(page.locator("#timeline")).to_contain_text("oli told the agent: Mind the gap.")
+    expect(page.get_by_label("Message to the agent")).to_have_value("")
+
+    world.agent(instructions="Mended.")
+    page.reload()
+    page.get_by_text("Resume…").click()
+    page.get_by_label("Move it to the agent's current version").check()
+    page.get_by_role("button", name="Resume run").click()
+    expect(page.locator("#state")).to_contain_text("Queued")
+    world.work(run)
+    assert "Mended." in world.model.requests[0]["system"]
+    assert "Mind the gap." in world.model.last_words
+
+
+def test_a_halt_is_two_clicks_away_and_shows_on_every_open_page(world, visit):
+    other, page = visit("/runs", COLLEAGUE), visit("/inbox")
+    page.get_by_role("link", name="Halts").click()
+    page.get_by_role("button", name="Halt now").click()
+    expect(other.locator(".banner.severe")).to_contain_text("oli halted everything")
+    world.until_parked(world.start())
+    page.get_by_role("link", name="1 run is waiting").click()
+    expect(page.locator("#runs")).to_contain_text("oli halted everything")
+    page.get_by_role("link", name="Details").click()
+    page.get_by_role("button", name="Lift this halt").click()
+    expect(other.locator(".banner.severe")).to_have_count(0)

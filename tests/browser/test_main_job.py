@@ -46,7 +46,22 @@ def test_the_main_job(spawn, new_page, tmp_path):
     page.locator(".card").get_by_role("link", name="Order 1046").click()
     expect(page.locator("#state")).to_contain_text("Succeeded")
 
-    page.goto("/runs")
+    page.get_by_role("link", name="Inbox").click()
+    open_request("Order 1O99")
+    expect(page.locator(".card")).to_contain_text("The agent is not making progress")
+    page.get_by_label("Guidance").fill("There is no such order.")
+    press("Continue")
+    page.locator(".card").get_by_role("link", name="Order 1O99").click()
+    expect(page.locator("#timeline")).to_contain_text("Loopwarden noticed a loop")
+    expect(page.locator("#why")).to_contain_text("cannot be done")
+
+    page.goto("/runs?q=1048")
+    page.get_by_role("link", name="Order 1048").click()
+    expect(page.locator("#timeline")).to_contain_text("The check “refund is booked” failed")
+    expect(page.locator("#why")).to_contain_text("Refund 39 EUR")
+
+    page.goto("/runs?q=1042")
+    expect(page.locator(".tag.verified")).to_be_visible()
     page.get_by_role("link", name="New run").click()
     page.get_by_label("Order").fill("1047")
     page.get_by_label("Message").fill("The handle came broken.")

@@ -5,22 +5,35 @@ import random
 from decimal import Decimal
 
 from console.demo import messages_rules
-from runs.core import asking, builtins, facts, interruptions, jsontext, moves, sending
+from runs.core import (
+    asking,
+    builtins,
+    compaction,
+    facts,
+    guards,
+    interruptions,
+    jsontext,
+    moves,
+    sending,
+)
 from runs.core import entries as e
 from runs.core.budget import DIMENSIONS, Price, Spend, Usage
 from runs.core.draft import Draft
 from runs.core.retries import Backoff
 from runs.core.state import State
-from runs.core.states import Status
+from runs.core.states import ENDED, Status
 from runs.core.transcript import Transcript, replayable
 
-EFFECTS = {"read": "read", "pay": "write"}
+EFFECTS = {"read": "read", "pay": "write"} | dict.fromkeys(builtins.DEFINITIONS, "builtin")
 TOOLS = [
     {"name": name, "description": name, "input_schema": {"type": "object"}} for name in EFFECTS
 ]
 PROMPT = builtins.prompt("Help.", ("Be kind.",), TOOLS)
+WINDOW = 16_000
 PRICE = Price(Decimal(2), Decimal(10), Decimal("0.1"), Decimal("2.5"))
-TERMS = asking.Terms("m", "v", PRICE, 4000, Decimal(20), Backoff(3, 1, 5))
+TERMS = asking.Terms(
+    "m", "v", PRICE, 4000, Decimal(20), Backoff(3, 1, 5), compaction.Window(WINDOW, 2500)
+)
 VERDICTS = {
     "approval": ["approve", "approve", "decline"],
     "question": ["answer"],
@@ -44,11 +57,11 @@ class Simulation:
         self.draft = Draft(
             State(), lambda: self.now, lambda: f"{self.random.getrandbits(128):032x}"
         )
-        self.requests, self.states, self.late = [], [], []
+        self.requests, self.states, self.late, self.said = [], [], [], []
         self.crash_rate = self.random.choice([0.05, 0.05, 0.7])
         between = self.random.randint
         budget = Spend(
-            between(1, 12),
+            between(1, 20),
             Decimal(between(5, 90)),
             between(2000, 60_000),
             Decimal(between(1, 25)) / 100,
@@ -64,7 +77,7 @@ class Simulation:
     def history(self):
         return [record.entry for record in self.draft.records]
 
-    def play(self, turns=120):
+    def play(self, turns=200):
         for _ in range(turns):
             self.now += self.random.randint(0, 300)
             if self.late and self.random.random() < 0.2:
@@ -73,6 +86,8 @@ class Simulation:
                 break
             elif self.random.random() < 0.02 and not self.state.cancel:
                 interruptions.cancel(self.draft, "oli", "")
+            elif self.random.random() < 0.04 and self.state.status not in ENDED:
+                self.steer()
             elif self.state.status is Status.RUNNING:
                 self.move()
             else:
@@ -80,13 +95,20 @@ class Simulation:
             self.states.append(self.state)
         return self
 
+    def steer(self):
+        if self.random.random() < 0.5:
+            self.said.append(f"Remember {len(self.said)}.")
+            interruptions.tell(self.draft, "oli", self.said[-1], pin=True)
+        elif not (self.state.pause or self.state.cancel):
+            interruptions.pause(self.draft, "oli", "")
+
     def nudge(self):
         state = self.state
         if state.status is Status.QUEUED:
             self.draft.add(e.RunClaimed(worker="w"))
         elif state.requests:
             self.decide(self.random.choice(state.requests))
-        elif state.status is Status.WAITING:
+        elif state.wake_at:
             self.now = max(self.now, state.wake_at)
             self.draft.add(e.RunQueued(reason="timer"))
         else:
@@ -115,11 +137,20 @@ class Simulation:
         draft = self.draft
         match move := moves.next_move(self.state, draft.now()):
             case moves.AskModel():
-                self.ask_model()
+                if guards.allow_another_step(draft, guards.Patience(3, 5, 3)):
+                    self.ask_model()
+            case moves.Compact():
+                compaction.compact(draft, self.transcript(), "m", TERMS.window)
+            case moves.Perform():
+                self.perform(move.call)
             case moves.Admit():
                 self.admit(move.call)
             case moves.Send():
-                intents = sending.intend(draft, [(call, Decimal(4)) for call in move.calls])
+                if shortfall := sending.shortfall(self.state, move.calls[0], Decimal(4)):
+                    return draft.exhaust(shortfall)
+                intents = sending.intend(
+                    draft, [sending.Cleared(c, Decimal(4)) for c in move.calls]
+                )
                 self.await_reports([[self.outcome(intent)] for intent in intents])
             case moves.Recover():
                 sending.ask_whether_it_happened(draft, move.call, "Lost.")
@@ -132,9 +163,20 @@ class Simulation:
             case _:
                 raise AssertionError(move)
 
+    def perform(self, call):
+        if call.tool == "ask_human":
+            self.draft.ask("question", "?", call=call)
+        elif call.tool == "sleep" and not call.not_before:
+            self.draft.add(e.CallSleeping(call=call.id, until=self.now + 5000))
+        elif call.tool == "finish" and (self.state.has_unread_message or self.state.outcome):
+            self.draft.resolve(call, "refused", "Not yet.")
+        else:
+            self.draft.resolve(call, "ok", "Recorded.")
+            if call.tool == "finish":
+                outcome = json.loads(call.arguments)["outcome"]
+                self.draft.add(e.OutcomeClaimed(outcome=outcome, result="null"))
+
     def admit(self, call):
-        if call.tool in builtins.DEFINITIONS:
-            return builtins.perform(self.draft, call, json.loads(call.arguments), self.now + 10**6)
         if call.tool not in EFFECTS:
             return self.draft.resolve(call, "refused", "No such tool.")
         same = dict.fromkeys(("tool_version", "summary", "digest"), call.tool)
@@ -153,16 +195,21 @@ class Simulation:
         text = "é" * self.random.randint(1, 900)
         return e.CallReceipt(**ids, ok=chance < 0.9, status=200, text=text, took=1)
 
-    def ask_model(self):
+    def transcript(self):
         transcript = Transcript(PROMPT)
-        for entry in self.history():
+        for entry in self.history()[self.state.context_seq - 1 :]:
             transcript.add(entry)
-        if not (called := asking.reserve(self.draft, transcript, TERMS)):
+        return transcript
+
+    def ask_model(self):
+        if not (called := asking.reserve(self.draft, self.transcript(), TERMS)):
             return
-        transcript.add(called)
-        body = {"system": transcript.system, "tools": transcript.tools}
-        body |= {"messages": transcript.messages, "max_tokens": called.max_tokens, "model": "m"}
-        self.requests.append(body)
+        said = self.transcript()
+        body = {"model": "m", "system": said.system, "tools": said.tools}
+        body |= {"messages": asking.messages_of(said, called), "max_tokens": called.max_tokens}
+        if called.is_summary:
+            body["tool_choice"] = {"type": "none"}
+        self.requests.append((body, self.state.context_seq, list(self.said)))
         answer = self.reply(body)
         self.await_reports([asking.judge(self.draft, called, TERMS, answer, self.random.random())])
 
@@ -172,9 +219,10 @@ class Simulation:
             return asking.NoReply("down", "Down.", draw.random() < 0.8, began=draw.random() < 0.5)
         signature = messages_rules.signature(body, body["messages"], "")
         content = [{"type": "thinking", "thinking": "", "signature": signature}]
-        content.append({"type": "text", "text": draw.choice(["", " ", "Well."])})
-        names = ["read", "read", "pay", "pay", "ask_human", "missing"] * 3 + ["finish"]
-        for name in draw.choices(names, k=draw.choice([0, 1, 1, 1, 1, 1, 2, 2, 4])):
+        content.append({"type": "text", "text": draw.choice(["", " ", "Well.", "So."])})
+        names = ["read", "read", "pay", "pay", "ask_human", "missing", "sleep"] * 3 + ["finish"]
+        count = 0 if "tool_choice" in body else draw.choice([0, 1, 1, 1, 1, 1, 1, 2, 2, 2, 4])
+        for name in draw.choices(names, k=count):
             arguments = {"question": "?", "outcome": draw.choice(["done", "impossible"])}
             call_id = self.draft.new_id()
             content.append({"type": "tool_use", "id": call_id, "name": name, "input": arguments})

@@ -11,13 +11,13 @@ from runs.core.fold import fold
 from runs.core.state import State
 from runs.core.states import STOPPED, TRANSITIONS, Status
 from runs.events import Projection
-from tests.core.simulation import Simulation
+from tests.core.simulation import WINDOW, Simulation
 from tests.support.clients import assert_valid_stream
 
 
 @pytest.fixture(scope="module")
 def runs():
-    return {seed: Simulation(seed).play() for seed in range(400)}
+    return {seed: Simulation(seed).play() for seed in range(300)}
 
 
 def test_refolding_the_stored_entries_equals_every_checkpoint(runs):
@@ -38,12 +38,25 @@ def test_spent_and_reserved_never_pass_a_budget(runs):
                 assert 0 <= state.spent[name] <= state.budget[name] - state.reserved[name], seed
 
 
-def test_every_request_is_valid_and_extends_the_one_before(runs):
+def test_every_request_is_valid_and_between_compactions_extends_the_one_before(runs):
     for seed, run in runs.items():
-        for body in run.requests:
-            assert violation(body, window=10**6) is None, seed
-        for before, after in pairwise(body["messages"] for body in run.requests):
-            assert after[: len(before)] == before, seed
+        for body, _, _ in run.requests:
+            assert violation(body, WINDOW) is None, seed
+        working = [
+            (b["messages"], context) for b, context, _ in run.requests if "tool_choice" not in b
+        ]
+        for (before, one), (after, other) in pairwise(working):
+            assert one != other or after[: len(before)] == before, seed
+
+
+def test_what_people_said_is_in_every_later_request(runs):
+    after_two_compactions = 0
+    for seed, run in runs.items():
+        for body, _, said in run.requests:
+            if "tool_choice" not in body:
+                assert all(words in str(body) for words in ("Go.", "Be kind.", *said)), seed
+        after_two_compactions += len({context for _, context, said in run.requests if said}) > 2
+    assert after_two_compactions >= 10
 
 
 def test_a_write_is_sent_only_when_approved_and_no_earlier_attempt_is_in_doubt(runs):

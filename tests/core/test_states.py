@@ -8,10 +8,10 @@ from runs.core.state import State
 from runs.core.states import IllegalTransition, Status
 
 LEGAL = {
-    "queued": "running cancelled",
+    "queued": "running waiting cancelled",
     "running": "queued waiting needs_human exhausted cancelled failed succeeded",
     "waiting": "queued cancelled",
-    "needs_human": "queued cancelled",
+    "needs_human": "queued waiting cancelled",
     "exhausted": "queued cancelled",
     "cancelled": "queued",
     "failed": "queued cancelled",

@@ -98,7 +98,7 @@ def test_up_starts_again_after_kill_9_with_the_demo_as_it_was(spawn, home):
 
     up = start()
     runs = until(settled_runs)
-    assert {run["reason"] for run in runs} >= {"approval", "question", "steps"}
+    assert {run["reason"] for run in runs} >= {"approval", "question", "steps", "stuck"}
     assert "succeeded" in {run["state"] for run in runs}
     assert {run["model_label"] for run in runs} == {"Scripted model"}
 

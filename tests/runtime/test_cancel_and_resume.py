@@ -1,7 +1,7 @@
 import pytest
 
 from approvals.errors import Conflict, Invalid
-from runs import actions, worker
+from runs import actions, steering
 from runs.core import entries as e
 from runs.gateway import models
 from runs.models import Lease
@@ -35,13 +35,13 @@ def test_any_unfinished_run_is_cancelled_at_once_and_can_be_resumed(world, state
     assert (run.state, run.detail) == ("cancelled", "Cancelled by oli: Enough.")
     assert world.pending(run) == []
     assert cancel(run).seq == run.seq
-    assert actions.run_resume(OPERATOR, run.id).state == "queued"
+    assert steering.run_resume(OPERATOR, run.id).state == "queued"
     assert world.work(run).state == ("exhausted" if state == "exhausted" else "succeeded")
 
 
 def test_a_succeeded_run_stays_succeeded(world):
     run = reaching(world, "succeeded")
-    for action in (actions.run_cancel, actions.run_resume):
+    for action in (actions.run_cancel, steering.run_resume):
         with pytest.raises(Conflict):
             action(OPERATOR, run.id, "Why not.")
 
@@ -49,8 +49,8 @@ def test_a_succeeded_run_stays_succeeded(world):
 def test_repairing_a_failed_run_needs_a_reason_which_the_model_hears(world):
     run = world.run(calls(("finish", {"outcome": "impossible"})))
     with pytest.raises(Invalid):
-        actions.run_resume(OPERATOR, run.id)
-    actions.run_resume(OPERATOR, run.id, "Stock has arrived.")
+        steering.run_resume(OPERATOR, run.id)
+    steering.run_resume(OPERATOR, run.id, "Stock has arrived.")
     assert world.work(run).state == "succeeded"
     assert "Stock has arrived." in world.model.last_words
 
@@ -82,7 +82,7 @@ def test_cancel_during_a_slow_read_never_starts_the_approved_write_behind_it(wor
     working.result(30)
     gate.open()
 
-    actions.run_resume(OPERATOR, run.id, "Go on.")
+    steering.run_resume(OPERATOR, run.id, "Go on.")
     world.work(run)
     last = world.model.requests[-1]["messages"][-1]["content"]
     assert [block["type"] for block in last] == ["tool_result", "tool_result", "text"]
@@ -116,10 +116,10 @@ def test_a_cancel_that_was_waiting_for_a_dead_worker_ends_as_unknown(world):
 def test_an_unknown_outcome_outlives_a_cancel_and_its_verdict_sends_nothing(world):
     run = cancel(paid(world, LOST))
     with pytest.raises(Conflict, match="whether this happened"):
-        actions.run_resume(OPERATOR, run.id)
+        steering.run_resume(OPERATOR, run.id)
     world.decide(run, "not_happened")
     assert (world.fresh(run).state, run.spent["effects"]) == ("cancelled", 1)
-    actions.run_resume(OPERATOR, run.id)
+    steering.run_resume(OPERATOR, run.id)
     assert world.work(run).state == "succeeded"
     assert len(world.service.arrivals) == 1
 
@@ -160,13 +160,3 @@ def test_a_step_that_always_crashes_asks_for_a_person(world, monkeypatch):
     world.decide(run, "continue", answer="Mended.")
     assert world.work(run).state == "succeeded"
     assert "oli says: Mended." in world.model.last_words
-
-
-def test_a_full_worker_hands_a_run_back_when_others_are_queued(world, monkeypatch):
-    monkeypatch.setattr(worker, "SLICE_SECONDS", 0)
-    world.worker.leases.threads = 1
-    run, other = world.start(), world.start()
-    world.worker.advance(run.id)
-    assert world.standing(run) == ("queued", "handed_back")
-    cancel(other)
-    assert world.work(run).state == "succeeded"

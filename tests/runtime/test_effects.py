@@ -6,7 +6,7 @@ import pytest
 from django.db import OperationalError, connection
 
 from approvals.errors import Conflict
-from runs import actions, clock, journal
+from runs import clock, journal, steering
 from runs.config.tool import ToolConfig
 from runs.core import entries as e
 from runs.gateway import results
@@ -158,7 +158,7 @@ def test_redirects_and_cookies_are_not_followed(world):
 def test_a_repaired_run_reuses_the_receipt(world):
     run = world.approve_and_work(world.run(calls(PAY), [Refuses(400), says("Paid.")]))
     assert run.state == "failed"
-    actions.run_resume(OPERATOR, run.id, "Fixed.")
+    steering.run_resume(OPERATOR, run.id, "Fixed.")
     assert world.work(run).state == "succeeded"
     assert len(world.service.arrivals) == 1
 

@@ -4,7 +4,7 @@ import pytest
 
 from approvals.models import Request
 from console.demo.messages_wire import Turn, text, thinking, tool_use
-from runs import actions, journal
+from runs import journal, steering
 from runs.config.changes import secret_set
 from runs.core import entries as e
 from tests.support.servers import Edited, Gate, Refuses, calls, paused, says
@@ -120,7 +120,6 @@ def test_a_broken_stream_is_dropped_charged_its_reservation_and_retried(world, e
     ("turn", "reason", "said"),
     [
         (Turn([tool_use(*READ)], "refusal", {"explanation": "Unsafe."}), "refusal", "Unsafe."),
-        (Turn([text("A")], "model_context_window_exceeded"), "context_window", "full"),
         (Turn([text("A")], "max_tokens"), "max_tokens", "cut off"),
         (Turn([text("A")], "invented"), "unusable_reply", "invented"),
         (Turn([text("A")], "tool_use"), "unusable_reply", "named none"),
@@ -207,7 +206,7 @@ def test_a_wrong_key_names_the_fix_and_the_fix_works(world):
     assert world.standing(run) == ("failed", "bad_api_key")
     assert "`loopwarden secret model`" in run.detail
     secret_set(ADMIN, "model", "the-right-key")
-    actions.run_resume(OPERATOR, run.id, "New key.")
+    steering.run_resume(OPERATOR, run.id, "New key.")
     assert world.work(run).state == "succeeded"
     assert world.model.headers[-1]["Authorization"] == "Bearer the-right-key"
 

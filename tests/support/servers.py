@@ -3,6 +3,7 @@
 import json
 import socket
 import threading
+import time
 from dataclasses import dataclass, field
 
 from console.demo import messages_rules, messages_wire, serving
@@ -96,6 +97,17 @@ class Model(Listening):
     def plays(self, *steps):
         self.steps = [list(step) if isinstance(step, list) else [step] for step in steps]
 
+    def plays_in_order(self, steps, summary="Some work was done."):
+        """For a conversation that is compacted, and so gets shorter: one step per request."""
+        steps = iter(steps)
+        self.script = lambda body: (
+            says(summary) if "tool_choice" in body else next(steps, says("All done."))
+        )
+
+    @property
+    def summaries(self):
+        return [body for body in self.requests if body.get("tool_choice") == {"type": "none"}]
+
     def _next_step(self, body):
         position = sum(message["role"] == "assistant" for message in body["messages"])
         if position >= len(self.steps):
@@ -147,6 +159,7 @@ class Arrival:
     path: str
     headers: object
     body: bytes
+    at: float = field(default_factory=time.time)
 
     @property
     def json(self):

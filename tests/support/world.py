@@ -14,6 +14,7 @@ from runs import actions, journal, sweeper
 from runs.config.changes import config_apply, secret_set
 from runs.config.document import parse
 from runs.core.states import STOPPED
+from runs.limits import breakers
 from runs.starting import NewRun, run_start
 from runs.worker import RunWorker
 from tests.support.servers import Model, Service
@@ -68,6 +69,7 @@ class World:
         self._threads = ThreadPoolExecutor(64)
         self._closed = threading.Event()
         self._heartbeat = None
+        breakers.heard_of([])
         secret_set(ADMIN, "shop", SHOP_TOKEN)
         secret_set(ADMIN, "model", MODEL_KEY)
         model = {
@@ -106,6 +108,17 @@ class World:
 
     def tool(self, name, **changes):
         self.configure(tools={name: changes})
+
+    def rule(self, name, then, tools=("pay",), **fields):
+        self.configure(rules={name: {"then": then, "tools": list(tools)} | fields})
+
+    def pool(self, name="pool", **fields):
+        self.configure(pools={name: {"period": "month"} | fields})
+
+    def until_parked(self, run):
+        """Like `work`, but also returns when the run is waiting."""
+        self.worker.advance(run.id)
+        return self.standing(run)
 
     def start(self, by=OPERATOR, **fields):
         return run_start(by, NewRun.model_validate({"agent": "agent", "input": "Go."} | fields))
@@ -146,7 +159,7 @@ class World:
         return list(self._threads.map(call, functions))
 
     def sweep(self):
-        sweeper.sweep(room=0, held=[])
+        sweeper.sweep(held=[])
 
     def take_away(self, run):
         """What happens when a worker is frozen for longer than its lease."""

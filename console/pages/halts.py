@@ -1,0 +1,48 @@
+import uuid
+
+from django.db.models import Count
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.urls import reverse
+from django_htmx.http import HttpResponseClientRedirect
+from pydantic import ValidationError
+
+from approvals.actors import Actor, Permission
+from console.pages.access import WRITE, done, page, posted
+from runs.config import catalog
+from runs.config.problems import InvalidDocument, explain
+from runs.limits import halts
+from runs.models import Halt, Run
+
+LIFTED_SHOWN = 20
+
+
+@page(Permission.SEE_ALL)
+def halt_list(request: HttpRequest, actor: Actor) -> HttpResponse:
+    config = catalog.current()
+    waiting = Run.objects.filter(blocked_on__gt="", blocked_on__startswith="halt ")
+    held = dict(waiting.values_list("blocked_on").annotate(Count("id")))
+    context = {
+        "in_force": [(halt, held.get(f"halt {halt.id}", 0)) for halt in config.halts],
+        "lifted": Halt.objects.exclude(lifted_at=None).order_by("-lifted_at")[:LIFTED_SHOWN],
+        "targets": {s: list(getattr(config.document, f"{s}s")) for s in ("agent", "tool", "model")},
+    }
+    return render(request, "halts/page.html", context)
+
+
+@page(Permission.HALT, WRITE)
+def halt_create(request: HttpRequest, actor: Actor) -> HttpResponse:
+    scope, _, name = posted(request, "target").partition(" ")
+    reason = posted(request, "reason") or "No reason was given."
+    try:
+        new = halts.NewHalt.model_validate({"scope": scope, "name": name or None, "reason": reason})
+    except ValidationError as error:
+        raise InvalidDocument(explain(error, halts.NewHalt)) from None
+    halts.halt_create(actor, new)
+    return HttpResponseClientRedirect(reverse("halts"))
+
+
+@page(Permission.HALT, WRITE)
+def halt_lift(request: HttpRequest, actor: Actor, halt_id: uuid.UUID) -> HttpResponse:
+    halts.halt_lift(actor, halt_id)
+    return done()

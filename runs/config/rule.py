@@ -1,0 +1,95 @@
+"""One entry under `rules`, and one under `pools`."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from fnmatch import fnmatchcase
+from typing import Annotated, Literal, Self
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from pydantic import Field, field_validator, model_validator
+
+from runs.config.fields import Amount, Count, Money, Strict, Text, cel
+from runs.core.builtins import DEFINITIONS
+from runs.core.rules import Then
+
+Names = Annotated[tuple[Text, ...], Field(min_length=1)]
+
+
+def matches(name: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+class Scoped(Strict):
+    agents: Names | None = None
+    tools: Names | None = None
+    enabled: bool = True
+
+    def covers_agent(self, agent: str) -> bool:
+        return self.enabled and (self.agents is None or matches(agent, self.agents))
+
+    def covers(self, agent: str, tool: str) -> bool:
+        """A built-in tool must be named, or denying `*` would keep a run from ever finishing."""
+        if tool in DEFINITIONS:
+            return self.covers_agent(agent) and tool in (self.tools or ())
+        return self.covers_agent(agent) and (self.tools is None or matches(tool, self.tools))
+
+
+class RuleConfig(Scoped):
+    not_built = ("approvals", "group", "four_eyes", "expires_seconds", "escalate", "until")
+
+    when: Annotated[Text, cel("args", "input", "calls", "tool")] | None = None
+    then: Then
+    description: Text | None = None
+
+
+class PoolConfig(Scoped):
+    period: Literal["hour", "day", "month"]
+    timezone: str = "UTC"
+    cost: Money | None = None
+    count: Count | None = None
+    sum: Annotated[Text, cel("args", "input")] | None = None
+    limit: Amount | None = None
+    per: Annotated[Text, cel("args", "input")] | None = None
+
+    @field_validator("timezone")
+    @classmethod
+    def _is_known(cls, name: str) -> str:
+        try:
+            ZoneInfo(name)
+        except (ZoneInfoNotFoundError, ValueError, OSError):
+            raise ValueError("must name a time zone, as in Europe/Madrid") from None
+        return name
+
+    @model_validator(mode="after")
+    def _measures_one_thing(self) -> Self:
+        if [self.cost, self.count, self.sum].count(None) != 2:
+            raise ValueError("needs exactly one of `cost`, `count` and `sum`")
+        if (self.sum is None) != (self.limit is None):
+            raise ValueError("needs `sum` and `limit` together, or neither")
+        if self.cost is not None and (self.tools or self.per):
+            raise ValueError("limits the cost of models, so it cannot have `tools` or `per`")
+        if self.cost is None and not self.tools:
+            raise ValueError("needs `tools`: the calls that it counts")
+        return self
+
+    @property
+    def ceiling(self) -> Decimal:
+        return Decimal(next(x for x in (self.cost, self.count, self.limit) if x is not None))
+
+    def period_at(self, moment: datetime) -> tuple[datetime, datetime]:
+        local = moment.astimezone(ZoneInfo(self.timezone))
+        start = local.replace(minute=0, second=0, microsecond=0)
+        if self.period == "hour":
+            # In UTC, because the local clock repeats an hour each autumn.
+            return start.astimezone(UTC), start.astimezone(UTC) + timedelta(hours=1)
+        start = start.replace(hour=0, fold=0)
+        end = start + timedelta(days=1)
+        if self.period == "month":
+            start = start.replace(day=1)
+            end = (start + timedelta(days=32)).replace(day=1)
+        return start.astimezone(UTC), end.astimezone(UTC)
+
+    def period_key(self, moment: datetime) -> str:
+        measure = "cost" if self.cost is not None else "sum" if self.sum else "count"
+        return f"{measure} {self.period} {self.period_at(moment)[0]:%Y-%m-%dT%H:%MZ}"

@@ -1,0 +1,153 @@
+"""How each entry changes a run's open calls."""
+
+from dataclasses import replace
+from typing import Any
+
+from runs.core import entries as e
+from runs.core.budget import Spend
+from runs.core.jsontext import fingerprint
+from runs.core.state import Call, Phase, State
+
+ONE_EFFECT = Spend(effects=1)
+
+
+def fold(state: State, entry: e.Entry) -> State | None:
+    match entry:
+        case e.CallProposed():
+            call = Call(entry.call, entry.tool, entry.arguments, entry.key, entry.serves)
+            if entry.serves:
+                state = _change(state, entry.serves, looked_up_at=state.at, lookup_result_seq=0)
+            return replace(state, calls=(*state.calls, call))
+        case e.CallAdmitted():
+            return _change(
+                state,
+                entry.call,
+                phase=Phase.READY,
+                tool_version=entry.tool_version,
+                effect=entry.effect,
+                summary=entry.summary,
+                request=entry.request,
+                digest=entry.digest,
+                asks=tuple(entry.asks.values()),
+            )
+        case e.CallSent():
+            return _sent(state, entry)
+        case e.CallSleeping():
+            return _change(state, entry.call, phase=Phase.SLEEPING, not_before=entry.until)
+        case e.CallFailed():
+            return _failed(state, entry)
+        case e.CallAbandoned():
+            phase = Phase.IN_DOUBT if state.call(entry.call).doubts else Phase.READY
+            error = "Its worker stopped before the answer was recorded."
+            return _change(state, entry.call, phase=phase, error=error)
+        case e.CallNotFound(look_again_at=None):
+            return _ruled_out(state, entry.call, not_before=0)
+        case e.CallNotFound():
+            return _change(state, entry.call, not_before=entry.look_again_at, lookup_result_seq=0)
+        case e.LateReceipt(ok=True) if (resent := state.find_call(entry.call)) and resent.is_effect:
+            return _change(state, entry.call, late_success=entry.text)
+        case e.CheckRan():
+            return _checked(state, entry)
+        case e.CallReceipt() | e.CallResolved():
+            return _close(state, entry)
+    return None
+
+
+def asked(state: State, call_id: str) -> State:
+    return _change(state, call_id, phase=Phase.ASKING)
+
+
+def decided(state: State, entry: e.RequestDecided) -> State:
+    call = state.call(entry.call)
+    match entry.verdict:
+        case "approve":
+            approval = {"approved_digest": call.digest, "approved_asks": call.asks}
+            return _change(state, call.id, phase=Phase.READY, **approval)
+        case "decline":
+            declined = fingerprint(call.tool, call.arguments)
+            return replace(state, declined=(*state.declined, declined))
+        case "not_happened":
+            state = _change(state, call.id, failures=0)
+            return _ruled_out(state, call.id, not_before=entry.resend_at or 0)
+    return state
+
+
+def _sent(state: State, entry: e.CallSent) -> State:
+    call = state.call(entry.call)
+    if call.is_effect and not call.possible_arrivals:
+        state = replace(state, spent=state.spent + ONE_EFFECT)
+    return _change(
+        state,
+        call.id,
+        phase=Phase.SENT,
+        attempt=entry.attempt,
+        deadline=entry.deadline,
+        first_sent_at=call.first_sent_at if call.doubts else state.at,
+        possible_arrivals=call.possible_arrivals + call.is_effect,
+        doubts=call.doubts + call.is_effect,
+        lookup_result_seq=0,
+        shares=call.shares + entry.shares,
+        unique=call.unique or entry.unique,
+    )
+
+
+def _failed(state: State, entry: e.CallFailed) -> State:
+    call = state.call(entry.call)
+    # An attempt that certainly did nothing takes back its own doubt, never an earlier one's.
+    undone = call.is_effect and not entry.may_have_acted
+    if undone and call.possible_arrivals == 1:
+        state = replace(state, spent=state.spent - ONE_EFFECT)
+    return _change(
+        state,
+        call.id,
+        phase=Phase.IN_DOUBT if call.doubts - undone else Phase.READY,
+        possible_arrivals=call.possible_arrivals - undone,
+        doubts=call.doubts - undone,
+        failures=call.failures + (not entry.in_outage),
+        error=entry.detail,
+        not_before=entry.retry_at,
+    )
+
+
+def _ruled_out(state: State, call_id: str, *, not_before: int) -> State:
+    return _change(state, call_id, phase=Phase.READY, doubts=0, not_before=not_before)
+
+
+def _checked(state: State, entry: e.CheckRan) -> State:
+    call = state.call(entry.call)
+    if entry.passed is False:
+        failed = state.failed_checks + 1
+        return replace(state, failed_checks=failed, last_failed_check=entry.evidence)
+    passed = (*call.checks_passed, entry.name) if entry.passed else call.checks_passed
+    seen = call.checks_seen + 1
+    return _change(state, call.id, checks_seen=seen, checks_passed=passed, lookup_result_seq=0)
+
+
+def _close(state: State, entry: e.CallReceipt | e.CallResolved) -> State:
+    call = state.call(entry.call)
+    state = replace(state, calls=tuple(other for other in state.calls if other is not call))
+    if call.serves:
+        # A look-up is no progress, or a write that kills its worker would be resent for ever.
+        return _change(state, call.serves, lookup_result_seq=state.seq)
+    progress = state.progress
+    if call.phase is Phase.SLEEPING:
+        progress = progress.after_sleep()
+    elif not (isinstance(entry, e.CallResolved) and entry.resolution == "cancelled"):
+        # The text of a result that was cut names its own call, so it never repeats.
+        whole = entry.output if isinstance(entry, e.CallReceipt) and entry.went_well else None
+        result = whole or entry.text
+        progress = progress.after_result(
+            call.tool, call.arguments, call.summary, result, ok=entry.went_well
+        )
+    return replace(
+        state,
+        progress=progress,
+        turn_went_wrong=state.turn_went_wrong or not entry.went_well,
+        turn_bytes=state.turn_bytes + len(entry.text.encode()),
+        crashes=0,
+    )
+
+
+def _change(state: State, call_id: str, **changes: Any) -> State:
+    changed = replace(state.call(call_id), **changes)
+    return replace(state, calls=tuple(changed if c.id == call_id else c for c in state.calls))

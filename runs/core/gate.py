@@ -1,0 +1,84 @@
+"""The result gate: what is wrong with an answer, and how much of it the model is shown."""
+
+import html
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from runs.core import expressions, jsontext, schemas
+from runs.core.state import State
+from runs.core.text import first_bytes, shorten
+
+SMALLEST_SHARE = 300
+_NOT_TEXT = re.compile("[\ufffd\x01-\x08\x0e-\x1a]")
+_MESSAGE_KEYS = ("error", "errors", "message", "detail", "error_description", "title")
+
+
+@dataclass(frozen=True, slots=True)
+class Bounds:
+    call_bytes: int
+    turn_bytes: int
+
+    def share(self, state: State) -> int:
+        """What is left of the turn's room, divided among the calls that still need some."""
+        waiting = max(1, sum(not call.serves for call in state.calls))
+        fair = (self.turn_bytes - state.turn_bytes) // waiting
+        return max(SMALLEST_SHARE, min(self.call_bytes, fair))
+
+
+def page(text: str, call: str, room: int, offset: int = 0) -> str:
+    shown = first_bytes(text[offset : offset + room], room)
+    end = offset + len(shown)
+    if end >= len(text):
+        return shown
+    rest = f'read_result {{"call": "{call}", "offset": {end}}}'
+    return f"{shown}\n[Characters {offset:,} to {end:,} of {len(text):,}. For more: {rest}]"
+
+
+def is_binary(body: str) -> bool:
+    """By its content: services mislabel images as text, and text as bytes."""
+    sample = body[:2000]
+    return len(_NOT_TEXT.findall(sample)) > max(4, len(sample) // 5)
+
+
+def flaw(
+    body: str, schema: dict[str, Any] | None, error_when: str | None, **context: Any
+) -> str | None:
+    """Completes "Its answer ..."."""
+    if not (schema or error_when):
+        return None
+    result = jsontext.value_of(body)
+    try:
+        if error_when and expressions.holds(error_when, result=result, **context):
+            return f"reports an error: {gist(body)}"
+    except expressions.ExpressionError as error:
+        return f"could not be checked: {error}"
+    if schema and (problem := schemas.problem(schema, result)):
+        return f"does not have the expected shape: {problem}"
+    return None
+
+
+def gist(body: str) -> str:
+    """The one line of an error that says what went wrong."""
+    value = jsontext.value_of(body[:200_000])
+    if isinstance(value, dict | list):
+        compact = jsontext.dumps(value)
+        # A short body is all worth reading: the field beside the message often names the cause.
+        is_short = len(compact) <= 300 and len(value) > 1
+        return compact if is_short else shorten(_message_in(value) or compact, 300)
+    text = body[:200_000].strip()
+    if "Traceback (most recent call last)" in text:
+        text = text.splitlines()[-1]
+    elif text.startswith("<"):
+        text = re.sub(r"(?is)<(script|style)\b.{0,20000}?</\1>", " ", text[:50_000])
+        text = html.unescape(re.sub(r"<[^<>]*>", " ", text))
+    return shorten(text, 300)
+
+
+def _message_in(value: Any) -> str | None:
+    if isinstance(value, list):
+        return "; ".join(filter(None, map(_message_in, value[:3]))) or None
+    if isinstance(value, dict):
+        found = [_message_in(value.get(key)) for key in _MESSAGE_KEYS]
+        return ": ".join(filter(None, found)) or shorten(jsontext.dumps(value), 300)
+    return value if isinstance(value, str) else None

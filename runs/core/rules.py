@@ -1,0 +1,50 @@
+"""Rules: all that match count, and `deny` beats `ask` beats `allow`."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from runs.core import expressions
+
+Then = Literal["allow", "ask", "deny"]
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    name: str
+    version: str
+    when: str | None
+    then: Then
+    description: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Ruling:
+    then: Then
+    # The rules that decided it, by name, each with its version. Empty if none matched.
+    rules: dict[str, str] = field(default_factory=dict)
+    why: str = ""
+
+
+def rule_on(rules: Iterable[Rule], variable: Callable[[str, str], Any], default: Then) -> Ruling:
+    """`variable(name, source)` provides what a condition uses; nothing else is loaded."""
+    matches: dict[Then, list[tuple[Rule, str]]] = {"deny": [], "ask": [], "allow": []}
+    for rule in rules:
+        try:
+            if not rule.when or expressions.holds(rule.when, **_context(rule.when, variable)):
+                matches[rule.then].append((rule, rule.description or rule.when or ""))
+        except expressions.ExpressionError as error:
+            # A condition that cannot be evaluated never lets a call through.
+            if rule.then != "allow":
+                matches[rule.then].append((rule, f"its condition {error}"))
+    for then, matched in matches.items():
+        if matched:
+            versions = {rule.name: rule.version for rule, _ in matched}
+            named = [f"{rule.name} ({why})" if why else rule.name for rule, why in matched]
+            return Ruling(then, versions, f"rule{'s' * (len(named) > 1)} {' and '.join(named)}")
+    return Ruling(default)
+
+
+def _context(source: str, variable: Callable[[str, str], Any]) -> dict[str, Any]:
+    names = expressions.variables(source) & {"args", "input", "calls", "tool"}
+    return {name: variable(name, source) for name in names}

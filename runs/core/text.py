@@ -1,0 +1,25 @@
+"""Cutting text to size."""
+
+
+def shorten(text: str, limit: int = 240) -> str:
+    """One line of at most `limit` characters."""
+    line = " ".join(text.split())
+    return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
+def first_bytes(text: str, limit: int) -> str:
+    """Bytes bound tokens, which characters do not."""
+    return text[:limit].encode()[:limit].decode(errors="ignore")
+
+
+def bullets(lines: tuple[str, ...] | list[str]) -> str:
+    return "\n".join(f"- {line}" for line in lines)
+
+
+def because(reason: str) -> str:
+    """The end of a sentence."""
+    return f": {reason}" if reason else "."
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")

@@ -1,0 +1,88 @@
+"""The calls that a run's model has made so far, as rules and checks see them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from runs.core import entries as e
+from runs.core.jsontext import value_of
+
+KINDS = (
+    e.CallProposed,
+    e.CallAdmitted,
+    e.RequestOpened,
+    e.RequestDecided,
+    e.CallSent,
+    e.CallReceipt,
+    e.CallResolved,
+)
+_OUTCOMES = {"ok": "done", "happened": "done", "failed": "error"}
+_VERDICTS = ("refused", "denied", "duplicate", "declined", "expired")
+
+
+@dataclass(slots=True)
+class Past:
+    tool: str
+    args: Any
+    is_effect: bool = False
+    verdict: str = "pending"
+    outcome: str = "pending"
+    was_sent: bool = False
+    text: str | None = None
+    output: str | None = None
+
+
+class Trajectory:
+    def __init__(self, load_output: Callable[[str], str]) -> None:
+        self._calls: dict[str, Past] = {}
+        self._load_output = load_output
+
+    def add(self, entry: e.Entry) -> None:
+        if isinstance(entry, e.CallProposed) and not entry.serves:
+            self._calls[entry.call] = Past(entry.tool, value_of(entry.arguments))
+        elif past := self._calls.get(getattr(entry, "call", None) or ""):
+            _update(past, entry)
+
+    def calls_before(self, call_id: str, *, with_results: bool) -> list[dict[str, Any]]:
+        """A read of the same turn may be sent before an effect that was proposed ahead of it."""
+        calls, is_later = [], False
+        for other_id, past in self._calls.items():
+            is_later = is_later or other_id == call_id
+            if other_id != call_id and (past.was_sent or not is_later):
+                calls.append(self._view(past, with_results=with_results))
+        return calls
+
+    def receipts(self) -> list[dict[str, Any]]:
+        done = [past for past in self._calls.values() if past.is_effect and past.outcome == "done"]
+        return [self._view(past, with_results=True) for past in done]
+
+    def _view(self, past: Past, *, with_results: bool) -> dict[str, Any]:
+        view = {"tool": past.tool, "args": past.args, "verdict": past.verdict}
+        view["outcome"] = past.outcome
+        if with_results:
+            text = self._load_output(past.output) if past.output else past.text
+            view["result"] = None if text is None else value_of(text)
+        return view
+
+
+def _update(past: Past, entry: e.Entry) -> None:
+    match entry:
+        case e.CallAdmitted():
+            past.is_effect = entry.effect in ("idempotent", "write")
+            past.verdict = "approved" if past.verdict == "approved" else "allowed"
+        case e.RequestOpened(request_kind="approval"):
+            past.verdict = "pending"
+        case e.RequestOpened(request_kind="unknown_outcome"):
+            past.outcome = "unknown"
+        case e.RequestDecided(verdict="approve"):
+            past.verdict = "approved"
+        case e.CallSent():
+            past.was_sent, past.outcome = True, "pending"
+        case e.CallReceipt():
+            # An effect whose answer failed the gate still happened.
+            past.outcome = "done" if entry.went_well or (entry.ok and past.is_effect) else "error"
+            past.text, past.output = entry.text, entry.output
+        case e.CallResolved():
+            past.outcome = _OUTCOMES.get(entry.resolution, "not_sent")
+            past.verdict = entry.resolution if entry.resolution in _VERDICTS else past.verdict
+            past.text = entry.text if entry.resolution == "ok" else None

@@ -1,0 +1,99 @@
+"""The built-in tools. They pass admission like any other, and nothing leaves."""
+
+import json
+from typing import Any
+
+from runs import journal
+from runs.claim import Claim
+from runs.config.agent import CheckConfig
+from runs.core import builtins, expressions, gate, jsontext, schemas
+from runs.core import entries as e
+from runs.core.state import Call, Phase
+from runs.core.text import shorten
+from runs.gateway import admission, results
+
+
+def perform(claim: Claim, call: Call) -> None:
+    tip, arguments = claim.tip, json.loads(call.arguments)
+    if call.phase is Phase.SLEEPING:
+        is_early = tip.now() < call.not_before
+        text = "A message woke you early." if is_early else f"Slept {arguments['seconds']} seconds."
+        tip.resolve(call, "ok", text)
+    elif not admission.still_stands(claim, call):
+        admission.admit(claim, call)
+    elif call.tool == builtins.ASK_HUMAN:
+        tip.ask("question", arguments["question"], call=call, expires_at=claim.expiry())
+    elif call.tool == builtins.SLEEP:
+        tip.add(e.CallSleeping(call=call.id, until=tip.now() + int(arguments["seconds"] * 1000)))
+    elif call.tool == builtins.READ_RESULT:
+        _read_result(claim, call, arguments["call"], int(arguments.get("offset", 0)))
+    else:
+        _finish(claim, call, arguments["outcome"], arguments.get("output"))
+
+
+def _read_result(claim: Claim, call: Call, earlier: str, offset: int) -> None:
+    found = journal.read(claim.tip.run_id, kinds=[e.CallReceipt], mentioning=f'"call":"{earlier}"')
+    if not (found and isinstance(receipt := found[0].entry, e.CallReceipt)):
+        return claim.tip.resolve(call, "refused", f"No call {earlier} of this run has a result.")
+    whole = results.whole_answer(claim, receipt)
+    if offset >= len(whole):
+        return claim.tip.resolve(call, "refused", f"That result has {len(whole):,} characters.")
+    text = gate.page(whole, earlier, claim.bounds().share(claim.state), offset)
+    return claim.tip.resolve(call, "ok", text if text.strip() else "[Only white space.]")
+
+
+def _finish(claim: Claim, call: Call, outcome: Any, output: Any) -> None:
+    """The model's claim is not evidence: the schema and the checks decide, one move each."""
+    tip, state, agent = claim.tip, claim.state, claim.agent
+    if state.outcome:
+        tip.resolve(call, "refused", "An earlier `finish` in this turn already counts.")
+    elif state.has_unread_message:
+        tip.resolve(call, "refused", "Not finished: a person has written to you. Read that first.")
+    elif outcome == "done" and state.turn_went_wrong:
+        text = "Not finished: another call of this turn did not succeed. Read its result first."
+        tip.resolve(call, "refused", text)
+    elif outcome == "done" and (problem := schemas.problem(agent.output_schema or {}, output)):
+        _refute(claim, call, "", f"The `output` of `finish` does not fit its schema: {problem}")
+    elif outcome == "done" and call.checks_seen < len(agent.checks):
+        _check(claim, call, agent.checks[call.checks_seen], output)
+    else:
+        tip.resolve(call, "ok", "Recorded.")
+        result = jsontext.dumps(output)
+        tip.add(e.OutcomeClaimed(outcome=outcome, result=result, checks=call.checks_passed))
+
+
+def _check(claim: Claim, call: Call, check: CheckConfig, output: Any) -> None:
+    tip, known = claim.tip, {"input": claim.input, "output": output}
+    if any("receipts" in expressions.variables(source) for source in check.expressions):
+        known["receipts"] = claim.trajectory().receipts()
+    try:
+        if check.when and not expressions.holds(check.when, **known):
+            return tip.add(e.CheckRan(call=call.id, name=check.name, passed=None))
+        if check.tool and not call.lookup_result_seq:
+            arguments = expressions.evaluate_each(check.arguments, **known)
+            return tip.add(tip.propose(check.tool, arguments, serves=call.id))
+        if check.tool:
+            known["result"] = results.lookup_result(claim, call)
+        if expressions.holds(check.expect, **known):
+            return tip.add(e.CheckRan(call=call.id, name=check.name, passed=True))
+    except expressions.ExpressionError as error:
+        return _refute(claim, call, check.name, f"The check “{check.name}” could not pass: {error}")
+    seen = [
+        name
+        for name in ("result", "receipts", "output")
+        if name in expressions.variables(check.expect)
+    ]
+    names = {
+        "result": f"{check.tool} answered",
+        "receipts": "The receipts are",
+        "output": "The output is",
+    }
+    evidence = "".join(f" {names[n]}: {shorten(expressions.as_text(known[n]), 600)}" for n in seen)
+    failed = f"The check “{check.name}” failed: `{check.expect}` is false."
+    return _refute(claim, call, check.name, failed + evidence)
+
+
+def _refute(claim: Claim, call: Call, name: str, evidence: str) -> None:
+    claim.tip.add(e.CheckRan(call=call.id, name=name, passed=False, evidence=evidence))
+    advice = "Put that right and finish again, or finish as impossible."
+    claim.tip.resolve(call, "refused", f"Not finished. {evidence}\n{advice}")

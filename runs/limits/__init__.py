@@ -1,0 +1,1 @@
+"""What runs share. Only the doors ask these for passage, and only the sweeper releases."""

@@ -1,0 +1,143 @@
+"""One breaker for each model endpoint and tool service, shared by all workers."""
+
+import logging
+import uuid
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+from decimal import Decimal
+
+from django.db import Error, transaction
+from django.db.models import F
+
+from runs import clock, hints
+from runs.core import entries as e
+from runs.core.retries import LONGEST_RETRY_AFTER_SECONDS
+from runs.limits import notices
+from runs.models import Breaker, Lease
+
+FAILURES_TO_OPEN = 5
+LONGEST_PAUSE_SECONDS = 29
+RELEASE_EVERY = timedelta(milliseconds=400)
+# How long a run that was woken to probe has, before another is woken too.
+TIME_TO_PROBE = timedelta(seconds=2)
+FORGOTTEN_AFTER = timedelta(seconds=60)
+
+logger = logging.getLogger(__name__)
+# Services whose last call failed, as this process last heard. The rest cost a call no query.
+_troubled: set[str] = set()
+
+
+def key(service: str) -> str:
+    return f"breaker {service}"
+
+
+def heard_of(services: Iterable[str]) -> None:
+    global _troubled
+    _troubled = set(services)
+
+
+def may_be_open(service: str) -> bool:
+    return service in _troubled
+
+
+@transaction.atomic
+def enter(service: str, run_id: uuid.UUID, *, is_effect: bool) -> e.RunWaiting | bool:
+    """Returns how to wait, or else whether this call is the one probe of an open breaker."""
+    breaker = Breaker.objects.select_for_update().filter(service=service).first()
+    if not (breaker and breaker.opened_at):
+        return False
+    _troubled.add(service)
+    if breaker.next_at <= _now() and (breaker.prober == run_id or not _is_being_probed(breaker)):
+        Breaker.objects.filter(service=service).update(prober=run_id)
+        return True
+    return waiting_for(breaker, is_effect=is_effect)
+
+
+def waiting_for(breaker: Breaker, *, is_effect: bool) -> e.RunWaiting:
+    detail = f"{breaker} is down, so its breaker is open. {breaker.error}"
+    # Reads are woken to probe first: an effect that fails may leave a person in doubt.
+    blocked = e.Blocked(key(breaker.service), Decimal(is_effect))
+    return e.RunWaiting(reason="breaker", detail=detail, blocked=blocked)
+
+
+def succeeded(service: str) -> None:
+    if service not in _troubled:
+        return
+    try:
+        rows = Breaker.objects.filter(service=service)
+        if rows.exclude(opened_at=None).update(opened_at=None, next_at=_now(), batch=2, failures=0):
+            hints.shared_changed()
+        rows.update(failures=0)
+        _troubled.discard(service)
+    except Error as error:
+        logger.warning("A breaker could not be closed: %s", error)
+
+
+def failed(
+    service: str, run_id: uuid.UUID, error: str, patience: Decimal, retry_after: float | None
+) -> bool:
+    """Whether the breaker is now open. It never raises: a report is waiting to be stored."""
+    _troubled.add(service)
+    try:
+        with transaction.atomic():
+            Breaker.objects.bulk_create([Breaker(service=service)], ignore_conflicts=True)
+            breaker = Breaker.objects.select_for_update().get(service=service)
+            breaker.failures, breaker.error = breaker.failures + 1, error
+            opens = not breaker.opened_at and breaker.failures >= FAILURES_TO_OPEN
+            if opens:
+                breaker.opened_at, breaker.probes = _now(), 0
+                breaker.ask_at = _now() + timedelta(seconds=float(patience))
+                transaction.on_commit(hints.shared_changed)
+            if opens or (breaker.opened_at and breaker.prober == run_id):
+                pause = min(LONGEST_PAUSE_SECONDS, 2 ** min(breaker.probes, 5))
+                asked = min(retry_after or 0, LONGEST_RETRY_AFTER_SECONDS)
+                breaker.next_at = _now() + timedelta(seconds=max(pause, asked))
+                breaker.probes, breaker.prober, breaker.woken_at = breaker.probes + 1, None, None
+            breaker.save()
+            return breaker.opened_at is not None
+    except Error as problem:
+        logger.warning("A failure could not be counted against its breaker: %s", problem)
+        return False
+
+
+@transaction.atomic
+def room(service: str) -> int:
+    """How many waiting runs to release now: one to probe, or a batch that doubles each time."""
+    breaker = Breaker.objects.select_for_update(skip_locked=True).filter(service=service).first()
+    if not breaker:
+        return 0
+    now, rows = _now(), Breaker.objects.filter(service=service)
+    if breaker.opened_at and breaker.ask_at and breaker.ask_at <= now:
+        summary = f"{breaker} has been down since {breaker.opened_at:%H:%M} UTC."
+        notices.raise_once("outage", key(service), breaker.opened_at, summary, error=breaker.error)
+    if breaker.next_at > now:
+        return 0
+    if not breaker.opened_at:
+        rows.update(
+            next_at=now + RELEASE_EVERY, batch=F("batch") * 2 if breaker.batch < 128 else 128
+        )
+        return breaker.batch
+    if _is_being_probed(breaker) or (breaker.woken_at and now < breaker.woken_at + TIME_TO_PROBE):
+        return 0
+    rows.update(woken_at=now)
+    return 1
+
+
+def is_open(service: str) -> bool:
+    return Breaker.objects.filter(service=service).exclude(opened_at=None).exists()
+
+
+def forget_if_unused(service: str) -> None:
+    """For one that no run waits for: nothing would ever probe it, and its banner would stay."""
+    idle = Breaker.objects.filter(service=service, next_at__lt=_now() - FORGOTTEN_AFTER)
+    if (breaker := idle.exclude(opened_at=None).first()) and not _is_being_probed(breaker):
+        idle.update(opened_at=None, failures=0, batch=2)
+        hints.shared_changed()
+
+
+def _is_being_probed(breaker: Breaker) -> bool:
+    return breaker.prober is not None and Lease.objects.filter(run=breaker.prober).exists()
+
+
+def _now() -> datetime:
+    return clock.to_datetime(clock.now())

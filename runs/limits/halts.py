@@ -1,0 +1,113 @@
+"""Making or lifting a halt raises the configuration's revision, so it binds the next dispatch."""
+
+import uuid
+from typing import Annotated, Any, Literal, Self
+
+from django.db import transaction
+from django.db.models import F
+from pydantic import Field, model_validator
+
+from approvals.actors import Actor, Permission
+from approvals.errors import Conflict, Invalid, NotFound
+from runs import clock, hints
+from runs.config import catalog
+from runs.config.fields import Strict, Text
+from runs.config.problems import suggestion
+from runs.core import entries as e
+from runs.core.state import CHECKPOINT_VERSION, Call, Phase, State
+from runs.core.text import shorten
+from runs.models import Halt, Revision, Run
+
+Scope = Literal["all", "effects", "agent", "tool", "model"]
+
+
+class NewHalt(Strict):
+    scope: Scope
+    name: Text | None = None
+    reason: Annotated[Text, Field(max_length=2000)]
+
+    @model_validator(mode="after")
+    def _is_named_if_need_be(self) -> Self:
+        if (self.scope in ("all", "effects")) == bool(self.name):
+            raise ValueError(
+                "needs a `name` for the scopes agent, tool and model, and for no other"
+            )
+        return self
+
+
+def covers(halt: Halt, state: State, call: Call | None) -> bool:
+    """Without a `call`, the run is about to call its model."""
+    match halt.scope:
+        case "agent":
+            return halt.name == state.agent
+        case "effects":
+            return call is not None and call.is_effect
+        case "tool":
+            return call is not None and call.tool == halt.name
+        case "model":
+            return call is None and catalog.agent_version(state.agent_version).model == halt.name
+    return True
+
+
+def holding(config: catalog.Catalog, state: State, call: Call | None) -> e.RunWaiting | None:
+    if halt := next((halt for halt in config.halts if covers(halt, state, call)), None):
+        detail = f"{halt.by} halted {halt.subject}: {shorten(halt.reason)}"
+        return e.RunWaiting(reason="halted", detail=detail, blocked=e.Blocked(f"halt {halt.id}"))
+    return None
+
+
+def is_in_force(halt_id: str) -> bool:
+    return Halt.objects.filter(id=halt_id, lifted_at=None).exists()
+
+
+def halt_create(actor: Actor, new: NewHalt) -> Halt:
+    actor.require(Permission.HALT)
+    if new.name and new.name not in (names := getattr(catalog.current().document, f"{new.scope}s")):
+        hint = suggestion(new.name, names, f"{new.scope}s")
+        raise Invalid("unknown_name", f"There is no {new.scope} `{shorten(new.name, 80)}`; {hint}.")
+    with transaction.atomic():
+        # This waits for every effect's intent that is being committed, so the list misses none.
+        Revision.objects.update(number=F("number") + 1)
+        halt = Halt(
+            id=uuid.uuid4(),
+            scope=new.scope,
+            name=new.name or "",
+            reason=new.reason.strip(),
+            by=actor.name,
+            created_at=clock.to_datetime(clock.now()),
+        )
+        halt.in_flight = _in_flight(halt)
+        halt.save(force_insert=True)
+        transaction.on_commit(hints.shared_changed)
+    return halt
+
+
+@transaction.atomic
+def halt_lift(actor: Actor, halt_id: uuid.UUID) -> Halt:
+    actor.require(Permission.HALT)
+    Revision.objects.update(number=F("number") + 1)
+    if not (halt := Halt.objects.filter(id=halt_id).first()):
+        raise NotFound("not_found", "There is no such halt.")
+    if halt.by != actor.name:
+        actor.require(Permission.LIFT_ANY_HALT)
+    if halt.lifted_at:
+        raise Conflict("already_lifted", f"{halt.lifted_by} has already lifted this halt.")
+    halt.lifted_by, halt.lifted_at = actor.name, clock.to_datetime(clock.now())
+    halt.save()
+    transaction.on_commit(hints.shared_changed)
+    return halt
+
+
+def _in_flight(halt: Halt) -> list[dict[str, Any]]:
+    found: list[dict[str, Any]] = []
+    running = Run.objects.filter(state="running", checkpoint_version=CHECKPOINT_VERSION)
+    for run_id, title, checkpoint in running.values_list("id", "title", "checkpoint"):
+        state, run = State.decode(checkpoint), {"run": str(run_id), "title": title}
+        if state.model_call and covers(halt, state, None):
+            summary = f"A call to {state.model_call.model}"
+            found.append(run | {"call": None, "tool": None, "effect": None, "summary": summary})
+        for call in state.calls:
+            if call.phase is Phase.SENT and covers(halt, state, call):
+                sent = {"call": call.id, "tool": call.tool, "effect": call.effect}
+                found.append(run | sent | {"summary": call.summary})
+    return found

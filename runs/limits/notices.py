@@ -1,0 +1,35 @@
+"""One inbox item for an outage or an empty pool, however many runs it holds."""
+
+import uuid
+from typing import Any
+
+from django.db import transaction
+from django.db.models.functions import Now
+
+from approvals.models import Request, RequestState
+from runs import clock, hints
+from runs.core import jsontext
+
+
+def raise_once(kind: str, blocked_on: str, episode: object, summary: str, **facts: Any) -> None:
+    """Once acknowledged, it is not raised again for the same `episode`."""
+    part = f"{blocked_on} {episode}"
+    if Request.objects.filter(subject=None, part=part).exclude(state="withdrawn").exists():
+        return
+    request = Request(
+        id=uuid.uuid4(),
+        kind=kind,
+        part=part,
+        summary=summary,
+        digest=jsontext.digest(f"{part}\n{summary}"),
+        facts_json=jsontext.dumps({"blocked_on": blocked_on, **facts}),
+        created_at=clock.to_datetime(clock.now()),
+    )
+    Request.objects.bulk_create([request], ignore_conflicts=True)
+    transaction.on_commit(hints.shared_changed)
+
+
+def withdraw(request: Request, why: str) -> None:
+    pending = Request.objects.filter(id=request.id, state=RequestState.PENDING)
+    pending.update(state=RequestState.WITHDRAWN, closed_because=why, closed_at=Now())
+    transaction.on_commit(hints.shared_changed)

@@ -1,0 +1,112 @@
+"""Ceilings that runs share. What is read here only guides a decision; `ledger` enforces it."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+from runs import clock
+from runs.config.catalog import Catalog
+from runs.config.rule import PoolConfig
+from runs.core import bookings, expressions, jsontext
+from runs.core import entries as e
+from runs.core.asking import Room
+from runs.core.budget import dollars
+from runs.core.draft import Draft
+from runs.limits import notices
+from runs.models import PoolUse
+
+
+class CannotBook(Exception):
+    """No amount of waiting should let this call through. The message says why."""
+
+
+@dataclass(frozen=True)
+class Pool:
+    name: str
+    version: str
+    config: PoolConfig
+
+    @classmethod
+    def all(cls, catalog: Catalog) -> Iterator["Pool"]:
+        for name, config in catalog.document.pools.items():
+            yield cls(name, catalog.digests["pools", name], config)
+
+    @classmethod
+    def behind(cls, catalog: Catalog, key: str) -> "Pool | None":
+        """None if it has been changed since: its runs must then be judged again."""
+        return next((pool for pool in cls.all(catalog) if pool.key == key), None)
+
+    @property
+    def key(self) -> str:
+        return f"pool {self.name} {self.version[:12]}"
+
+    @property
+    def allowance(self) -> str:
+        return f"{self.shown(self.config.ceiling)} per {self.config.period}"
+
+    @property
+    def is_empty(self) -> str:
+        return f"The pool {self.name} ({self.allowance}) has no room."
+
+    @property
+    def holds_a_run(self) -> str:
+        return f"{self.is_empty} The run goes on by itself when there is some."
+
+    def shown(self, amount: Decimal) -> str:
+        return dollars(amount) if self.config.cost is not None else f"{amount.normalize():,f}"
+
+    def share(self, amount: Decimal, bucket: str = "") -> e.Share:
+        period = self.config.period_key(clock.to_datetime(clock.now()))
+        return e.Share(self.name, period, amount, self.config.ceiling, bucket)
+
+    def raise_notice(self) -> None:
+        period = self.share(Decimal(0)).period
+        notices.raise_once("pool", self.key, period, self.is_empty, pool=self.name)
+
+
+def left(share: e.Share, draft: Draft | None = None) -> Decimal:
+    """Counts what `draft` has booked but not yet committed."""
+    row = PoolUse.objects.filter(pk=share.place).first()
+    pending = [
+        booking.amount
+        for booking in (draft.bookings if draft else ())
+        if isinstance(booking, bookings.PoolChange) and booking.share.place == share.place
+    ]
+    return share.limit - (row.used if row else 0) - sum(pending)
+
+
+def rooms_for_model(catalog: Catalog, draft: Draft) -> list[Room]:
+    return [
+        Room(share, left(share, draft), pool.key, pool.holds_a_run)
+        for pool in Pool.all(catalog)
+        if pool.config.cost is not None and pool.config.covers_agent(draft.state.agent)
+        if (share := pool.share(Decimal(0)))
+    ]
+
+
+def covering(catalog: Catalog, agent: str, tool: str) -> list[Pool]:
+    return [p for p in Pool.all(catalog) if p.config.cost is None and p.config.covers(agent, tool)]
+
+
+def share_of(pool: Pool, **context: Any) -> e.Share:
+    config = pool.config
+    try:
+        amount = expressions.evaluate(config.sum, **context) if config.sum else 1
+        per = expressions.evaluate_json(config.per, **context) if config.per else None
+    except expressions.ExpressionError as error:
+        raise CannotBook(f"the pool {pool.name} cannot count it: {error}") from None
+    if isinstance(amount, bool) or not isinstance(amount, int | float):
+        raise CannotBook(f"the pool {pool.name} cannot count it: `{config.sum}` is not a number")
+    if not math.isfinite(amount) or amount < 0:
+        raise CannotBook(f"the pool {pool.name} cannot count it: `{config.sum}` is {amount}")
+    if Decimal(str(amount)) > config.ceiling:
+        raise CannotBook(f"it is over the whole of the pool {pool.name} ({pool.allowance})")
+    return pool.share(Decimal(str(amount)), jsontext.fingerprint("", per) if per else "")
+
+
+def check_per(pool: Pool, share: e.Share, room: Decimal) -> None:
+    if pool.config.per and share.amount > room:
+        limit = f"{pool.allowance} for each `{pool.config.per}`"
+        raise CannotBook(f"it would pass the limit of the pool {pool.name} ({limit})")

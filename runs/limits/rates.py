@@ -1,0 +1,38 @@
+"""Each tool's `rate_limit`: a sliding window that all workers share."""
+
+from django.db import transaction
+
+from runs import clock
+from runs.config.tool import RateLimit
+from runs.core import entries as e
+from runs.core.budget import describe
+from runs.core.text import counted
+from runs.models import RateWindow
+
+# A request leaves a moment after its slot is taken, and that moment varies.
+LONGEST_MARGIN_MS = 250
+
+
+@transaction.atomic
+def enter(tool: str, limit: RateLimit) -> e.RunWaiting | None:
+    RateWindow.objects.bulk_create([RateWindow(tool=tool)], ignore_conflicts=True)
+    window = RateWindow.objects.select_for_update().get(tool=tool)
+    recent = _recent(window, limit)
+    if len(recent) >= limit.calls:
+        rate = f"{counted(limit.calls, 'call')} in {describe('seconds', limit.seconds)}"
+        detail = f"Waiting for its turn at {tool}, which takes {rate}."
+        return e.RunWaiting(reason="rate_limit", detail=detail, blocked=e.Blocked(f"rate {tool}"))
+    window.sent_at = [*recent, clock.now()]
+    window.save()
+    return None
+
+
+def room(tool: str, limit: RateLimit) -> int:
+    window = RateWindow.objects.filter(tool=tool).first() or RateWindow()
+    return max(0, limit.calls - len(_recent(window, limit)))
+
+
+def _recent(window: RateWindow, limit: RateLimit) -> list[int]:
+    length = int(limit.seconds * 1000)
+    since = clock.now() - length - min(LONGEST_MARGIN_MS, length // 4)
+    return [at for at in window.sent_at if at > since]

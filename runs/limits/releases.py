@@ -1,0 +1,53 @@
+"""Which of the runs that something shared is holding may go on now."""
+
+import uuid
+from collections.abc import Collection
+from decimal import Decimal
+
+from approvals.models import Request
+from runs.config import catalog
+from runs.core.state import CHECKPOINT_VERSION
+from runs.limits import breakers, halts, notices, pools, rates, uniques
+from runs.models import Run
+
+AT_ONCE = 200
+
+
+def releasable(key: str) -> list[uuid.UUID]:
+    kind, _, name = key.partition(" ")
+    held = Run.objects.filter(blocked_on=key, checkpoint_version__lte=CHECKPOINT_VERSION)
+    if kind == "pool" and (pool := pools.Pool.behind(catalog.current(), key)):
+        room, fitting = pools.left(pool.share(Decimal(0))), []
+        fit = held.filter(blocked_needs__lte=room).order_by("created_at")
+        for run_id, needs in fit.values_list("id", "blocked_needs")[:AT_ONCE]:
+            if needs <= room:
+                fitting.append(run_id)
+                room -= needs
+        if not fitting:
+            pool.raise_notice()
+        return fitting
+    count = _room(kind, name)
+    in_turn = held.order_by("blocked_needs", "updated_at").values_list("id", flat=True)
+    return list(in_turn[:count]) if count else []
+
+
+def _room(kind: str, name: str) -> int:
+    match kind:
+        case "halt" if halts.is_in_force(name):
+            return 0
+        case "unique" if uniques.is_being_sent(*name.split()):
+            return 0
+        case "breaker":
+            return breakers.room(name)
+        case "rate" if limit := catalog.current().document.tools[name].rate_limit:
+            return min(AT_ONCE, rates.room(name, limit))
+    return AT_ONCE
+
+
+def withdraw_if_over(notice: Request, held: Collection[str]) -> None:
+    """`held` are the keys that some run is waiting for."""
+    key = notice.facts["blocked_on"]
+    if notice.kind == "outage" and not breakers.is_open(key.partition(" ")[2]):
+        notices.withdraw(notice, "It is answering again, or no run needs it any more.")
+    elif notice.kind == "pool" and key not in held:
+        notices.withdraw(notice, "No run is waiting for it any more.")

@@ -1,0 +1,19 @@
+"""A tool's `unique`: one effect for each value, across all runs."""
+
+from runs.core import entries as e
+from runs.models import UniqueEffect
+
+
+def last_effect(tool: str, value: str) -> UniqueEffect | None:
+    return UniqueEffect.objects.filter(tool=tool, value=value).order_by("-nth").first()
+
+
+def waiting_for(earlier: UniqueEffect) -> e.RunWaiting:
+    detail = f"Run {earlier.run} is sending the same {earlier.tool}. Waiting to see how that ends."
+    blocked = e.Blocked(f"unique {earlier.tool} {earlier.value}")
+    return e.RunWaiting(reason="duplicate", detail=detail, blocked=blocked)
+
+
+def is_being_sent(tool: str, value: str) -> bool:
+    earlier = last_effect(tool, value)
+    return earlier is not None and not earlier.outcome

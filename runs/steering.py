@@ -1,0 +1,123 @@
+"""Steering a run that is under way. Each action checks authority, locks, writes and enqueues."""
+
+import uuid
+
+from approvals.actors import Actor, Permission
+from approvals.errors import Conflict, Invalid, NotFound
+from runs import journal
+from runs.actions import run_get
+from runs.config import catalog
+from runs.core import entries as e
+from runs.core import interruptions
+from runs.core.states import ENDED, Status
+from runs.limits import uniques
+from runs.models import Definition, Run
+from runs.starting import frozen_prompt
+
+
+def run_pause(actor: Actor, run_id: uuid.UUID | str, reason: str = "") -> Run:
+    actor.require(Permission.RESUME)
+    with journal.locked(run_get(actor, run_id).id) as tip:
+        if tip.state.status in ENDED or tip.state.cancel:
+            raise Conflict("wrong_state", "This run has ended, so there is nothing to pause.")
+        if not tip.state.pause:
+            interruptions.pause(tip, actor.name, reason)
+    return run_get(actor, run_id)
+
+
+def run_resume(
+    actor: Actor, run_id: uuid.UUID | str, reason: str = "", *, upgrade: bool = False
+) -> Run:
+    actor.require(Permission.RESUME)
+    with journal.locked(run_get(actor, run_id).id) as tip:
+        state = tip.state
+        if state.status not in (Status.CANCELLED, Status.FAILED) and not (
+            state.pause or state.reason == "sleep"
+        ):
+            instead = " Re-authorize it instead." if state.request_of_kind("budget") else ""
+            message = "Only a run that is cancelled, failed, paused or asleep can be resumed."
+            raise Conflict("wrong_state", f"{message} This one is {state.status}.{instead}")
+        if state.status is Status.CANCELLED and (
+            unknown := state.request_of_kind("unknown_outcome")
+        ):
+            message = f"First say in the inbox whether this happened: {unknown.summary}"
+            raise Conflict("unknown_outcome", message)
+        if state.status is Status.FAILED and not reason:
+            raise Invalid("missing_reason", "Give a reason: say what was repaired.")
+        if upgrade:
+            _upgrade(tip, actor, reason)
+        interruptions.resume(tip, actor.name, reason)
+    return run_get(actor, run_id)
+
+
+def run_upgrade(actor: Actor, run_id: uuid.UUID | str, reason: str = "") -> Run:
+    """Move a stopped run to its agent's current version. It stays stopped."""
+    actor.require(Permission.RESUME)
+    with journal.locked(run_get(actor, run_id).id) as tip:
+        if _upgrade(tip, actor, reason):
+            interruptions.carry_on(tip, "upgraded")
+    return run_get(actor, run_id)
+
+
+def run_message(actor: Actor, run_id: uuid.UUID | str, text: str, *, pin: bool = True) -> Run:
+    actor.require(Permission.MESSAGE)
+    if not text.strip():
+        raise Invalid("missing_text", "The message is empty.")
+    with journal.locked(run_get(actor, run_id).id) as tip:
+        if tip.state.status is Status.SUCCEEDED:
+            raise Conflict("wrong_state", "This run has succeeded, so nobody would read that.")
+        interruptions.tell(tip, actor.name, text, pin=pin)
+    return run_get(actor, run_id)
+
+
+def run_review(actor: Actor, run_id: uuid.UUID | str) -> Run:
+    """Take a run off the list of those that need attention."""
+    actor.require(Permission.DECIDE)
+    with journal.locked(run_get(actor, run_id).id) as tip:
+        if tip.state.needs_attention:
+            tip.add(e.RunReviewed(by=actor.name))
+            interruptions.carry_on(tip, "reviewed")
+    return run_get(actor, run_id)
+
+
+def call_override(actor: Actor, run_id: uuid.UUID | str, call_id: str, reason: str) -> Run:
+    """Let one more effect with this call's `unique` value be proposed, for approval."""
+    actor.require(Permission.DECIDE)
+    if not reason:
+        raise Invalid("missing_reason", "Give a reason for repeating this effect.")
+    with journal.locked(run_get(actor, run_id).id) as tip:
+        found = journal.read(tip.run_id, kinds=[e.CallResolved], mentioning=f'"call":"{call_id}"')
+        repeats = next((getattr(record.entry, "repeats", None) for record in found), None)
+        if not repeats:
+            raise NotFound("not_found", "This run has no such call that was refused as a repeat.")
+        earlier = uniques.last_effect(repeats.tool, repeats.value)
+        if not earlier or earlier.nth != repeats.nth or earlier.repeat_allowed_by:
+            raise Conflict("already_decided", "A repeat of this effect is already allowed or made.")
+        earlier.repeat_allowed_by = actor.name
+        earlier.save(update_fields=["repeat_allowed_by"])
+        tip.add(e.RepeatAllowed(call=call_id, by=actor.name, reason=reason))
+        if tip.state.status is Status.SUCCEEDED:
+            interruptions.carry_on(tip, "message")
+        else:
+            text = (
+                f"You may propose the {repeats.tool} that was refused as a repeat again. {reason}"
+            )
+            interruptions.tell(tip, actor.name, text, pin=True)
+    return run_get(actor, run_id)
+
+
+def _upgrade(tip: journal.Tip, actor: Actor, reason: str) -> bool:
+    state, config = tip.state, catalog.current()
+    if state.status in (Status.QUEUED, Status.RUNNING, Status.SUCCEEDED):
+        message = (
+            f"Only a stopped run can be moved to another version, and this one is {state.status}."
+        )
+        raise Conflict("wrong_state", message)
+    agent_version = config.digests["agents", state.agent]
+    prompt = frozen_prompt(config, config.document.agents[state.agent])
+    if (agent_version, prompt) == (state.agent_version, state.prompt):
+        return False
+    version = Definition.objects.get(section="agents", name=state.agent, current=True).version
+    moved = {"agent_version": agent_version, "prompt": prompt, "reason": reason}
+    tip.add(e.RunUpgraded(by=actor.name, version=version, **moved))
+    return True
