@@ -85,7 +85,9 @@ class Tip(Draft):
         return read(self.run_id, after=seq - 1, limit=1)[0].entry
 
     def output(self, digest: str) -> str:
-        return self.outputs.get(digest) or Output.objects.get(run=self.run_id, digest=digest).text
+        if digest in self.outputs:
+            return self.outputs[digest]
+        return Output.objects.get(run=self.run_id, digest=digest).text
 
 
 def state_of(run: Run) -> State:

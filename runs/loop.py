@@ -27,7 +27,7 @@ def _move(claim: Claim, reason_to_yield: Callable[[], str | None]) -> None:
         case moves.AskModel() | moves.Send() | moves.Recover() if reason := reason_to_yield():
             _hand_back(claim, reason)
         case moves.AskModel() if claim.hold.is_errand:
-            _hand_back(claim, "handed_back")
+            _hand_back(claim, "next_in_line")
         case moves.AskModel():
             if guards.allow_another_step(claim.tip, claim.agent.patience):
                 models.ask(claim)

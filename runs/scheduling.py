@@ -38,6 +38,8 @@ def turn_of(state: State) -> int:
     """A place in its agent's line: just decided, then under way, then new or out of time."""
     if is_decided(state):
         return state.at - 1000 * _YEAR_MS
+    if state.reason == "next_in_line":
+        return state.at - 2 * _YEAR_MS
     return state.at if state.reason in ("started", "turn_ended") else state.at - _YEAR_MS
 
 

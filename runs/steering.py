@@ -36,7 +36,7 @@ def run_resume(
         ):
             instead = " Re-authorize it instead." if state.request_of_kind("budget") else ""
             message = "Only a run that is cancelled, failed, paused or asleep can be resumed."
-            raise Conflict("wrong_state", f"{message} This one is {state.status}.{instead}")
+            raise Conflict("wrong_state", f"{message} {state.detail}{instead}")
         if state.status is Status.CANCELLED and (
             unknown := state.request_of_kind("unknown_outcome")
         ):
@@ -96,28 +96,24 @@ def call_override(actor: Actor, run_id: uuid.UUID | str, call_id: str, reason: s
         earlier.repeat_allowed_by = actor.name
         earlier.save(update_fields=["repeat_allowed_by"])
         tip.add(e.RepeatAllowed(call=call_id, by=actor.name, reason=reason))
-        if tip.state.status is Status.SUCCEEDED:
-            interruptions.carry_on(tip, "message")
-        else:
-            text = (
-                f"You may propose the {repeats.tool} that was refused as a repeat again. {reason}"
-            )
-            interruptions.tell(tip, actor.name, text, pin=True)
+        if tip.state.status is not Status.SUCCEEDED:
+            allowed = f"{actor.name} allowed one repeat of the {repeats.tool} that was refused"
+            tip.add(e.ModelTold(text=f"{allowed}, so you may propose it again: {reason}", pin=True))
+        interruptions.carry_on(tip, "message")
     return run_get(actor, run_id)
 
 
 def _upgrade(tip: journal.Tip, actor: Actor, reason: str) -> bool:
     state, config = tip.state, catalog.current()
-    if state.status in (Status.QUEUED, Status.RUNNING, Status.SUCCEEDED):
-        message = (
-            f"Only a stopped run can be moved to another version, and this one is {state.status}."
-        )
-        raise Conflict("wrong_state", message)
+    if state.status is Status.SUCCEEDED:
+        raise Conflict("wrong_state", "This run has succeeded, so another version changes nothing.")
+    if state.status in (Status.QUEUED, Status.RUNNING):
+        raise Conflict("wrong_state", "Pause this run first: it is under way.")
     agent_version = config.digests["agents", state.agent]
     prompt = frozen_prompt(config, config.document.agents[state.agent])
     if (agent_version, prompt) == (state.agent_version, state.prompt):
         return False
     version = Definition.objects.get(section="agents", name=state.agent, current=True).version
     moved = {"agent_version": agent_version, "prompt": prompt, "reason": reason}
-    tip.add(e.RunUpgraded(by=actor.name, version=version, **moved))
+    interruptions.upgrade(tip, e.RunUpgraded(by=actor.name, version=version, **moved))
     return True

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from decimal import ROUND_UP, Decimal
 from functools import cached_property
 
+from django.db.models import Min
 from django.utils import timezone
 
 from approvals.actors import Actor, Permission
@@ -63,7 +64,14 @@ class SharedCard(BaseCard):
             return None
         used = pool.config.ceiling - pools.left(pool.share(Decimal(0)))
         renews_at = pool.config.period_at(timezone.now())[1]
-        return {"used": pool.shown(used), "allowance": pool.allowance, "renews_at": renews_at}
+        held = Run.objects.filter(blocked_on=pool.key).aggregate(least=Min("blocked_needs"))
+        needs = held["least"] and pool.shown(held["least"])
+        return {
+            "used": pool.shown(used),
+            "needs": needs,
+            "allowance": pool.allowance,
+            "renews_at": renews_at,
+        }
 
 
 @dataclass

@@ -43,8 +43,6 @@ def run_page(request: HttpRequest, actor: Actor, run_id: uuid.UUID) -> HttpRespo
     if run.is_incompatible:
         return render(request, "runs/incompatible.html", {"run": run})
     state, timeline = journal.state_of(run), Timeline.ending_at(run.id, run.seq)
-    started = journal.read(run.id, limit=1)[0].entry
-    assert isinstance(started, e.RunStarted)
     agent = catalog.agent_version(state.agent_version)
     config, versions = (
         catalog.current(),
@@ -58,7 +56,7 @@ def run_page(request: HttpRequest, actor: Actor, run_id: uuid.UUID) -> HttpRespo
         "bars": [_bar(state, dimension) for dimension in DIMENSIONS],
         "timeline": timeline,
         "cards": [Card(item, actor, run) for item in pending.order_by("created_at")[:CARDS]],
-        "constraints": [*agent.constraints, *started.constraints],
+        "constraints": _constraints(run),
         "model": config.document.models[agent.model],
         "cursor": events.Cursor.parse(str(run.seq)),
         "rules": [
@@ -86,7 +84,15 @@ def run_page(request: HttpRequest, actor: Actor, run_id: uuid.UUID) -> HttpRespo
 def earlier(request: HttpRequest, actor: Actor, run_id: uuid.UUID) -> HttpResponse:
     run = actions.run_get(actor, run_id)
     timeline = Timeline.ending_at(run.id, events.Cursor.parse(request.GET.get("before")).seq - 1)
-    return render(request, "runs/earlier.html", {"run": run, "timeline": timeline})
+    return render(
+        request,
+        "runs/earlier.html",
+        {
+            "run": run,
+            "timeline": timeline,
+            "constraints": [] if run.is_incompatible else _constraints(run),
+        },
+    )
 
 
 @page(None)
@@ -139,6 +145,13 @@ def call_override(
 ) -> HttpResponse:
     steering.call_override(actor, run_id, call_id, posted(request, "reason"))
     return done()
+
+
+def _constraints(run: Run) -> list[str]:
+    started = journal.read(run.id, limit=1)[0].entry
+    assert isinstance(started, e.RunStarted)
+    agent = catalog.agent_version(journal.state_of(run).agent_version)
+    return [*agent.constraints, *started.constraints]
 
 
 def _applies(scoped: Scoped, run: Run, tools: list[str]) -> bool:

@@ -11,7 +11,7 @@ from runs.core import entries as e
 from runs.core.budget import DIMENSIONS, describe, dollars
 from runs.core.jsontext import value_of
 from runs.core.states import Status
-from runs.core.text import because, counted
+from runs.core.text import because, counted, shorten
 
 STEPS_PER_PAGE = 25
 _RESOLVED = {
@@ -19,7 +19,7 @@ _RESOLVED = {
     "happened": ("Happened", "good"),
     "refused": ("Refused", "bad"),
     "denied": ("Denied", "bad"),
-    "duplicate": ("Already done", "quiet"),
+    "duplicate": ("Not sent: a repeat", "quiet"),
     "declined": ("Declined", "bad"),
     "expired": ("Expired", "quiet"),
     "cancelled": ("Cancelled", "quiet"),
@@ -61,6 +61,7 @@ class Step:
     number: int
     attempt: str
     is_summary: bool = False
+    is_from_outline: bool = False
     is_open: bool = True
     blocks: list[dict[str, str]] = field(default_factory=list)
     calls: list[CallView] = field(default_factory=list)
@@ -117,7 +118,9 @@ class Timeline:
         step = next((item for item in reversed(self.items) if isinstance(item, Step)), None)
         match entry:
             case e.ModelCalled():
-                self.items.append(Step(seq, at, entry.step, entry.attempt, entry.is_summary))
+                self.items.append(
+                    Step(seq, at, entry.step, entry.attempt, entry.is_summary, entry.trimmed_to > 0)
+                )
             case e.ModelReplied() | e.SummaryWritten() | e.ModelFailed() | e.ModelAbandoned() if (
                 step
             ):
@@ -127,7 +130,12 @@ class Timeline:
             case e.CallProposed():
                 arguments = value_of(entry.arguments)
                 call = CallView(
-                    entry.call, entry.tool, arguments, entry.key, entry.tool, bool(entry.serves)
+                    entry.call,
+                    entry.tool,
+                    arguments,
+                    entry.key,
+                    shorten(f"{entry.tool} {entry.arguments}", 160),
+                    bool(entry.serves),
                 )
                 self.calls[call.id] = call
                 if step:
@@ -219,7 +227,7 @@ def _update_call(call: CallView, record: e.Record) -> None:
         case e.CallAdmitted():
             call.summary, call.effect, call.request = entry.summary, entry.effect, entry.request
             call.digest, call.status, call.tone = entry.digest, "Ready", "quiet"
-            if entry.allowed_by:
+            if entry.allowed_by and not entry.asks:
                 call.decided = f"Allowed by rule {', '.join(entry.allowed_by)}"
         case e.CallSleeping():
             call.status, call.tone = "Sleeping", "waiting"
@@ -237,7 +245,7 @@ def _update_call(call: CallView, record: e.Record) -> None:
         case e.CallSent():
             call.status, call.tone, line = "Sent", "running", "Sent."
         case e.CallFailed():
-            call.status, call.tone, line = "No answer", "attention", entry.detail
+            call.status, call.tone, line = "Attempt failed", "attention", entry.detail
             call.output = entry.output or call.output
         case e.CallAbandoned():
             call.status, call.tone, line = "No answer", "attention", "Its worker stopped waiting."
@@ -246,7 +254,9 @@ def _update_call(call: CallView, record: e.Record) -> None:
             line = f"A look-up found no trace of it{too_early}."
         case e.CallReceipt():
             call.status, call.tone = ("Done", "good") if entry.ok else ("Error", "bad")
-            if entry.flawed and call.effect == "read":
+            if entry.leaves_doubt:
+                call.status, call.tone = "May have happened", "bad"
+            elif entry.flawed and call.effect == "read":
                 call.status, call.tone = "Bad answer", "bad"
             elif entry.flawed:
                 call.status, call.tone = "Done, bad answer", "attention"

@@ -7,7 +7,15 @@ from functools import partial
 
 from runs.core import compaction, jsontext
 from runs.core import entries as e
-from runs.core.budget import USEFUL_REPLY_TOKENS, Price, Shortfall, Spend, Usage, reserve_reply
+from runs.core.budget import (
+    USEFUL_REPLY_TOKENS,
+    Price,
+    Shortfall,
+    Spend,
+    Usage,
+    dollars,
+    reserve_reply,
+)
 from runs.core.builtins import FINISH
 from runs.core.draft import Draft
 from runs.core.retries import Backoff
@@ -76,11 +84,13 @@ def reserve(
     is_summary, trimmed_to = compaction.is_due(state, said, model, window), 0
     if is_summary:
         trimmed_to = compaction.trim_for_summary(state, said, model, window)
-        bound = said.bound(model) + len(compaction.INSTRUCTION) + 100
+        wanted, needed = min(terms.max_tokens, window.summary_tokens), 0
         if trimmed_to:
             outline = compaction.summary_messages(said, trimmed_to)
             bound = said.prompt_bytes + jsontext.size(outline) + MARGIN_TOKENS
-        wanted, needed = min(terms.max_tokens, window.summary_tokens), 0
+        else:
+            bound = said.bound(model) + compaction.INSTRUCTION_TOKENS
+            wanted = min(wanted, compaction.room_for_summary(said, model, window))
     else:
         bound, wanted = said.bound(model), _longest_reply(said, terms)
         needed = state.model_failure.needs_tokens if state.model_failure else 0
@@ -97,7 +107,11 @@ def reserve(
         reservation = within(replace(state.left, cost=min(state.left.cost, pool.left)))
         if isinstance(reservation, Shortfall):
             blocked = e.Blocked(pool.blocked_on, Decimal(reservation.needed))
-            draft.stop(Status.EXHAUSTED, "pool", pool.detail, blocked)
+            detail = pool.detail
+            if blocked.needs > pool.share.limit:
+                needs = f"The next model call must reserve {dollars(blocked.needs)}"
+                detail = f"{needs}, more than all of the pool {pool.share.pool}. Raise its limit."
+            draft.stop(Status.EXHAUSTED, "pool", detail, blocked)
             return None
 
     now, cost = draft.now(), reservation.amount.cost

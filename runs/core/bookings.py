@@ -20,6 +20,7 @@ class PoolChange:
 class UniqueTaken:
     unique: e.Unique
     call: str
+    must_be_free: bool = True
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,17 +49,41 @@ def of(before: State, entry: e.Entry) -> list[Booking]:
             unique = before.call(entry.call).unique
             doubt = "Its answer was lost, so it may have happened. A person has been asked."
             return [UniqueSettled(unique, doubt)] if unique else []
+        case e.CallFailed(may_have_acted=False):
+            # Its next try may be long in coming, and no other run should wait for that.
+            call = before.call(entry.call)
+            return (
+                [UniqueSettled(call.unique, None)]
+                if call.unique and call.possible_arrivals == 1
+                else []
+            )
+        case e.LateReceipt():
+            booked = [PoolChange(s, s.amount) for s in entry.shares]
+            if entry.unique:
+                taken = UniqueTaken(entry.unique, entry.call, must_be_free=False)
+                booked += [taken, UniqueSettled(entry.unique, _outcome(entry.text))]
+            return booked
         case e.CallReceipt() | e.CallResolved():
             return _of_ending(before, entry)
     return []
 
 
+def may_have_acted(ending: e.CallReceipt | e.CallResolved) -> bool:
+    return (
+        ending.ok or ending.leaves_doubt if isinstance(ending, e.CallReceipt) else ending.went_well
+    )
+
+
 def _of_ending(before: State, entry: e.CallReceipt | e.CallResolved) -> list[Booking]:
     call = before.call(entry.call)
-    # A refusal speaks only for its own attempt: an earlier one that is in doubt stays charged.
-    acted = entry.ok or call.doubts > 1 if isinstance(entry, e.CallReceipt) else entry.went_well
+    # A read that was cut off has still reached its service.
+    was_cut_off = call.effect == "read" and getattr(entry, "resolution", None) == "cancelled"
+    acted = may_have_acted(entry) or was_cut_off
     booked: list[Booking] = [] if acted else [PoolChange(s, -s.amount) for s in call.shares]
     if call.unique:
-        outcome = f"Its result: {shorten(entry.text, 2000)}" if acted else None
-        booked.append(UniqueSettled(call.unique, outcome))
+        booked.append(UniqueSettled(call.unique, _outcome(entry.text) if acted else None))
     return booked
+
+
+def _outcome(text: str) -> str:
+    return f"Its result: {shorten(text, 2000)}"

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from runs.core import entries as e
 from runs.core import jsontext
+from runs.core.budget import USEFUL_REPLY_TOKENS
 from runs.core.draft import Draft
 from runs.core.state import State
 from runs.core.text import first_bytes
@@ -27,6 +28,7 @@ INSTRUCTION = (
     "what remains to do. The task, what people told you and the list of effects are kept "
     "separately. Reply with the summary only."
 )
+INSTRUCTION_TOKENS = len(INSTRUCTION) + 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,12 +77,18 @@ def does_not_fit(state: State, said: Transcript, model: str, window: Window) -> 
     )
 
 
+def room_for_summary(said: Transcript, model: str, window: Window) -> int:
+    """Beside the whole conversation. A size that the provider reported includes its margin."""
+    at_worst = said.bound(model) - (MARGIN_TOKENS if said.is_measured(model) else 0)
+    return window.tokens - at_worst - INSTRUCTION_TOKENS
+
+
 def trim_for_summary(state: State, said: Transcript, model: str, window: Window) -> int:
     """0 if all of it certainly fits beside the instruction, or else a size in bytes."""
-    room = window.tokens - window.summary_tokens - len(INSTRUCTION) - 100
-    if said.bound(model) <= room and not state.overflowed:
+    if room_for_summary(said, model, window) >= USEFUL_REPLY_TOKENS and not state.overflowed:
         return 0
-    room = max(room - MARGIN_TOKENS - said.prompt_bytes, window.tokens // 8)
+    taken = window.summary_tokens + INSTRUCTION_TOKENS + MARGIN_TOKENS + said.prompt_bytes
+    room = max(window.tokens - taken, window.tokens // 8)
     # Each overflow shows that the window is smaller than configured.
     whole = min(room, jsontext.size([said.messages, said.unsent]))
     return max(200, whole >> state.model_failures if state.overflowed else room)
@@ -124,11 +132,13 @@ def _notes_not_yet_answered(said: Transcript) -> list[Block]:
 
 
 def _outline(said: Transcript, limit: int) -> str:
-    """The conversation as plain text: the earlier summary, then as much of the newest as fits."""
+    """The conversation as plain text: what it is about, then as much of the newest as fits."""
     blocks = [block for message in said.messages[1:] for block in message["content"]]
     lines = [line for block in (*blocks, *said.unsent) if (line := _line(block))]
-    start = first_bytes(f"Earlier: {said.summary or said.task}", limit // 3)
-    share, room, newest = max(200, limit // (len(lines) + 1)), limit - len(start.encode()), []
+    about = {"Task": said.task, "Records": " ".join(said.kept), "Earlier": said.summary}
+    start = "\n".join(first_bytes(f"{k}: {text}", limit // 6) for k, text in about.items() if text)
+    room, newest = limit - len(start.encode()), []
+    share = max(200, _fair_share([len(line.encode()) + 1 for line in lines], room))
     for line in reversed(lines):
         cut = first_bytes(line, min(share, room - 1))
         if not cut or room < 40:
@@ -136,6 +146,15 @@ def _outline(said: Transcript, limit: int) -> str:
         newest.append(cut)
         room -= len(cut.encode()) + 1
     return "\n".join([start, *reversed(newest)])
+
+
+def _fair_share(sizes: list[int], room: int) -> int:
+    """The most that any line may take, given that short ones leave their rest to the others."""
+    for index, size in enumerate(sorted(sizes)):
+        if size > (share := room // (len(sizes) - index)):
+            return share - 1
+        room -= size
+    return max(sizes, default=0)
 
 
 def _line(block: Block) -> str | None:

@@ -376,6 +376,8 @@ class CallReceipt(Entry):
     output: str | None = None
     # The service accepted the call, so an effect happened, but its answer failed the gate.
     flawed: bool = False
+    # It refuses a resend, and says nothing of an earlier attempt whose answer was lost.
+    leaves_doubt: bool = False
 
     @property
     def went_well(self) -> bool:
@@ -438,6 +440,9 @@ class LateReceipt(Entry):
     text: str
     ok: bool | None = None
     output: str | None = None
+    # What was given back when the effect was thought not to have happened.
+    shares: tuple[Share, ...] = ()
+    unique: Unique | None = None
 
 
 # People

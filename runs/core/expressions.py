@@ -59,6 +59,8 @@ def evaluate(source: str, **context: Any) -> Any:
         return program.execute(context)
     except KeyError as error:
         raise ExpressionError(f"`{source}` needs the field {error}, which is missing") from None
+    except TypeError:
+        raise ExpressionError(f"`{source}` met a value of the wrong type") from None
     except Exception as error:
         raise ExpressionError(f"`{source}` could not be evaluated ({error})") from None
 

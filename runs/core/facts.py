@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
+from runs.core import bookings
 from runs.core import entries as e
 from runs.core.asking import estimate
 from runs.core.draft import Draft
-from runs.core.interruptions import carry_on, settle_if_it_arrived
+from runs.core.interruptions import carry_on, drop_lookups, settle_if_it_arrived
 from runs.core.state import Phase
 
 ModelFact = e.ModelReplied | e.SummaryWritten | e.ModelFailed
@@ -40,7 +41,7 @@ def record(draft: Draft, report: Report, history: Callable[[], Iterable[e.Entry]
     if isinstance(fact, ModelFact):
         _late_usage(draft, fact, history())
     elif isinstance(fact, e.CallReceipt):
-        _late_receipt(draft, fact, history())
+        _late_receipt(draft, fact, list(history()))
     elif isinstance(fact, e.CallFailed):
         draft.add(e.LateReceipt(call=fact.call, attempt=fact.attempt, text=fact.detail))
     carry_on(draft, "late_report")
@@ -52,10 +53,11 @@ def _in_light_of_earlier_attempts(draft: Draft, entry: e.Entry) -> e.Entry:
         return entry
     call = draft.state.call(entry.call)
     if call.late_success:
-        return replace(entry, ok=True, text=call.late_success)
+        return replace(entry, ok=True, text=call.late_success, output=None)
     if call.doubts > 1:
         warning = "That answers a resend. The first answer was lost, so it may have happened."
-        return replace(entry, text=f"{entry.text}\n{warning} Check before you propose it again.")
+        text = f"{entry.text}\n{warning} Check before you propose it again."
+        return replace(entry, text=text, leaves_doubt=True)
     return entry
 
 
@@ -78,7 +80,7 @@ def _late_usage(draft: Draft, fact: ModelFact, history: Iterable[e.Entry]) -> No
     )
 
 
-def _late_receipt(draft: Draft, receipt: e.CallReceipt, history: Iterable[e.Entry]) -> None:
+def _late_receipt(draft: Draft, receipt: e.CallReceipt, history: list[e.Entry]) -> None:
     call = draft.state.find_call(receipt.call)
     # An error speaks for its own attempt only; a success settles the call whichever sent it.
     settles = (
@@ -89,9 +91,10 @@ def _late_receipt(draft: Draft, receipt: e.CallReceipt, history: Iterable[e.Entr
     )
     if settles:
         draft.withdraw(draft.state.request_for(receipt.call), "The service's answer arrived.")
-        abandon_lookups(draft, receipt.call)
+        drop_lookups(draft, receipt.call, "The service's answer arrived.")
         draft.add(receipt)
     else:
+        shares, unique = _given_back(receipt.call, history) if receipt.ok else ((), None)
         draft.add(
             e.LateReceipt(
                 call=receipt.call,
@@ -99,6 +102,8 @@ def _late_receipt(draft: Draft, receipt: e.CallReceipt, history: Iterable[e.Entr
                 text=receipt.text,
                 ok=receipt.ok,
                 output=receipt.output,
+                shares=shares,
+                unique=unique,
             )
         )
     if contradiction := _contradiction(receipt, history):
@@ -109,11 +114,22 @@ def _late_receipt(draft: Draft, receipt: e.CallReceipt, history: Iterable[e.Entr
             )
 
 
-def abandon_lookups(draft: Draft, call_id: str) -> None:
-    for lookup in draft.state.calls:
-        if lookup.serves == call_id:
-            draft.withdraw(draft.state.request_for(lookup.id), "The service's answer arrived.")
-            draft.resolve(lookup, "cancelled", "No longer needed: the service's answer arrived.")
+def _given_back(call: str, history: list[e.Entry]) -> tuple[tuple[e.Share, ...], e.Unique | None]:
+    """What an effect had booked, if it ended as not having happened and was not booked since."""
+    shares: tuple[e.Share, ...] = ()
+    unique, is_effect, was_released = None, False, False
+    for entry in history:
+        if getattr(entry, "call", None) != call:
+            continue
+        if isinstance(entry, e.CallAdmitted):
+            is_effect = entry.effect != "read"
+        elif isinstance(entry, e.CallSent):
+            shares, unique = shares + entry.shares, entry.unique or unique
+        elif isinstance(entry, e.CallReceipt | e.CallResolved):
+            was_released = not bookings.may_have_acted(entry)
+        elif isinstance(entry, e.LateReceipt) and entry.ok:
+            was_released = False
+    return (shares, unique) if is_effect and was_released else ((), None)
 
 
 def _contradiction(receipt: e.CallReceipt, history: Iterable[e.Entry]) -> str | None:

@@ -66,6 +66,7 @@ def _run(state: State, entry: e.Entry) -> State | None:
         case e.RunResumed():
             return _resumed(state)
         case e.RunUpgraded():
+            state = fold_calls.unchecked(state)
             return replace(state, agent_version=entry.agent_version, prompt=entry.prompt)
         case e.RunReviewed():
             return replace(state, approval_expired=False)

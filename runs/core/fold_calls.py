@@ -57,6 +57,13 @@ def asked(state: State, call_id: str) -> State:
     return _change(state, call_id, phase=Phase.ASKING)
 
 
+def unchecked(state: State) -> State:
+    for call in state.calls:
+        if call.effect == "builtin":
+            state = _change(state, call.id, checks_seen=0, checks_passed=(), lookup_result_seq=0)
+    return state
+
+
 def decided(state: State, entry: e.RequestDecided) -> State:
     call = state.call(entry.call)
     match entry.verdict:
@@ -103,6 +110,7 @@ def _failed(state: State, entry: e.CallFailed) -> State:
         phase=Phase.IN_DOUBT if call.doubts - undone else Phase.READY,
         possible_arrivals=call.possible_arrivals - undone,
         doubts=call.doubts - undone,
+        unique=call.unique if call.possible_arrivals - undone else None,
         failures=call.failures + (not entry.in_outage),
         error=entry.detail,
         not_before=entry.retry_at,

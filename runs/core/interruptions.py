@@ -2,6 +2,7 @@
 
 from runs.core import entries as e
 from runs.core.asking import estimate
+from runs.core.builtins import FINISH
 from runs.core.draft import Draft
 from runs.core.moves import Stop, next_move
 from runs.core.sending import ask_whether_it_happened
@@ -87,8 +88,25 @@ def resume(draft: Draft, by: str, reason: str) -> None:
         return draft.add(e.RunQueued(reason="resumed"))
     for call in () if before.pause else before.calls:
         if call.phase is Phase.SLEEPING:
-            draft.resolve(call, "ok", f"{by} woke you early{because(reason)}")
+            draft.resolve(call, "ok", f"{by} woke you early.")
+            if reason:
+                draft.add(e.ModelTold(text=reason, by=by, pin=True))
     return carry_on(draft, "resumed")
+
+
+def upgrade(draft: Draft, upgraded: e.RunUpgraded) -> None:
+    """Checks that are under way start again, because the new version's may differ."""
+    for call in draft.state.calls:
+        if call.tool == FINISH:
+            drop_lookups(draft, call.id, "The run was moved to another version.")
+    draft.add(upgraded)
+
+
+def drop_lookups(draft: Draft, call_id: str, why: str) -> None:
+    for lookup in draft.state.calls:
+        if lookup.serves == call_id:
+            draft.withdraw(draft.state.request_for(lookup.id), why)
+            draft.resolve(lookup, "cancelled", f"No longer needed. {why}")
 
 
 def tell(draft: Draft, by: str, text: str, *, pin: bool) -> None:
@@ -114,6 +132,9 @@ def apply_verdict(draft: Draft, decided: e.RequestDecided, answer: str) -> None:
         case "unknown_outcome", "not_happened" if draft.state.status is Status.CANCELLED:
             text = f"{by} confirmed that this did not happen. It was not sent again.{note}"
             draft.resolve(draft.state.call(request.call), "cancelled", text)
+        case "unknown_outcome", "not_happened" if decided.reason:
+            text = f"“{request.summary}” did not happen, so it is sent again. {decided.reason}"
+            draft.add(e.ModelTold(text=text, by=by, pin=True))
         case ("stuck", "stop") | ("budget", "decline"):
             return cancel(draft, by, decided.reason)
         case ("stuck", "continue") | ("budget", "approve"):

@@ -78,7 +78,9 @@ def clean(value: Any, depth: int = 0) -> Any:
 
 
 def value_of(text: str) -> Any:
-    """A service's answer for CEL: its JSON if it is JSON, or else the text."""
+    """A service's answer for CEL: its JSON, or else its text, or None if it is empty."""
+    if not text.strip():
+        return None
     try:
         return clean(json.loads(text))
     except (ValueError, RecursionError):

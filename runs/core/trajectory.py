@@ -15,6 +15,7 @@ KINDS = (
     e.CallSent,
     e.CallReceipt,
     e.CallResolved,
+    e.LateReceipt,
 )
 _OUTCOMES = {"ok": "done", "happened": "done", "failed": "error"}
 _VERDICTS = ("refused", "denied", "duplicate", "declined", "expired")
@@ -81,7 +82,10 @@ def _update(past: Past, entry: e.Entry) -> None:
         case e.CallReceipt():
             # An effect whose answer failed the gate still happened.
             past.outcome = "done" if entry.went_well or (entry.ok and past.is_effect) else "error"
+            past.outcome = "unknown" if entry.leaves_doubt else past.outcome
             past.text, past.output = entry.text, entry.output
+        case e.LateReceipt(ok=True) if past.is_effect:
+            past.outcome, past.text, past.output = "done", entry.text, entry.output
         case e.CallResolved():
             past.outcome = _OUTCOMES.get(entry.resolution, "not_sent")
             past.verdict = entry.resolution if entry.resolution in _VERDICTS else past.verdict

@@ -147,6 +147,8 @@ def _worth_keeping(
     named = f"{call.tool} {call.arguments}"
     if isinstance(entry, e.CallReceipt):
         receipt = shorten(entry.text, RECEIPT_CHARACTERS)
+        if entry.leaves_doubt:
+            return f"May have happened: {named}. {receipt}"
         return f"Done: {named} (call {call.call}). {receipt}" if is_effect and entry.ok else None
     if entry.resolution == "happened":
         return f"Done: {named}. {entry.text}"

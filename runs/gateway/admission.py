@@ -74,6 +74,10 @@ def still_stands(claim: Claim, call: Call) -> bool:
     return is_same and not admission.needs_approval(call)
 
 
+def needs_unique(call: Call, tool: ToolConfig) -> bool:
+    return bool(tool.unique) and not (call.unique or call.doubts)
+
+
 def unique_of(claim: Claim, call: Call, tool: ToolConfig) -> tuple[e.Unique, UniqueEffect | None]:
     """What this call would take, and the effect before it. Raises `Refused` for a duplicate."""
     assert tool.unique
@@ -101,7 +105,10 @@ def unique_of(claim: Claim, call: Call, tool: ToolConfig) -> tuple[e.Unique, Uni
 def shares_of(claim: Claim, call: Call) -> list[tuple[pools.Pool, e.Share]]:
     """Raises `Refused` for a call that no pool could ever take, or that is over a `per` limit."""
     shares = []
-    for pool in pools.covering(claim.catalog, claim.state.agent, call.tool):
+    # A resend of what may already have happened is not refused as if it had not.
+    for pool in () if call.doubts else pools.covering(claim.catalog, claim.state.agent, call.tool):
+        if any(share.pool == pool.name for share in call.shares):
+            continue
         try:
             share = pools.share_of(pool, args=json.loads(call.arguments), input=claim.input)
             if pool.config.per:
@@ -133,15 +140,15 @@ def _judge(claim: Claim, call: Call) -> Admission:
     if ruling.then == "ask":
         asks, why = ruling.rules, "This tool changes something, and no rule allows this call."
         why = f"Stopped by the {ruling.why}." if asks else why
-    if tool and not call.attempt:
+    if tool:
         shares_of(claim, call)
-        if (
-            tool.unique
-            and (earlier := unique_of(claim, call, tool)[1])
-            and earlier.repeat_allowed_by
-        ):
-            asks = asks | {e.REPEAT: f"{earlier.run}/{earlier.call}"}
-            why = f"This repeats an earlier effect; {earlier.repeat_allowed_by} allowed one repeat."
+    earlier = unique_of(claim, call, tool)[1] if tool and needs_unique(call, tool) else None
+    if earlier and earlier.repeat_allowed_by:
+        asks = asks | {e.REPEAT: f"{earlier.run}/{earlier.call}"}
+        why = (
+            f"This repeats an effect of run {earlier.run}, sent on {earlier.sent_at:%Y-%m-%d}; "
+            f"{earlier.repeat_allowed_by} allowed one repeat. {shorten(earlier.outcome, 400)}"
+        )
 
     request = _request(claim, call, tool, arguments) if tool else {}
     admitted = e.CallAdmitted(

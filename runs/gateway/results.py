@@ -29,11 +29,8 @@ def judge(
     body = redact(_decoded(exchange))
     ids: dict[str, Any] = {"call": call.id, "attempt": intent.attempt}
 
-    def whole_if_cut(shown: str) -> str | None:
-        return claim.tip.keep(body) if body.strip() and body not in shown else None
-
     def failed(detail: str, *, may_have_acted: bool) -> e.CallFailed:
-        kept, now = whole_if_cut(detail), claim.tip.now()
+        kept, now = claim.tip.keep(body) if body.strip() else None, claim.tip.now()
         return e.CallFailed(
             **ids, detail=detail, may_have_acted=may_have_acted, retry_at=now, output=kept
         )
@@ -71,7 +68,8 @@ def judge(
         status=status,
         text=text,
         took=exchange.took,
-        output=whole_if_cut(text),
+        # Rules and checks must read what the service said, never our words about it.
+        output=None if text == body else claim.tip.keep(body),
     )
 
 

@@ -62,12 +62,12 @@ def _clear(claim: Claim, call: Call, beside: list[Cleared]) -> Cleared | Obstacl
     if halted := halts.holding(claim.catalog, claim.state, call):
         return halted
     cleared = Cleared(call, tool.timeout_seconds)
-    if tool.unique and not call.unique:
+    if admission.needs_unique(call, tool):
         unique, earlier = admission.unique_of(claim, call, tool)
         if earlier and not earlier.outcome:
             return uniques.waiting_for(earlier)
         cleared = replace(cleared, unique=unique)
-    for pool, share in () if call.attempt else admission.shares_of(claim, call):
+    for pool, share in admission.shares_of(claim, call):
         taken = [s.amount for other in beside for s in other.shares if s.place == share.place]
         if share.amount + sum(taken) > pools.left(share, claim.tip):
             return pool, share
@@ -106,10 +106,12 @@ def _dispatch(claim: Claim, cleared: list[Cleared]) -> None:
     for call, intent, exchange in zip(calls, intents, exchanges or [], strict=False):
         tool = catalog.tool_version(call.tool_version)
         outcome = results.judge(claim, call, intent, exchange)
+        if isinstance(outcome, e.CallReceipt) or (
+            exchange.status and not exchange.is_services_fault
+        ):
+            breakers.succeeded(tool.service)
         if isinstance(outcome, e.CallFailed):
             outcome = _with_next_try(claim, call, tool, outcome, exchange)
-        else:
-            breakers.succeeded(tool.service)
         claim.report(outcome)
 
 

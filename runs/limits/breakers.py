@@ -90,9 +90,11 @@ def failed(
                 transaction.on_commit(hints.shared_changed)
             if opens or (breaker.opened_at and breaker.prober == run_id):
                 pause = min(LONGEST_PAUSE_SECONDS, 2 ** min(breaker.probes, 5))
-                asked = min(retry_after or 0, LONGEST_RETRY_AFTER_SECONDS)
-                breaker.next_at = _now() + timedelta(seconds=max(pause, asked))
+                breaker.next_at = _now() + timedelta(seconds=pause)
                 breaker.probes, breaker.prober, breaker.woken_at = breaker.probes + 1, None, None
+            if breaker.opened_at and retry_after:
+                asked = timedelta(seconds=min(retry_after, LONGEST_RETRY_AFTER_SECONDS))
+                breaker.next_at = max(breaker.next_at, _now() + asked)
             breaker.save()
             return breaker.opened_at is not None
     except Error as problem:

@@ -39,7 +39,7 @@ def book(run_id: uuid.UUID, bookings: list[Booking]) -> bool:
             if isinstance(booking, UniqueTaken):
                 unique = booking.unique
                 cursor.execute(_TAKE, [unique.tool, unique.value, unique.nth, run_id, booking.call])
-                if not cursor.rowcount:
+                if booking.must_be_free and not cursor.rowcount:
                     return False
             elif isinstance(booking, UniqueSettled):
                 _settle(booking)

@@ -44,15 +44,22 @@ class Pool:
 
     @property
     def allowance(self) -> str:
-        return f"{self.shown(self.config.ceiling)} per {self.config.period}"
+        unit = (
+            " calls"
+            if self.config.count is not None
+            else f" of `{self.config.sum}`"
+            if self.config.sum
+            else ""
+        )
+        return f"{self.shown(self.config.ceiling)}{unit} per {self.config.period}"
 
     @property
     def is_empty(self) -> str:
-        return f"The pool {self.name} ({self.allowance}) has no room."
+        return f"The pool {self.name} ({self.allowance}) has too little left."
 
     @property
     def holds_a_run(self) -> str:
-        return f"{self.is_empty} The run goes on by itself when there is some."
+        return f"{self.is_empty} The run goes on by itself when it has room."
 
     def shown(self, amount: Decimal) -> str:
         return dollars(amount) if self.config.cost is not None else f"{amount.normalize():,f}"
@@ -102,7 +109,7 @@ def share_of(pool: Pool, **context: Any) -> e.Share:
     if not math.isfinite(amount) or amount < 0:
         raise CannotBook(f"the pool {pool.name} cannot count it: `{config.sum}` is {amount}")
     if Decimal(str(amount)) > config.ceiling:
-        raise CannotBook(f"it is over the whole of the pool {pool.name} ({pool.allowance})")
+        raise CannotBook(f"it alone is more than the pool {pool.name} allows ({pool.allowance})")
     return pool.share(Decimal(str(amount)), jsontext.fingerprint("", per) if per else "")
 
 

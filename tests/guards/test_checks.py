@@ -99,3 +99,22 @@ def test_a_run_that_ended_after_an_approval_expired_needs_attention_until_it_is_
     assert [item["id"] for item in listed] == [str(run.id)]
     assert "1 run ended after an approval expired" in signed_in(OPERATOR).get("/inbox").text
     assert not steering.run_review(OPERATOR, run.id).needs_attention
+
+
+def test_an_empty_answer_is_not_evidence(world):
+    world.tool("ledger", empty_ok=True)
+    world.service.answers("/ledger", Answer(204, b""))
+    world.agent(checks=[BOOKED | {"expect": "size(result) > 0"}], check_attempts=1)
+    assert world.run(finish(paid=True)).reason == "stuck"
+
+
+def test_an_upgrade_in_the_middle_of_the_checks_starts_them_again(world):
+    world.rule("hold", "ask", tools=["ledger"])
+    world.agent(
+        checks=[{"name": "old", "expect": "true"}, BOOKED | {"expect": "true"}], check_attempts=1
+    )
+    run = world.run(finish(paid=True))
+    world.agent(checks=[{"name": "new", "expect": "false"}, BOOKED])
+    steering.run_upgrade(OPERATOR, run.id)
+    assert "“new” failed" in world.work(run).detail
+    assert [request.kind for request in world.pending(run)] == ["stuck"]

@@ -5,8 +5,9 @@ import pytest
 from console.demo.messages_rules import prompt_tokens
 from console.demo.messages_wire import Turn, text, thinking, tool_use
 from runs import journal, steering
+from runs.claim import Claim
 from runs.core import entries as e
-from runs.core.compaction import Window
+from runs.core.compaction import Window, summary_messages
 from tests.support.clients import signed_in
 from tests.support.servers import Answer, Gate, calls, paused, says
 from tests.support.world import OPERATOR, PAY, SEND, read
@@ -157,3 +158,22 @@ def test_a_claim_reads_only_the_entries_since_the_last_compaction(small, monkeyp
     monkeypatch.undo()
     assert min(lowest) == last - 1
     assert json.loads(run.checkpoint)["context_seq"] >= last
+
+
+def test_an_effect_that_may_have_happened_is_kept_and_is_unknown_to_rules(small):
+    small.tool("pay", effect="idempotent")
+    small.rule("first", "allow", when="!calls.exists(c, c.outcome == 'unknown')")
+    small.service.answers("/pay", Answer(hang_up=True), Answer(422))
+    small.model.plays_in_order([calls(PAY), *reading(12), calls(("pay", {"cents": 11}))])
+    assert small.run().reason == "approval"
+    assert "May have happened: pay" in str(small.model.requests[-1]["messages"][0])
+
+
+def test_a_conversation_that_fits_is_summarized_whole_and_an_outline_names_the_task(small):
+    small.service.answers("/read", Answer(body=b"x" * 3000))
+    small.model.plays_in_order(calls(read(n)) for n in range(20))
+    run = small.run(input="Settle ticket 77.")
+    assert len(small.model.summaries) > 2
+    assert not any(called.trimmed_to for called in small.entries(run, e.ModelCalled))
+    said = Claim(None, journal.Tip(run)).transcript()
+    assert "Settle ticket 77." in str(summary_messages(said, 2000))

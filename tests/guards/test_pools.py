@@ -119,7 +119,7 @@ def test_an_amount_is_given_back_only_if_its_effect_certainly_did_not_happen(wor
         ("args.cents", -5, "is -5"),
         ("input.cents", 5, "cannot count"),
         ("'5'", 5, "not a number"),
-        ("args.cents", 101, "over the whole"),
+        ("args.cents", 101, "it alone is more"),
     ],
 )
 def test_an_amount_that_no_pool_could_take_is_refused_without_asking(world, amount, cents, said):
@@ -172,3 +172,29 @@ def test_periods_follow_their_time_zone(period, moment, start, end):
 def test_a_pool_that_makes_no_sense_is_refused(world, fields, said):
     with pytest.raises(InvalidDocument, match=said):
         world.pool(**fields)
+
+
+def test_a_pool_applied_between_two_attempts_binds_the_second(world):
+    world.rule("free", "allow")
+    world.service.answers("/pay", Answer(429, headers={"Retry-After": "1"}, acts=False), Answer())
+    world.model.plays(calls(pay(1000)))
+    world.until_parked(run := world.start())
+    world.pool(**CENTS)
+    assert (world.work(run).state, world.service.ledger) == ("succeeded", [])
+
+
+def test_a_read_that_a_cancel_cut_off_stays_counted(world):
+    gate = Gate()
+    world.pool(tools=["read"], count=1)
+    world.service.answers("/read", Answer(gate=gate))
+    world.model.plays(calls(read(1)))
+    world.advance(run := world.start())
+    gate.wait()
+    actions.run_cancel(OPERATOR, run.id)
+    gate.open()
+    assert used() == 1
+
+
+def test_a_pool_too_small_for_one_call_says_so(world):
+    world.pool(cost=0.001)
+    assert "Raise its limit" in world.run().detail

@@ -1,12 +1,14 @@
 import pytest
 
 from approvals.models import Request
+from runs import actions
 from runs.core import entries as e
+from runs.models import PoolUse
 from tests.support.clients import Api, refusal
 from tests.support.servers import Answer, Gate, calls
 from tests.support.waiting import until
 from tests.support.world import OPERATOR, PAY, SERVICE, pay
-from tests.support.writes import LOST
+from tests.support.writes import LOST, paying
 
 
 @pytest.fixture(autouse=True)
@@ -75,3 +77,30 @@ def test_only_a_persons_override_and_then_an_approval_send_one_repeat(world):
     for run in repeats:
         world.approve_and_work(run)
     assert len(world.service.arrivals) == 2
+
+
+def test_a_late_receipt_takes_back_the_value_and_the_amount_that_a_wrong_verdict_freed(world):
+    world.rule("free", "ask")
+    world.pool(tools=["pay"], sum="args.cents", limit=100)
+    answer = Answer(body={"id": "late-receipt"}, gate=Gate())
+    run, working = paying(world, answer)
+    world.take_away(run)
+    world.decide(actions.run_cancel(OPERATOR, run.id), "not_happened")
+    assert PoolUse.objects.get().used == 0
+    answer.gate.open()
+    working.result()
+    assert PoolUse.objects.get().used == 10
+    world.run(calls(PAY))
+    assert "late-receipt" in world.model.results[0]["content"]
+
+
+def test_a_call_that_was_turned_away_holds_no_value_while_it_waits(world):
+    world.service.answers("/pay", Answer(429, headers={"Retry-After": "1"}, acts=False), Answer())
+    world.model.plays(calls(PAY))
+    world.until_parked(first := world.start())
+    world.until_parked(second := world.start())
+    assert (second.state, world.work(first).state, len(world.service.ledger)) == (
+        "succeeded",
+        "succeeded",
+        1,
+    )

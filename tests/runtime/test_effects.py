@@ -175,7 +175,7 @@ def test_an_echoed_secret_appears_nowhere(world, caplog):
     world.service.answers("/", Answer(500, echo), Answer(403, echo))
     run = world.run(calls(READ), Refuses(401, "authentication_error", f"Bad key {MODEL_KEY}"))
     assert world.service.arrivals[0].headers["Authorization"] == f"Bearer {SHOP_TOKEN}"
-    assert Output.objects.count() == 1
+    assert Output.objects.exists()
 
     everything = str(world.model.requests) + caplog.text + run.detail
     with connection.cursor() as cursor:
