@@ -42,6 +42,7 @@ PERMISSIONS: dict[Role, frozenset[Permission]] = {
 class Actor:
     name: str
     role: Role
+    groups: frozenset[str] = frozenset()
 
     def may(self, permission: Permission) -> bool:
         return permission in PERMISSIONS[self.role]

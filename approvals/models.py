@@ -49,6 +49,8 @@ class Request(models.Model):
     arguments_json = models.TextField(default="null")
     facts_json = models.TextField(default="{}")
     state = models.TextField(choices=RequestState, default=RequestState.PENDING)
+    # Raised by each edit. Only the votes of the current round count.
+    round = models.IntegerField(default=1)
     closed_because = models.TextField(default="")
     created_at = models.DateTimeField()
     expires_at = models.DateTimeField(null=True)
@@ -87,6 +89,9 @@ class Request(models.Model):
     def current_state(self) -> str:
         return self.state_at(timezone.now())
 
+    def standing_votes(self) -> list["Vote"]:
+        return [vote for vote in self.votes.all() if vote.round == self.round]
+
     def state_at(self, now: datetime) -> str:
         overdue = self.expires_at is not None and self.expires_at <= now
         return "expired" if self.state == RequestState.PENDING and overdue else self.state
@@ -94,10 +99,12 @@ class Request(models.Model):
 
 class Vote(models.Model):
     request = models.ForeignKey(Request, models.PROTECT, related_name="votes")
+    round = models.IntegerField()
     by = models.TextField()
     verdict = models.TextField()
     reason = models.TextField(default="")
     answer = models.TextField(default="")
+    counts_for = models.JSONField(default=list)
     at = models.DateTimeField()
     # True on the vote that settled the request.
     decisive = models.BooleanField()
@@ -110,6 +117,9 @@ class Vote(models.Model):
         constraints = (
             models.UniqueConstraint(
                 fields=["request"], condition=Q(decisive=True), name="one_decision_per_request"
+            ),
+            models.UniqueConstraint(
+                fields=["request", "round", "by", "verdict"], name="one_vote_per_person"
             ),
         )
 

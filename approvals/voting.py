@@ -1,18 +1,20 @@
-"""Deciding a request: bound to the digest that its author saw, first one wins, signed."""
+"""Deciding a request: each vote is bound to the digest that its author saw, and is signed."""
 
 import json
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from approvals import signing
+from approvals import quorum, signing
 from approvals.actors import Actor, Permission
 from approvals.errors import Conflict, Invalid
 from approvals.models import VERDICTS, Request, RequestState, Vote
 
+EDIT = "edit"
 PAST_TENSE = {
     "approve": "approved",
     "decline": "declined",
+    EDIT: "edited",
     "answer": "answered",
     "happened": "said that it happened",
     "not_happened": "said that it did not happen",
@@ -29,13 +31,41 @@ class Decision:
     reason: str = ""
     answer: str = ""
     add: dict[str, Any] | None = None
+    arguments: dict[str, Any] | None = None
 
 
 def request_vote(request: Request, actor: Actor, decision: Decision, now: datetime) -> Vote:
     """The caller holds the lock on the request's subject, and commits."""
-    actor.require(Permission.DECIDE)
-    _check_open(request, now)
-    _check_decision(request, decision)
+    _check(request, actor, decision, now)
+    # Saying that an effect happened sends nothing, so anyone who may decide can say it.
+    rules = [] if decision.verdict == "happened" else quorum.counts_for(request, actor, now)
+    vote = _signed(request, actor, decision, now, rules)
+    if decision.verdict in quorum.NEED_A_QUORUM:
+        earlier = request.standing_votes()
+        if any((other.by, other.verdict) == (vote.by, vote.verdict) for other in earlier):
+            raise Conflict("already_voted", "You have voted already. It needs someone else too.")
+        vote.decisive = quorum.is_met(request, [*earlier, vote])
+    vote.save()
+    if vote.decisive:
+        request.state, request.closed_at = RequestState.DECIDED, now
+        request.save(update_fields=["state", "closed_at"])
+    return vote
+
+
+def request_edit(request: Request, actor: Actor, decision: Decision, now: datetime) -> Vote:
+    """Sign the new arguments. The caller judges them, and revises the request."""
+    _check(request, actor, decision, now)
+    quorum.check_may_edit(request, actor, now)
+    edit = Decision(EDIT, decision.digest, decision.reason, arguments=decision.arguments)
+    vote = _signed(request, actor, edit, now, [])
+    vote.decisive = False
+    vote.save()
+    return vote
+
+
+def _signed(
+    request: Request, actor: Actor, decision: Decision, now: datetime, rules: list[str]
+) -> Vote:
     statement = json.dumps(
         {
             "type": "loopwarden.decision.1",
@@ -43,26 +73,30 @@ def request_vote(request: Request, actor: Actor, decision: Decision, now: dateti
             "kind": request.kind,
             "subject": request.subject and str(request.subject),
             "digest": request.digest,
+            "round": request.round,
             "by": actor.name,
             "role": actor.role,
             "verdict": decision.verdict,
             "reason": decision.reason,
             "answer": decision.answer,
             "add": decision.add,
+            "arguments": decision.arguments if decision.verdict == EDIT else None,
             "rules": request.facts.get("rules", {}),
+            "counts_for": rules,
             "at": now.isoformat(),
         },
         ensure_ascii=False,
         separators=(",", ":"),
     )
     signature = signing.sign(statement)
-    request.state, request.closed_at = RequestState.DECIDED, now
-    request.save(update_fields=["state", "closed_at"])
-    return request.votes.create(
+    return Vote(
+        request=request,
+        round=request.round,
         by=actor.name,
         verdict=decision.verdict,
         reason=decision.reason,
         answer=decision.answer,
+        counts_for=rules,
         at=now,
         decisive=True,
         statement=statement,
@@ -71,7 +105,8 @@ def request_vote(request: Request, actor: Actor, decision: Decision, now: dateti
     )
 
 
-def _check_open(request: Request, now: datetime) -> None:
+def _check(request: Request, actor: Actor, decision: Decision, now: datetime) -> None:
+    actor.require(Permission.DECIDE)
     match request.state_at(now):
         case RequestState.DECIDED:
             vote = request.votes.get(decisive=True)
@@ -81,15 +116,12 @@ def _check_open(request: Request, now: datetime) -> None:
             raise Conflict("expired", "This request expired before anyone decided it.")
         case RequestState.WITHDRAWN:
             raise Conflict("withdrawn", f"This request was withdrawn. {request.closed_because}")
-
-
-def _check_decision(request: Request, decision: Decision) -> None:
     allowed = VERDICTS[request.kind]
     if decision.verdict not in allowed:
         message = f"For a request of kind {request.kind}, the verdict is {' or '.join(allowed)}."
         raise Invalid("invalid_verdict", message)
     if decision.digest != request.digest:
-        message = "That is not this request's digest. Read the request again, then decide."
+        message = "That is not this request's digest: it may have been edited. Read it again."
         raise Conflict("stale_digest", message)
     if decision.verdict == "answer" and not decision.answer:
         raise Invalid("missing_answer", "Write an answer: the agent is waiting for it.")
@@ -98,3 +130,8 @@ def _check_decision(request: Request, decision: Decision) -> None:
         raise Invalid("unexpected_answer", message)
     if decision.add is not None and (request.kind, decision.verdict) != ("budget", "approve"):
         raise Invalid("unexpected_add", "`add` goes only with approving a budget request.")
+    if decision.arguments is not None and (request.kind, decision.verdict) != (
+        "approval",
+        "approve",
+    ):
+        raise Invalid("unexpected_arguments", "`arguments` goes only with approving a call.")

@@ -1,3 +1,5 @@
+from functools import cached_property
+
 from django.contrib.auth.models import AbstractUser
 from django.db import models
 from django.db.models.functions import Lower, Now
@@ -13,9 +15,10 @@ class User(AbstractUser):
     class Meta:
         constraints = (models.UniqueConstraint(Lower("username"), name="one_user_per_name"),)
 
-    @property
+    @cached_property
     def actor(self) -> Actor:
-        return Actor(self.username, Role(self.role))
+        groups = frozenset(self.groups.values_list("name", flat=True))
+        return Actor(self.username, Role(self.role), groups)
 
 
 class Token(models.Model):

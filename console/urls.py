@@ -3,7 +3,7 @@ from django.urls import path
 
 from console.accounts.views import welcome
 from console.api import api
-from console.pages import halts, inbox, new_run, run, run_list, shell
+from console.pages import halts, inbox, new_run, rules, run, run_list, shell
 
 urlpatterns = [
     path("", shell.home, name="home"),
@@ -31,6 +31,7 @@ urlpatterns = [
     path("halts", halts.halt_list, name="halts"),
     path("halts/new", halts.halt_create, name="halt_create"),
     path("halts/<uuid:halt_id>/lift", halts.halt_lift, name="halt_lift"),
+    path("rules", rules.rule_list, name="rules"),
     path("api/v1/", api.urls),
 ]
 

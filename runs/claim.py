@@ -3,23 +3,17 @@
 import logging
 import time
 from collections.abc import Callable
-from functools import cached_property
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from django.db import InterfaceError, OperationalError, connection
 
 from runs import clock, journal
 from runs.config import catalog
-from runs.config.agent import AgentConfig
-from runs.config.model import ModelConfig
+from runs.context import RunContext
 from runs.core import entries as e
-from runs.core import facts, trajectory
-from runs.core.gate import Bounds
-from runs.core.state import State
-from runs.core.trajectory import Trajectory
-from runs.core.transcript import Transcript
+from runs.core import facts
 from runs.leases import Hold
-from runs.models import JournalEntry, Run
+from runs.models import JournalEntry
 
 # How long a thread keeps a receipt in memory while the database is away.
 PATIENCE_SECONDS = 600
@@ -32,61 +26,13 @@ class Superseded(Exception):
     """The lease has ended, so this thread may start nothing more."""
 
 
-class Claim:
+class Claim(RunContext):
     """Entries collect in `tip`, and are committed together just before anything leaves."""
 
     def __init__(self, hold: Hold, tip: journal.Tip) -> None:
+        super().__init__(tip)
         self.hold = hold
-        self.tip = tip
-        self.catalog = catalog.current()
         self._reports: list[facts.Report] = []
-        self._transcript: Transcript | None = None
-        self._trajectory: Trajectory | None = None
-        self._seen = 0
-
-    @property
-    def state(self) -> State:
-        return self.tip.state
-
-    @property
-    def agent(self) -> AgentConfig:
-        return catalog.agent_version(self.state.agent_version)
-
-    @property
-    def model(self) -> ModelConfig:
-        return self.catalog.document.models[self.agent.model]
-
-    @cached_property
-    def input(self) -> Any:
-        return Run.objects.only("input_json").get(id=self.tip.run_id).input
-
-    def expiry(self) -> int:
-        return self.tip.now() + int(self.agent.expires_seconds * 1000)
-
-    def bounds(self) -> Bounds:
-        """One turn's results cannot take a conversation from its threshold past the window."""
-        results = self.agent.results
-        return Bounds(results.max_bytes, min(results.max_turn_bytes, self.model.window // 3))
-
-    def transcript(self) -> Transcript:
-        """Read on first use, so that an approved call is sent without loading the history."""
-        self._follow()
-        if self._transcript is None:
-            transcript = Transcript(catalog.blob(self.state.prompt))
-            for entry in self.tip.history(since=self.state.context_seq):
-                transcript.add(entry)
-            self._transcript = transcript
-        return self._transcript
-
-    def trajectory(self) -> Trajectory:
-        """The whole run's calls, so it is read only if a rule or a check uses them."""
-        self._follow()
-        if self._trajectory is None:
-            calls = Trajectory(self.tip.output)
-            for entry in self.tip.history(kinds=trajectory.KINDS):
-                calls.add(entry)
-            self._trajectory = calls
-        return self._trajectory
 
     def report(self, *entries: e.Entry) -> None:
         """Add how an attempt ended. Unlike a decision, it is stored even if the commit fails."""
@@ -116,14 +62,6 @@ class Claim:
                     facts.record(tip, report, tip.history)
             tip.outputs.update(self.tip.outputs)
         return tip
-
-    def _follow(self) -> None:
-        """Show the new entries to whatever has been read so far."""
-        for record in self.tip.records:
-            for reader in (self._transcript, self._trajectory):
-                if reader and record.seq > self._seen:
-                    reader.add(record.entry)
-        self._seen = self.state.seq
 
 
 def _persistently(write: Callable[[], T]) -> T:

@@ -2,6 +2,8 @@
 
 import uuid
 
+from django.db.models import F
+
 from approvals.models import Request
 from runs import clock
 from runs.core import entries as e
@@ -25,6 +27,14 @@ def mirror(run_id: uuid.UUID, state: State, records: list[e.Record]) -> None:
                 facts_json=jsontext.dumps(entry.facts),
                 created_at=clock.to_datetime(at),
                 expires_at=clock.to_datetime(entry.expires_at) if entry.expires_at else None,
+            )
+        elif isinstance(entry, e.RequestRevised):
+            Request.objects.filter(id=entry.request).update(
+                round=F("round") + 1,
+                digest=entry.digest,
+                summary=entry.summary,
+                arguments_json=state.call(entry.call).arguments,
+                facts_json=jsontext.dumps(entry.facts),
             )
         elif isinstance(entry, e.RequestClosed):
             Request.objects.filter(id=entry.request).update(

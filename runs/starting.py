@@ -4,7 +4,7 @@ import uuid
 from typing import Annotated, Any
 
 from django.db import IntegrityError, transaction
-from pydantic import Field
+from pydantic import Field, StrictBool
 
 from approvals.actors import Actor, Permission
 from approvals.errors import Conflict, Forbidden, Invalid, TooBusy
@@ -23,12 +23,13 @@ Label = Annotated[str, Field(max_length=200)]
 
 
 class NewRun(Strict):
-    not_built = ("flow", "dry_run")
+    not_built = ("flow",)
 
     agent: Text
     input: Any = Field(description="Text, or JSON that fits the agent's `input_schema`.")
     budget: Limits = Limits()
     constraints: tuple[Text, ...] = ()
+    dry_run: StrictBool = Field(default=False, description="Do the reads, and send no effect.")
     labels: dict[Label, Label] = Field(default_factory=dict, max_length=50)
 
 
@@ -106,6 +107,7 @@ def _create(actor: Actor, new: NewRun, idempotency_key: str, digest: str) -> Run
         title=_title(agent, new.input),
         input_json=jsontext.dumps(new.input),
         labels=new.labels,
+        dry_run=new.dry_run,
         started_by=actor.name,
         idempotency_key=idempotency_key,
         start_digest=digest if idempotency_key else "",
@@ -125,6 +127,7 @@ def _create(actor: Actor, new: NewRun, idempotency_key: str, digest: str) -> Run
                 title=run.title,
                 constraints=new.constraints,
                 labels=new.labels,
+                is_dry_run=new.dry_run,
             )
         )
     run.refresh_from_db()

@@ -75,7 +75,7 @@ class Verifier:
                     yield f"the {name.replace('_', ' ')} of entry {seq} was altered or removed"
             rules = entry.allowed_by | entry.asks if isinstance(entry, e.CallAdmitted) else {}
             for name, digest in rules.items():
-                if name != e.REPEAT and not self._is_sound(digest):
+                if name not in (e.REPEAT, e.PREVIEW) and not self._is_sound(digest):
                     yield f"a rule that entry {seq} names was altered or removed"
             if digest := getattr(entry, "output", None):
                 output = run.outputs.filter(digest=digest).first()
@@ -92,26 +92,37 @@ class Verifier:
     def _requests(self, run: Run, records: list[e.Record]) -> Iterator[str]:
         rows = {str(request.id): request for request in Request.objects.filter(subject=run.id)}
         votes = {vote.statement: vote for vote in Vote.objects.filter(request__subject=run.id)}
-        digests, arguments = {}, {}
+        shown: dict[str, tuple[str, str, str, str]] = {}
+        arguments = {"": "null"}
         for seq, _, entry in records:
-            if isinstance(entry, e.CallProposed):
+            if isinstance(entry, e.CallProposed | e.CallEdited):
                 arguments[entry.call] = entry.arguments
-            elif isinstance(entry, e.RequestOpened):
-                digests[entry.request] = entry.digest
-                row = rows.pop(entry.request, None)
-                shown = row and (row.digest, row.summary, row.arguments_json)
-                if shown != (entry.digest, entry.summary, arguments.get(entry.call or "", "null")):
-                    yield f"the request of entry {seq} was altered or removed"
-            elif isinstance(entry, e.RequestDecided):
+            elif isinstance(entry, e.RequestOpened | e.RequestRevised):
+                facts = jsontext.dumps(entry.facts)
+                shown[entry.request] = (
+                    entry.digest,
+                    entry.summary,
+                    arguments[entry.call or ""],
+                    facts,
+                )
+            elif isinstance(entry, e.RequestVoted | e.RequestDecided):
                 self.decisions += 1
                 vote = votes.pop(entry.signed.statement, None)
-                if not self._is_signed(run, entry, digests.get(entry.request), vote):
+                if not self._is_signed(run, entry, shown.get(entry.request, [None])[0], vote):
                     yield f"the decision in entry {seq} does not match its signature"
+        for request_id, expected in shown.items():
+            row = rows.pop(request_id, None)
+            if not row or (row.digest, row.summary, row.arguments_json, row.facts_json) != expected:
+                yield f"the request {request_id} was altered or removed"
         if rows or votes:
             yield "it has requests or votes that are not in its journal"
 
     def _is_signed(
-        self, run: Run, entry: e.RequestDecided, digest: str | None, vote: Vote | None
+        self,
+        run: Run,
+        entry: e.RequestVoted | e.RequestDecided,
+        digest: str | None,
+        vote: Vote | None,
     ) -> bool:
         signed = entry.signed
         signature = signing.Signature(signed.key, signed.signature)
@@ -124,6 +135,7 @@ class Verifier:
             == (str(run.id), entry.request, digest)
             and decision == (entry.by, entry.verdict, entry.reason)
             and (*decision, said["answer"]) == (vote.by, vote.verdict, vote.reason, vote.answer)
+            and (said["round"], said["counts_for"]) == (vote.round, vote.counts_for)
         )
 
 

@@ -47,6 +47,13 @@ document.addEventListener("htmx:beforeRequest", ({ detail: { elt, xhr } }) => {
 document.addEventListener("change", ({ target }) => {
   if (target.matches("[data-submits-on-change] select")) target.form.submit();
 });
+document.addEventListener("input", ({ target }) => {
+  if (!target.matches("[data-shows-changes] label > *")) return;
+  const before = target.defaultValue ?? target.querySelector("[selected]")?.value ?? "";
+  const was = target.parentElement.querySelector("del") ?? document.createElement("del");
+  was.textContent = before === target.value ? "" : before || "not given";
+  target.after(was);
+});
 document.addEventListener("click", ({ target }) => {
   for (const menu of document.querySelectorAll(".menu[open]")) menu.open = menu.contains(target);
 });

@@ -45,6 +45,7 @@ class Migration(migrations.Migration):
                         default="pending",
                     ),
                 ),
+                ("round", models.IntegerField(default=1)),
                 ("closed_because", models.TextField(default="")),
                 ("created_at", models.DateTimeField()),
                 ("expires_at", models.DateTimeField(null=True)),
@@ -79,10 +80,12 @@ class Migration(migrations.Migration):
                         auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
                     ),
                 ),
+                ("round", models.IntegerField()),
                 ("by", models.TextField()),
                 ("verdict", models.TextField()),
                 ("reason", models.TextField(default="")),
                 ("answer", models.TextField(default="")),
+                ("counts_for", models.JSONField(default=list)),
                 ("at", models.DateTimeField()),
                 ("decisive", models.BooleanField()),
                 ("statement", models.TextField()),
@@ -112,7 +115,10 @@ class Migration(migrations.Migration):
                         condition=models.Q(("decisive", True)),
                         fields=("request",),
                         name="one_decision_per_request",
-                    )
+                    ),
+                    models.UniqueConstraint(
+                        fields=("request", "round", "by", "verdict"), name="one_vote_per_person"
+                    ),
                 ],
             },
         ),

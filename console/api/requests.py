@@ -13,7 +13,7 @@ from console.api.schemas import (
     replies,
 )
 from console.paging import page_of
-from runs import actions
+from runs import actions, deciding
 from runs.core.entries import RequestKind
 
 router = Router(tags=["requests"])
@@ -44,5 +44,5 @@ def request_get(request: Authorized, id: str) -> RequestOut:
 
 @router.post("/requests/{id}/decision", response=replies(RequestOut), operation_id="request_decide")
 def request_decide(request: Authorized, id: str, body: Body[DecisionIn]) -> RequestOut:
-    """The first decision wins. Any later one gets a 409 that says who decided."""
-    return RequestOut.of(actions.request_decide(request.auth, id, body.decision()))
+    """One vote. Once the request is decided, any later one gets a 409 that says by whom."""
+    return RequestOut.of(deciding.request_decide(request.auth, id, body.decision()))

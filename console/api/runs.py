@@ -16,7 +16,7 @@ from console.api.schemas import (
     replies,
 )
 from console.paging import page_of
-from runs import actions, events, starting, steering
+from runs import actions, deciding, events, starting, steering
 from runs.core import states
 
 ENTRIES_PER_PAGE = 1000
@@ -114,4 +114,4 @@ def call_override(request: Authorized, id: str, call: str, body: Body[ReasonIn])
 @router.post("/runs/{id}/reauthorize", response=replies(RunOut), operation_id="run_reauthorize")
 def run_reauthorize(request: Authorized, id: str, body: Body[ReauthorizeIn]) -> RunOut:
     """Add to an exhausted run's budget, and continue it."""
-    return RunOut.of(actions.run_reauthorize(request.auth, id, body.add, body.reason or ""))
+    return RunOut.of(deciding.run_reauthorize(request.auth, id, body.add, body.reason or ""))

@@ -45,16 +45,19 @@ class ReauthorizeIn(ReasonIn):
 
 
 class DecisionIn(ReasonIn):
-    not_built = ("arguments",)
-
     verdict: str
     digest: str = Field(description="The request's `digest`, as you read it.")
     answer: Words | None = None
     add: Limits | None = None
+    arguments: dict[str, Any] | None = Field(
+        default=None, description="With approve: all of the call's arguments, as edited."
+    )
 
     def decision(self) -> Decision:
         add = self.add.named() if self.add else None
-        return Decision(self.verdict, self.digest, self.reason or "", self.answer or "", add)
+        return Decision(
+            self.verdict, self.digest, self.reason or "", self.answer or "", add, self.arguments
+        )
 
 
 class Page(BaseModel, Generic[T]):
@@ -83,6 +86,7 @@ class RunOut(BaseModel):
     spent: Amounts
     parent: UUID | None
     labels: dict[str, str]
+    dry_run: bool
     model_label: str | None
     needs_attention: bool = Field(description="It ended after one of its approvals expired.")
     started_by: str
@@ -104,6 +108,7 @@ class RunOut(BaseModel):
             spent=run.spent,
             parent=run.parent_id,
             labels=run.labels,
+            dry_run=run.dry_run,
             model_label=run.model_label or None,
             needs_attention=run.needs_attention,
             started_by=run.started_by,
@@ -150,7 +155,7 @@ class RequestOut(BaseModel):
                 "digest": request.digest,
                 "summary": request.summary,
                 "facts": request.facts,
-                "votes": [vars(vote) | {"key": vote.key_id} for vote in request.votes.all()],
+                "votes": [vars(vote) | {"key": vote.key_id} for vote in request.standing_votes()],
                 "created_at": request.created_at,
                 "expires_at": request.expires_at,
             }

@@ -36,6 +36,7 @@ tools:
       url: DESK/refunds
       headers: {Authorization: "Bearer ${secret:demo-order-desk}"}
     timeout_seconds: 10
+    preview: {tool: demo_get_order, arguments: {order: args.order}}
     reconcile:
       tool: demo_get_order
       arguments: {order: args.order}

@@ -9,13 +9,17 @@ from functools import cached_property
 from django.db.models import Min
 from django.utils import timezone
 
+from approvals import quorum
 from approvals.actors import Actor, Permission
+from approvals.errors import Forbidden
 from approvals.models import Request, Vote
+from console.pages import schema_form
 from console.pages.timeline import CallView, Step, Timeline
 from runs import journal
 from runs.config import catalog
 from runs.core import entries as e
 from runs.core.budget import DIMENSIONS, Dimension, describe
+from runs.core.builtins import DEFINITIONS
 from runs.core.jsontext import dumps, fingerprint
 from runs.limits import pools
 from runs.models import Breaker, Run
@@ -95,6 +99,43 @@ class Card(BaseCard):
         return same_call.exclude(id=self.request.id).first() if self.request.part else None
 
     @cached_property
+    def quorum(self) -> list[dict[str, object]]:
+        """What each rule asks for and who has agreed, unless one person of any kind is enough."""
+        request, now, votes = self.request, timezone.now(), self.request.standing_votes()
+        return [
+            {
+                "needs": each,
+                "groups": each.groups(request, now),
+                "escalates_at": each.escalates_at(request)
+                if len(each.groups(request, now)) < 2
+                else None,
+                "approvers": each.approvers(votes),
+            }
+            for each in quorum.requirements_of(request)
+            if each.approvals > 1 or each.group or each.four_eyes
+        ]
+
+    @cached_property
+    def why_no_vote(self) -> str:
+        try:
+            quorum.counts_for(self.request, self.actor, timezone.now())
+        except Forbidden as refusal:
+            return refusal.message
+        return ""
+
+    @property
+    def has_voted(self) -> bool:
+        return any(vote.by == self.actor.name for vote in self.request.standing_votes())
+
+    @property
+    def edit_fields(self) -> list[schema_form.SchemaField]:
+        try:
+            quorum.check_may_edit(self.request, self.actor, timezone.now())
+        except Forbidden:
+            return []
+        return argument_fields(self.request) if self.request.kind == "approval" else []
+
+    @cached_property
     def steps_before(self) -> list[Step]:
         opened = journal.read(self.run.id, kinds=[e.RequestOpened], mentioning=str(self.request.id))
         steps = Timeline.ending_at(self.run.id, opened[0].seq, RECENT_STEPS).steps
@@ -156,6 +197,12 @@ class Card(BaseCard):
     def _call(self, call_id: str) -> CallView | None:
         records = journal.read(self.run.id, mentioning=f'"call":"{call_id}"') if call_id else []
         return Timeline(records).calls.get(call_id)
+
+
+def argument_fields(request: Request) -> list[schema_form.SchemaField]:
+    tool = catalog.current().document.tools.get(request.tool)
+    schema = tool.input_schema if tool else DEFINITIONS.get(request.tool, {}).get("input_schema")
+    return schema_form.fields_of(schema, request.arguments or {})
 
 
 def _rounded(dimension: Dimension, amount: Decimal) -> Decimal:

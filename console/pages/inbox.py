@@ -7,11 +7,13 @@ from django.shortcuts import render
 from pydantic import ValidationError
 
 from approvals.actors import Actor, Permission
+from approvals.errors import Invalid
 from approvals.models import Request
 from approvals.voting import Decision
+from console.pages import schema_form
 from console.pages.access import WRITE, done, is_refresh, page, posted
-from console.pages.cards import Card, SharedCard
-from runs import actions
+from console.pages.cards import Card, SharedCard, argument_fields
+from runs import actions, deciding
 from runs.config.fields import Limits
 from runs.config.problems import InvalidDocument, explain
 from runs.core.budget import DIMENSIONS
@@ -29,7 +31,9 @@ def inbox(request: HttpRequest, actor: Actor, request_id: uuid.UUID | None = Non
         "-urgent", F("expires_at").asc(nulls_last=True), "created_at"
     )
     queue = list(soonest_first[:QUEUE_LENGTH])
-    runs = Run.objects.only("title", "agent", "model_label").in_bulk({r.subject for r in queue})
+    runs = Run.objects.only("title", "agent", "model_label", "dry_run").in_bulk(
+        {r.subject for r in queue}
+    )
     selected_id = request_id or (queue[0].id if queue else None)
     context = {
         "queue": [(item, runs.get(item.subject)) for item in queue],
@@ -45,14 +49,22 @@ def inbox(request: HttpRequest, actor: Actor, request_id: uuid.UUID | None = Non
 def request_decide(request: HttpRequest, actor: Actor, request_id: uuid.UUID) -> HttpResponse:
     verdict = posted(request, "verdict")
     add = limits_from(request, "add").named()
+    arguments = None
+    if "edited" in request.POST:
+        arguments = schema_form.read(
+            request, argument_fields(actions.request_get(actor, request_id))
+        )
+        if not isinstance(arguments, dict):
+            raise Invalid("invalid_arguments", "The arguments must be a JSON object.")
     decision = Decision(
         verdict=verdict,
         digest=posted(request, "digest"),
         reason=posted(request, "reason"),
         answer=posted(request, "answer") if verdict != "stop" else "",
         add=add if add and verdict == "approve" else None,
+        arguments=arguments,
     )
-    actions.request_decide(actor, request_id, decision)
+    deciding.request_decide(actor, request_id, decision)
     return done()
 
 

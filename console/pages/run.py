@@ -4,6 +4,7 @@ from decimal import ROUND_DOWN, Decimal
 
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
+from django.utils import timezone
 
 from approvals.actors import Actor, Permission
 from approvals.errors import NotFound
@@ -62,9 +63,10 @@ def run_page(request: HttpRequest, actor: Actor, run_id: uuid.UUID) -> HttpRespo
         "rules": [
             (name, rule)
             for name, rule in config.document.rules.items()
-            if _applies(rule, run, tools)
+            if _applies(rule, run, tools) and not rule.has_lapsed(timezone.now())
         ],
         "pools": [pool for pool in Pool.all(config) if _applies(pool.config, run, tools)],
+        "pretended": _pretended(run) if run.dry_run else [],
         "checks": agent.checks,
         "version": versions.filter(body=state.agent_version).order_by("-version").first(),
         "is_outdated": state.agent_version != config.digests["agents", run.agent]
@@ -152,6 +154,12 @@ def _constraints(run: Run) -> list[str]:
     assert isinstance(started, e.RunStarted)
     agent = catalog.agent_version(journal.state_of(run).agent_version)
     return [*agent.constraints, *started.constraints]
+
+
+def _pretended(run: Run) -> list[str]:
+    admitted = (record.entry for record in journal.read(run.id, kinds=[e.CallAdmitted]))
+    effects = ("idempotent", "write")
+    return [x.summary for x in admitted if isinstance(x, e.CallAdmitted) and x.effect in effects]
 
 
 def _applies(scoped: Scoped, run: Run, tools: list[str]) -> bool:

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
-from approvals.voting import PAST_TENSE
+from approvals.quorum import NEED_A_QUORUM
+from approvals.voting import EDIT, PAST_TENSE
 from runs import events, journal
 from runs.core import entries as e
 from runs.core.budget import DIMENSIONS, describe, dollars
-from runs.core.jsontext import value_of
+from runs.core.jsontext import dumps, value_of
 from runs.core.states import Status
 from runs.core.text import because, counted, shorten
 
@@ -17,6 +18,7 @@ STEPS_PER_PAGE = 25
 _RESOLVED = {
     "ok": ("Done", "good"),
     "happened": ("Happened", "good"),
+    "simulated": ("Not sent: dry run", "quiet"),
     "refused": ("Refused", "bad"),
     "denied": ("Denied", "bad"),
     "duplicate": ("Not sent: a repeat", "quiet"),
@@ -52,6 +54,18 @@ class CallView:
     can_be_repeated: bool = False
     checks: list[e.CheckRan] = field(default_factory=list)
     log: list[tuple[int, str]] = field(default_factory=list)
+    voters: list[str] = field(default_factory=list)
+    edited_by: str = ""
+    proposed: Any = None
+
+    @property
+    def changes(self) -> list[tuple[str, list[Any], list[Any]]]:
+        """Each edited argument, with its value before and after; an absent one has none."""
+        old, new = (self.proposed, self.arguments) if self.edited_by else ({}, {})
+        rows = [(n, [old[n]] if n in old else [], [new[n]] if n in new else []) for n in old | new]
+        return [
+            (name, before, after) for name, before, after in rows if dumps(before) != dumps(after)
+        ]
 
 
 @dataclass
@@ -229,6 +243,14 @@ def _update_call(call: CallView, record: e.Record) -> None:
             call.digest, call.status, call.tone = entry.digest, "Ready", "quiet"
             if entry.allowed_by and not entry.asks:
                 call.decided = f"Allowed by rule {', '.join(entry.allowed_by)}"
+        case e.CallEdited():
+            call.proposed = call.arguments if call.proposed is None else call.proposed
+            call.arguments, call.edited_by = value_of(entry.arguments), entry.by
+        case e.RequestVoted():
+            line = f"{entry.by} {PAST_TENSE[entry.verdict]}{because(entry.reason)}"
+            call.voters = [] if entry.verdict == EDIT else [*call.voters, entry.by]
+        case e.RequestRevised():
+            call.status, call.tone = _ASKING["approval"], "approval"
         case e.CallSleeping():
             call.status, call.tone = "Sleeping", "waiting"
         case e.CheckRan():
@@ -239,9 +261,10 @@ def _update_call(call: CallView, record: e.Record) -> None:
         case e.RequestOpened():
             call.status, call.tone = _ASKING[entry.request_kind], entry.request_kind
         case e.RequestDecided():
-            call.decided = f"{entry.by} {PAST_TENSE[entry.verdict]}"
-            call.status, call.tone = "Ready", "quiet"
-            line = call.decided + because(entry.reason)
+            agreeing = call.voters if entry.verdict in NEED_A_QUORUM else []
+            call.decided = f"{' and '.join([*agreeing, entry.by])} {PAST_TENSE[entry.verdict]}"
+            call.status, call.tone, call.voters = "Ready", "quiet", []
+            line = f"{entry.by} {PAST_TENSE[entry.verdict]}{because(entry.reason)}"
         case e.CallSent():
             call.status, call.tone, line = "Sent", "running", "Sent."
         case e.CallFailed():

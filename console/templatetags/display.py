@@ -15,6 +15,7 @@ from markdown_it import MarkdownIt
 from approvals.voting import PAST_TENSE
 from runs import clock
 from runs.core import budget
+from runs.core.jsontext import value_of
 
 register = template.Library()
 
@@ -62,6 +63,10 @@ def _mark(found: re.Match[str]) -> str:
     return f'<span class="unseen">U+{ord(found[0]):04X}</span>'
 
 
+def has_unseen(text: str) -> bool:
+    return _NOT_PLAIN.sub(_mark_if_unseen, text) != text
+
+
 def _mark_if_unseen(found: re.Match[str]) -> str:
     unseen = unicodedata.category(found[0])[0] in "CZ" or _BLANK.match(found[0])
     return _mark(found) if unseen else found[0]
@@ -104,6 +109,9 @@ def fields(value: Any) -> SafeString:
 def _count_blank_lines(found: re.Match[str]) -> str:
     lines = found[0].count("\n") - 1
     return f'\n<span class="unseen">{lines} blank lines</span>\n'
+
+
+register.filter("parsed", value_of)
 
 
 @register.filter

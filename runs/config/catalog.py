@@ -3,6 +3,7 @@
 import json
 import os
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property, lru_cache
 from typing import TypeVar
 
@@ -28,11 +29,11 @@ class Catalog:
     encrypted_secrets: dict[str, str]
     halts: list[Halt]
 
-    def rules_for(self, agent: str, tool: str) -> list[Rule]:
+    def rules_for(self, agent: str, tool: str, now: datetime) -> list[Rule]:
         return [
             Rule(name, self.digests["rules", name], rule.when, rule.then, rule.description or "")
             for name, rule in self.document.rules.items()
-            if rule.covers(agent, tool)
+            if rule.covers(agent, tool) and not rule.has_lapsed(now)
         ]
 
     def address_version(self, tool: ToolConfig) -> str | None:

@@ -85,6 +85,14 @@ def broken_references(document: Document, secrets: Collection[str]) -> Iterator[
                 )
     for name, rule in document.rules.items():
         yield from _scope(document, ("rules", name), rule, callable_tools, {"when": rule.when})
+        if rule.when and "preview" in expressions.variables(rule.when):
+            covered = (
+                tool for key, tool in document.tools.items() if matches(key, rule.tools or ["*"])
+            )
+            if not any(tool.preview for tool in covered):
+                yield Problem(
+                    ("rules", name, "when"), "uses `preview`, which none of its tools has"
+                )
     for name, pool in document.pools.items():
         sources = {"sum": pool.sum, "per": pool.per}
         yield from _scope(document, ("pools", name), pool, document.tools, sources)
@@ -132,6 +140,8 @@ def _tool_references(
     yield from _missing_secrets(("tools", name, "http", "url"), tool.http.url, secrets)
     for header, value in tool.http.headers.items():
         yield from _missing_secrets(("tools", name, "http", "headers", header), value, secrets)
+    if tool.preview:
+        yield from _not_a_read(document, ("tools", name, "preview", "tool"), tool.preview.tool)
     if tool.reconcile:
         yield from _not_a_read(document, ("tools", name, "reconcile", "tool"), tool.reconcile.tool)
 

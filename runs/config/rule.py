@@ -9,7 +9,8 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import Field, field_validator, model_validator
 
-from runs.config.fields import Amount, Count, Money, Strict, Text, cel
+from approvals.quorum import Requirement
+from runs.config.fields import Amount, Count, Money, Seconds, Strict, Text, cel
 from runs.core.builtins import DEFINITIONS
 from runs.core.rules import Then
 
@@ -35,12 +36,62 @@ class Scoped(Strict):
         return self.covers_agent(agent) and (self.tools is None or matches(tool, self.tools))
 
 
-class RuleConfig(Scoped):
-    not_built = ("approvals", "group", "four_eyes", "expires_seconds", "escalate", "until")
+class Escalation(Strict):
+    after_seconds: Seconds
+    group: Text
 
-    when: Annotated[Text, cel("args", "input", "calls", "tool")] | None = None
+
+class RuleConfig(Scoped):
+    when: Annotated[Text, cel("args", "input", "calls", "tool", "preview")] | None = None
     then: Then
     description: Text | None = None
+    until: str | None = None
+
+    approvals: Annotated[Count, Field(ge=1, le=20)] = 1
+    group: Text | None = None
+    four_eyes: bool = False
+    expires_seconds: Annotated[Seconds, Field(gt=0)] | None = None
+    escalate: Escalation | None = None
+
+    @field_validator("until")
+    @classmethod
+    def _is_a_time(cls, text: str | None) -> str | None:
+        try:
+            if text is not None:
+                _end_of(text)
+        except (ValueError, OverflowError):
+            raise ValueError("must be a date, as in 2027-06-30, or a time with its zone") from None
+        return text
+
+    @model_validator(mode="after")
+    def _asks_if_it_says_whom(self) -> Self:
+        for key in ("approvals", "group", "four_eyes", "expires_seconds", "escalate"):
+            if self.then != "ask" and getattr(self, key) != RuleConfig.model_fields[key].default:
+                raise ValueError(f"has `{key}`, which goes only with `then: ask`")
+        if self.escalate and not self.group:
+            raise ValueError("has `escalate` but no `group`, so everyone may vote already")
+        return self
+
+    def has_lapsed(self, now: datetime) -> bool:
+        return self.until is not None and now >= _end_of(self.until)
+
+    def requirement(self, name: str) -> Requirement:
+        after, to = (
+            (float(self.escalate.after_seconds), self.escalate.group)
+            if self.escalate
+            else (None, None)
+        )
+        return Requirement(name, self.approvals, self.group, self.four_eyes, after, to)
+
+
+def _end_of(until: str) -> datetime:
+    """A date lasts through that day, in UTC."""
+    moment = datetime.fromisoformat(until)
+    if len(until) == len("2027-06-30"):
+        return moment.replace(tzinfo=UTC) + timedelta(days=1)
+    if moment.tzinfo is None:
+        raise ValueError
+    return moment
 
 
 class PoolConfig(Scoped):

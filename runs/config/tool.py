@@ -85,13 +85,19 @@ class ReconcileConfig(Strict):
     expect: Annotated[str, cel("args", "idempotency_key", "result")]
 
 
+class PreviewConfig(Strict):
+    tool: Text
+    arguments: dict[str, Annotated[Text, cel("args", "input")]] = Field(default_factory=dict)
+    fields: tuple[Text, ...] = ()
+
+
 class RateLimit(Strict):
     calls: Annotated[Count, Field(ge=1, le=10_000)]
     seconds: Timeout
 
 
 class ToolConfig(Strict):
-    not_built = ("sql", "preview")
+    not_built = ("sql",)
 
     description: Text
     effect: Effect = "write"
@@ -103,6 +109,7 @@ class ToolConfig(Strict):
     settle_seconds: Seconds = Decimal(5)
     key_ttl_seconds: Seconds = Decimal(23 * 3600)
     reconcile: ReconcileConfig | None = None
+    preview: PreviewConfig | None = None
     unique: Annotated[Text, cel("args", "input")] | None = None
     rate_limit: RateLimit | None = None
     outage_seconds: Seconds = OUTAGE_SECONDS
@@ -120,7 +127,7 @@ class ToolConfig(Strict):
                 schemas.check_declared(self.input_schema, name, f"uses `args.{name}`")
             samples = {"args": schemas.sample(self.input_schema), "idempotency_key": "key"}
             expressions.check_types(source, **samples)
-        for key in ("reconcile", "unique"):
+        for key in ("reconcile", "unique", "preview"):
             if getattr(self, key) and self.effect == "read":
                 raise ValueError(f"is a read, which is safe to repeat; remove `{key}`")
         return self
@@ -135,6 +142,7 @@ class ToolConfig(Strict):
         lookup = (
             [self.reconcile.expect, *self.reconcile.arguments.values()] if self.reconcile else []
         )
+        lookup += self.preview.arguments.values() if self.preview else []
         summary = expressions.in_template(self.summary or "")
         return [
             source

@@ -24,12 +24,22 @@ RequestKind = Literal[
 ]
 # How a call ended without a receipt.
 Resolution = Literal[
-    "ok", "happened", "refused", "denied", "duplicate", "declined", "expired", "cancelled", "failed"
+    "ok",
+    "happened",
+    "simulated",
+    "refused",
+    "denied",
+    "duplicate",
+    "declined",
+    "expired",
+    "cancelled",
+    "failed",
 ]
 # The ids of calls that no tool_use block asked for: look-ups, and a plain final answer.
 OURS = "lw-"
-# Among the rules that ask for a person: that the call repeats a `unique` effect.
-REPEAT = "(repeat)"
+# Listed among the rules that ask, so that an approval covers them: that the call repeats a
+# `unique` effect, and what its preview showed.
+REPEAT, PREVIEW = "(repeat)", "(preview)"
 
 GENESIS = bytes(32)
 NOTHING = Spend()
@@ -92,6 +102,7 @@ class RunStarted(Entry):
     title: str
     constraints: tuple[str, ...] = ()
     labels: dict[str, str] = field(default_factory=dict)
+    is_dry_run: bool = False
 
 
 @stored_as("run_queued")
@@ -321,6 +332,24 @@ class CallProposed(Entry):
     serves: str | None = None
 
 
+@stored_as("call_edited")
+class CallEdited(Entry):
+    call: str
+    arguments: str
+    by: str
+
+
+@stored_as("call_previewed")
+class CallPreviewed(Entry):
+    """The state of a call's target. `watched` is the digest of the part that matters."""
+
+    call: str
+    target: str
+    watched: str
+    output: str | None = None
+    error: str = ""
+
+
 @stored_as("call_admitted")
 class CallAdmitted(Entry):
     """The arguments are valid. `request` is what will be sent, less its secrets."""
@@ -421,7 +450,7 @@ class CallResolved(Entry):
 
     @property
     def went_well(self) -> bool:
-        return self.resolution in ("ok", "happened")
+        return self.resolution in ("ok", "happened", "simulated")
 
 
 @stored_as("repeat_allowed")
@@ -465,6 +494,29 @@ class Signed:
     statement: str
     key: str
     signature: str
+
+
+@stored_as("request_revised")
+class RequestRevised(Entry):
+    """Its call was edited. The votes so far no longer count."""
+
+    request: str
+    call: str
+    summary: str
+    digest: str
+    facts: dict[str, Any]
+
+
+@stored_as("request_voted")
+class RequestVoted(Entry):
+    """A vote or an edit that leaves the request pending."""
+
+    request: str
+    verdict: str
+    by: str
+    signed: Signed
+    call: str | None = None
+    reason: str = ""
 
 
 @stored_as("request_decided")

@@ -40,6 +40,8 @@ def _run(state: State, entry: e.Entry) -> State | None:
                 state,
                 reason="started",
                 detail=WAITING_FOR_A_TURN,
+                started_by=entry.by,
+                is_dry_run=entry.is_dry_run,
                 agent=entry.agent,
                 agent_version=entry.agent_version,
                 prompt=entry.prompt,
@@ -48,6 +50,7 @@ def _run(state: State, entry: e.Entry) -> State | None:
         case e.RunQueued():
             return _become(state, Status.QUEUED, entry.reason, WAITING_FOR_A_TURN)
         case e.RunClaimed():
+            state = fold_calls.with_stale_previews(state)
             return _become(state, Status.RUNNING, "working", "Working.")
         case e.RunWaiting():
             state = _become(state, Status.WAITING, entry.reason, entry.detail)
@@ -155,7 +158,15 @@ def _request(state: State, entry: e.Entry) -> State | None:
         case e.RequestOpened():
             request = e.OpenRequest(entry.request, entry.request_kind, entry.summary, entry.call)
             state = replace(state, requests=(*state.requests, request))
-            return fold_calls.asked(state, entry.call) if entry.call else state
+            return fold_calls.asked(state, entry.call, entry.facts) if entry.call else state
+        case e.RequestRevised():
+            renamed = (
+                replace(r, summary=entry.summary) if r.id == entry.request else r
+                for r in state.requests
+            )
+            return fold_calls.asked(
+                replace(state, requests=tuple(renamed)), entry.call, entry.facts
+            )
         case e.RequestDecided():
             state = _without_request(state, entry.request)
             if state.status is Status.QUEUED:

@@ -18,6 +18,13 @@ def fold(state: State, entry: e.Entry) -> State | None:
             if entry.serves:
                 state = _change(state, entry.serves, looked_up_at=state.at, lookup_result_seq=0)
             return replace(state, calls=(*state.calls, call))
+        case e.CallEdited():
+            edited = {"arguments": entry.arguments, "request": None, "approved_digest": ""}
+            return _change(state, entry.call, phase=Phase.PROPOSED, approved_preview=None, **edited)
+        case e.CallPreviewed():
+            return _change(
+                state, entry.call, preview=entry, preview_is_fresh=True, lookup_result_seq=0
+            )
         case e.CallAdmitted():
             return _change(
                 state,
@@ -53,8 +60,17 @@ def fold(state: State, entry: e.Entry) -> State | None:
     return None
 
 
-def asked(state: State, call_id: str) -> State:
-    return _change(state, call_id, phase=Phase.ASKING)
+def asked(state: State, call_id: str, facts: dict[str, Any]) -> State:
+    quorum = {name: facts[name] for name in ("rules", "requires", "started_by") if name in facts}
+    return _change(state, call_id, phase=Phase.ASKING, quorum=quorum or None)
+
+
+def with_stale_previews(state: State) -> State:
+    """After a wait or an effect, any target may have changed."""
+    for call in state.calls:
+        if call.preview and not call.doubts:
+            state = _change(state, call.id, preview_is_fresh=False, lookup_result_seq=0)
+    return state
 
 
 def unchecked(state: State) -> State:
@@ -69,6 +85,7 @@ def decided(state: State, entry: e.RequestDecided) -> State:
     match entry.verdict:
         case "approve":
             approval = {"approved_digest": call.digest, "approved_asks": call.asks}
+            state = _change(state, call.id, approved_preview=call.preview, preview_is_fresh=False)
             return _change(state, call.id, phase=Phase.READY, **approval)
         case "decline":
             declined = fingerprint(call.tool, call.arguments)
@@ -81,6 +98,8 @@ def decided(state: State, entry: e.RequestDecided) -> State:
 
 def _sent(state: State, entry: e.CallSent) -> State:
     call = state.call(entry.call)
+    if call.is_effect:
+        state = with_stale_previews(state)
     if call.is_effect and not call.possible_arrivals:
         state = replace(state, spent=state.spent + ONE_EFFECT)
     return _change(
@@ -118,7 +137,9 @@ def _failed(state: State, entry: e.CallFailed) -> State:
 
 
 def _ruled_out(state: State, call_id: str, *, not_before: int) -> State:
-    return _change(state, call_id, phase=Phase.READY, doubts=0, not_before=not_before)
+    return _change(
+        state, call_id, phase=Phase.READY, doubts=0, not_before=not_before, lookup_result_seq=0
+    )
 
 
 def _checked(state: State, entry: e.CheckRan) -> State:

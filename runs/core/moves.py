@@ -90,7 +90,7 @@ def next_move(state: State, now: int) -> Move:
     if state.calls:
         return _next_for_calls(state, now)
     if state.outcome:
-        return _end(state.outcome)
+        return _end(state.outcome, is_dry_run=state.is_dry_run)
     if failure := state.model_failure:
         if failure.retry_at is None:
             return Stop(Status.FAILED, failure.cause, failure.detail)
@@ -103,7 +103,7 @@ def _next_for_calls(state: State, now: int) -> Move:
     calls = _calls_in_play(state)
     served = {call.serves for call in calls}
     for call in calls:
-        if call.phase is Phase.PROPOSED:
+        if call.phase is Phase.PROPOSED and call.id not in served:
             return Admit(call)
         if call.effect == "builtin" and call.phase is Phase.READY and call.id not in served:
             return Perform(call)
@@ -118,7 +118,8 @@ def _next_for_calls(state: State, now: int) -> Move:
         return Send(tuple(due[:PARALLEL_READS]))
 
     # Only the first effect may move: an undecided or unknown one holds back those behind it.
-    effect = next((call for call in calls if call.is_effect), None)
+    # So does one that is not admitted yet, because its preview is being read.
+    effect = next((c for c in calls if c.is_effect or c.phase is Phase.PROPOSED), None)
     if effect and effect.phase in (Phase.READY, Phase.IN_DOUBT) and effect.id not in served:
         if effect.not_before <= now:
             return Send((effect,)) if effect.phase is Phase.READY else Recover(effect)
@@ -153,7 +154,9 @@ def _ask_for(request: OpenRequest) -> Stop:
     return Stop(Status.NEEDS_HUMAN, request.kind, f"{lead}: {shorten(request.summary)}")
 
 
-def _end(claim: OutcomeClaimed) -> Stop:
+def _end(claim: OutcomeClaimed, *, is_dry_run: bool) -> Stop:
+    if is_dry_run and claim.outcome == "done":
+        return Stop(Status.SUCCEEDED, "unverified", "The dry run is over. No effect was sent.")
     if claim.checks:
         detail = f"Passed {counted(len(claim.checks), 'check')}: {', '.join(claim.checks)}."
         return Stop(Status.SUCCEEDED, "verified", detail)

@@ -24,27 +24,32 @@ class Ruling:
     # The rules that decided it, by name, each with its version. Empty if none matched.
     rules: dict[str, str] = field(default_factory=dict)
     why: str = ""
+    # Some condition could not be evaluated.
+    is_unsure: bool = False
 
 
 def rule_on(rules: Iterable[Rule], variable: Callable[[str, str], Any], default: Then) -> Ruling:
     """`variable(name, source)` provides what a condition uses; nothing else is loaded."""
     matches: dict[Then, list[tuple[Rule, str]]] = {"deny": [], "ask": [], "allow": []}
+    is_unsure = False
     for rule in rules:
         try:
             if not rule.when or expressions.holds(rule.when, **_context(rule.when, variable)):
                 matches[rule.then].append((rule, rule.description or rule.when or ""))
         except expressions.ExpressionError as error:
             # A condition that cannot be evaluated never lets a call through.
+            is_unsure = True
             if rule.then != "allow":
                 matches[rule.then].append((rule, f"its condition {error}"))
     for then, matched in matches.items():
         if matched:
             versions = {rule.name: rule.version for rule, _ in matched}
             named = [f"{rule.name} ({why})" if why else rule.name for rule, why in matched]
-            return Ruling(then, versions, f"rule{'s' * (len(named) > 1)} {' and '.join(named)}")
-    return Ruling(default)
+            why = f"rule{'s' * (len(named) > 1)} {' and '.join(named)}"
+            return Ruling(then, versions, why, is_unsure)
+    return Ruling(default, is_unsure=is_unsure)
 
 
 def _context(source: str, variable: Callable[[str, str], Any]) -> dict[str, Any]:
-    names = expressions.variables(source) & {"args", "input", "calls", "tool"}
+    names = expressions.variables(source) & {"args", "input", "calls", "tool", "preview"}
     return {name: variable(name, source) for name in names}

@@ -54,4 +54,5 @@ def ask_whether_it_happened(draft: Draft, call: Call, why: str) -> None:
         why=why,
         key=call.key,
         sent_at=call.first_sent_at,
+        **call.quorum or {},
     )

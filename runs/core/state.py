@@ -12,6 +12,7 @@ from runs.core.entries import (
     NOTHING,
     Blocked,
     CallKind,
+    CallPreviewed,
     CancelRequested,
     ModelCalled,
     ModelFailed,
@@ -60,6 +61,8 @@ class Call:
     asks: tuple[str, ...] = ()
     approved_digest: str = ""
     approved_asks: tuple[str, ...] = ()
+    # Who had to approve it, and so must agree before it is sent again.
+    quorum: dict[str, Any] | None = None
     shares: tuple[Share, ...] = ()
     unique: Unique | None = None
 
@@ -74,6 +77,10 @@ class Call:
     doubts: int = 0
     # The receipt of an earlier attempt, if it arrived while a resend was in flight.
     late_success: str = ""
+
+    preview: CallPreviewed | None = None
+    preview_is_fresh: bool = False
+    approved_preview: CallPreviewed | None = None
 
     looked_up_at: int = 0
     lookup_result_seq: int = 0
@@ -95,6 +102,8 @@ class State:
     wake_at: int | None = None
     blocked: Blocked | None = None
 
+    started_by: str = ""
+    is_dry_run: bool = False
     agent: str = ""
     agent_version: str = ""
     prompt: str = ""

@@ -9,6 +9,7 @@ from runs.core.jsontext import value_of
 
 KINDS = (
     e.CallProposed,
+    e.CallEdited,
     e.CallAdmitted,
     e.RequestOpened,
     e.RequestDecided,
@@ -17,7 +18,7 @@ KINDS = (
     e.CallResolved,
     e.LateReceipt,
 )
-_OUTCOMES = {"ok": "done", "happened": "done", "failed": "error"}
+_OUTCOMES = {"ok": "done", "happened": "done", "simulated": "done", "failed": "error"}
 _VERDICTS = ("refused", "denied", "duplicate", "declined", "expired")
 
 
@@ -53,6 +54,9 @@ class Trajectory:
                 calls.append(self._view(past, with_results=with_results))
         return calls
 
+    def verdict_of(self, call_id: str) -> str:
+        return self._calls[call_id].verdict
+
     def receipts(self) -> list[dict[str, Any]]:
         done = [past for past in self._calls.values() if past.is_effect and past.outcome == "done"]
         return [self._view(past, with_results=True) for past in done]
@@ -68,6 +72,8 @@ class Trajectory:
 
 def _update(past: Past, entry: e.Entry) -> None:
     match entry:
+        case e.CallEdited():
+            past.args = value_of(entry.arguments)
         case e.CallAdmitted():
             past.is_effect = entry.effect in ("idempotent", "write")
             past.verdict = "approved" if past.verdict == "approved" else "allowed"

@@ -6,6 +6,7 @@ of the stored format.
 """
 
 import json
+from dataclasses import replace
 from typing import Any
 
 from runs.core import entries as e
@@ -34,6 +35,7 @@ class Transcript:
         self.summary = ""
         self.turns = 0
         self._calls: dict[str, e.CallProposed] = {}
+        self._edits: dict[str, str] = {}
         self._effects: set[str] = set()
         self._results: dict[str, Block] = {}
         self._model = ""
@@ -75,6 +77,11 @@ class Transcript:
                 if entry.tool_use_id is not None:
                     result = {"type": "tool_result", "tool_use_id": entry.tool_use_id}
                     self._results[entry.call] = result
+            case e.CallEdited() if entry.call in self._calls:
+                self._calls[entry.call] = replace(
+                    self._calls[entry.call], arguments=entry.arguments
+                )
+                self._edits[entry.call] = f"{entry.by} changed the arguments to {entry.arguments}\n"
             case e.CallAdmitted(effect="idempotent" | "write"):
                 self._effects.add(entry.call)
             case e.CallReceipt() | e.CallResolved() if entry.call in self._calls:
@@ -126,12 +133,13 @@ class Transcript:
             self._begin([], [*opening, *entry.unsent])
 
     def _answer(self, call: e.CallProposed, entry: e.CallReceipt | e.CallResolved) -> None:
+        text = self._edits.pop(call.call, "") + entry.text
         if result := self._results.get(call.call):
-            result["content"] = entry.text
+            result["content"] = text
             if not entry.went_well:
                 result["is_error"] = True
         elif not entry.went_well:
-            self._notes.append(text_block(entry.text))
+            self._notes.append(text_block(text))
         if line := _worth_keeping(call, entry, is_effect=call.call in self._effects):
             self.kept.append(line)
         self._effects.discard(call.call)
@@ -152,6 +160,8 @@ def _worth_keeping(
         return f"Done: {named} (call {call.call}). {receipt}" if is_effect and entry.ok else None
     if entry.resolution == "happened":
         return f"Done: {named}. {entry.text}"
+    if entry.resolution == "simulated":
+        return f"Pretended, in this dry run: {named}"
     if entry.resolution == "declined":
         return f"Declined: {named}. {entry.text}"
     return f"Asked: {named}. {entry.text}" if call.tool == "ask_human" and entry.went_well else None

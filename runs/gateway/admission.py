@@ -4,15 +4,18 @@ It is passed when a call is proposed, and again just before the call leaves.
 """
 
 import json
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
-from runs.claim import Claim
+from runs import clock
+from runs.config.rule import RuleConfig
 from runs.config.tool import ToolConfig
+from runs.context import RunContext
 from runs.core import builtins, expressions, http_requests, jsontext, rules, schemas
 from runs.core import entries as e
 from runs.core.state import Call
 from runs.core.text import shorten
+from runs.gateway import previews
 from runs.limits import pools, uniques
 from runs.models import UniqueEffect
 
@@ -44,27 +47,74 @@ class Admission:
         )
 
 
-def admit(claim: Claim, call: Call) -> None:
+def admit(run: RunContext, call: Call) -> None:
     """Refuse the call, ask a person about it, or make it ready."""
     try:
-        admission = _judge(claim, call)
+        tool, _ = _validated(run, call)
+        if tool and tool.preview and previews.is_due(run, call, tool):
+            return previews.take(run, call, tool.preview)
+        admission = _judge(run, call)
     except Refused as refusal:
-        return claim.tip.add(refusal.result_of(call))
-    claim.tip.add(admission.entry)
-    if admission.needs_approval(call):
-        call, why = claim.state.call(call.id), admission.why
-        if call.approved_digest:
-            why = f"Its tool or rules changed after it was approved, so it is asked again. {why}"
-        if call.is_effect and claim.state.left.effects < 1 and not call.possible_arrivals:
-            why = f"{why} The run has no effects left, so it will also need more budget."
-        facts = {"why": why, "rules": admission.entry.asks}
-        claim.tip.ask("approval", call.summary, call=call, expires_at=claim.expiry(), **facts)
+        return run.tip.add(refusal.result_of(call))
+    run.tip.add(admission.entry)
+    admitted = run.state.call(call.id)
+    if admitted.is_effect and run.state.is_dry_run:
+        would = f"It would have needed approval. {admission.why}" if admission.why else ""
+        text = f"This is a dry run, so nothing was sent. Go on as if it had worked. {would}"
+        run.tip.resolve(admitted, "simulated", text.strip())
+    elif admission.needs_approval(call):
+        waits = [rule.expires_seconds for rule in _asking(run, admission) if rule.expires_seconds]
+        expires_at = run.tip.now() + int(min(waits) * 1000) if waits else run.expiry()
+        facts = _facts(run, admitted, admission)
+        run.tip.ask("approval", admitted.summary, call=admitted, expires_at=expires_at, **facts)
     return None
 
 
-def still_stands(claim: Claim, call: Call) -> bool:
+def revise(run: RunContext, call: Call, request: str) -> None:
+    """Judge a call whose arguments were edited, and renew its request. Raises `Refused`."""
+    if previews.is_of_another_target(run, call, _validated(run, call)[0]):
+        why = "It was edited, and is judged again once its new target has been read."
+        return run.tip.withdraw(run.state.request_for(call.id), why)
+    admission = _judge(run, call)
+    run.tip.add(admission.entry)
+    call = run.state.call(call.id)
+    facts = _facts(run, call, admission)
+    revised = {"summary": call.summary, "digest": call.digest}
+    return run.tip.add(e.RequestRevised(request=request, call=call.id, facts=facts, **revised))
+
+
+def _asking(run: RunContext, admission: Admission) -> list[RuleConfig]:
+    return [
+        rule for name, rule in run.catalog.document.rules.items() if name in admission.entry.asks
+    ]
+
+
+def _facts(run: RunContext, call: Call, admission: Admission) -> dict[str, Any]:
+    why = admission.why or "No rule stops these arguments."
+    if call.approved_digest:
+        is_target = call.preview and call.preview.watched not in call.approved_asks
+        changed = "Its target" if is_target else "Its tool or rules"
+        why = f"{changed} changed after it was approved, so it is asked again. {why}"
+    if call.is_effect and run.state.left.effects < 1 and not call.possible_arrivals:
+        why = f"{why} The run has no effects left, so it will also need more budget."
+    rules = run.catalog.document.rules
+    requires = [
+        asdict(rules[name].requirement(name)) for name in admission.entry.asks if name in rules
+    ]
+    return {
+        "why": why,
+        "rules": admission.entry.asks,
+        "requires": requires,
+        "started_by": run.state.started_by,
+        **previews.for_card(run, call, run.catalog.document.tools.get(call.tool)),
+    }
+
+
+def still_stands(run: RunContext, call: Call) -> bool:
+    if previews.is_due(run, call, run.catalog.document.tools.get(call.tool)):
+        return False
     try:
-        admission = _judge(claim, call)
+        admission = _judge(run, call)
     except Refused:
         return False
     is_same = (admission.entry.tool_version, admission.entry.digest) == (
@@ -78,12 +128,14 @@ def needs_unique(call: Call, tool: ToolConfig) -> bool:
     return bool(tool.unique) and not (call.unique or call.doubts)
 
 
-def unique_of(claim: Claim, call: Call, tool: ToolConfig) -> tuple[e.Unique, UniqueEffect | None]:
+def unique_of(
+    run: RunContext, call: Call, tool: ToolConfig
+) -> tuple[e.Unique, UniqueEffect | None]:
     """What this call would take, and the effect before it. Raises `Refused` for a duplicate."""
     assert tool.unique
     try:
         value = expressions.evaluate_json(
-            tool.unique, args=json.loads(call.arguments), input=claim.input
+            tool.unique, args=json.loads(call.arguments), input=run.input
         )
     except expressions.ExpressionError as error:
         raise Refused(
@@ -102,35 +154,38 @@ def unique_of(claim: Claim, call: Call, tool: ToolConfig) -> tuple[e.Unique, Uni
     return e.Unique(call.tool, digest, earlier.nth + 1 if earlier else 1), earlier
 
 
-def shares_of(claim: Claim, call: Call) -> list[tuple[pools.Pool, e.Share]]:
+def shares_of(run: RunContext, call: Call) -> list[tuple[pools.Pool, e.Share]]:
     """Raises `Refused` for a call that no pool could ever take, or that is over a `per` limit."""
     shares = []
     # A resend of what may already have happened is not refused as if it had not.
-    for pool in () if call.doubts else pools.covering(claim.catalog, claim.state.agent, call.tool):
+    for pool in () if call.doubts else pools.covering(run.catalog, run.state.agent, call.tool):
         if any(share.pool == pool.name for share in call.shares):
             continue
         try:
-            share = pools.share_of(pool, args=json.loads(call.arguments), input=claim.input)
+            share = pools.share_of(pool, args=json.loads(call.arguments), input=run.input)
             if pool.config.per:
-                pools.check_per(pool, share, pools.left(share, claim.tip))
+                pools.check_per(pool, share, pools.left(share, run.tip))
         except pools.CannotBook as error:
             raise Refused(f"The call was not sent, because {error}.", "denied") from None
         shares.append((pool, share))
     return shares
 
 
-def _judge(claim: Claim, call: Call) -> Admission:
-    tool = _tool(claim, call)
+def _validated(run: RunContext, call: Call) -> tuple[ToolConfig | None, dict[str, Any]]:
+    tool = _tool(run, call)
     schema = tool.input_schema if tool else builtins.DEFINITIONS[call.tool]["input_schema"]
     arguments = _arguments(call, schema)
     # A person's refusal beats any rule, but not that person's own approval of a twin.
-    is_declined = jsontext.fingerprint(call.tool, call.arguments) in claim.state.declined
+    is_declined = jsontext.fingerprint(call.tool, call.arguments) in run.state.declined
     if is_declined and not call.approved_digest:
         raise Refused("A person already declined this same call. Do not propose it again.")
+    return tool, arguments
+
+
+def _judge(run: RunContext, call: Call) -> Admission:
+    tool, arguments = _validated(run, call)
     effect: e.CallKind = tool.effect if tool else "builtin"
-    ruling = _ruling(
-        claim, call, arguments, "ask" if effect in ("idempotent", "write") else "allow"
-    )
+    ruling = _ruling(run, call, arguments, "ask" if effect in ("idempotent", "write") else "allow")
     if ruling.then == "deny":
         raise Refused(
             f"Not sent: denied by the {ruling.why}. Do not try to get around it.", "denied"
@@ -141,8 +196,8 @@ def _judge(claim: Claim, call: Call) -> Admission:
         asks, why = ruling.rules, "This tool changes something, and no rule allows this call."
         why = f"Stopped by the {ruling.why}." if asks else why
     if tool:
-        shares_of(claim, call)
-    earlier = unique_of(claim, call, tool)[1] if tool and needs_unique(call, tool) else None
+        shares_of(run, call)
+    earlier = unique_of(run, call, tool)[1] if tool and needs_unique(call, tool) else None
     if earlier and earlier.repeat_allowed_by:
         asks = asks | {e.REPEAT: f"{earlier.run}/{earlier.call}"}
         why = (
@@ -150,10 +205,13 @@ def _judge(claim: Claim, call: Call) -> Admission:
             f"{earlier.repeat_allowed_by} allowed one repeat. {shorten(earlier.outcome, 400)}"
         )
 
-    request = _request(claim, call, tool, arguments) if tool else {}
+    if why and call.preview:
+        asks = asks | {e.PREVIEW: call.preview.watched}
+
+    request = _request(run, call, tool, arguments) if tool else {}
     admitted = e.CallAdmitted(
         call=call.id,
-        tool_version=claim.catalog.digests["tools", call.tool] if tool else "",
+        tool_version=run.catalog.digests["tools", call.tool] if tool else "",
         effect=effect,
         summary=_summary(call, tool, arguments),
         request=request,
@@ -164,12 +222,12 @@ def _judge(claim: Claim, call: Call) -> Admission:
     return Admission(admitted, why)
 
 
-def _tool(claim: Claim, call: Call) -> ToolConfig | None:
+def _tool(run: RunContext, call: Call) -> ToolConfig | None:
     """None for a built-in tool."""
-    tool = claim.catalog.document.tools.get(call.tool)
+    tool = run.catalog.document.tools.get(call.tool)
     exists = tool is not None or call.tool in builtins.DEFINITIONS
     # A look-up was named by the admin who configured it, so it needs no grant.
-    if not (exists and (call.serves or claim.agent.grants(call.tool))):
+    if not (exists and (call.serves or run.agent.grants(call.tool))):
         raise Refused(f"You have no tool named {shorten(call.tool, 80)}. Use one that is listed.")
     if tool and not tool.enabled:
         raise Refused(f"The tool {call.tool} is disabled, so this call was not sent.")
@@ -188,18 +246,21 @@ def _arguments(call: Call, schema: dict[str, Any]) -> dict[str, Any]:
     return arguments
 
 
-def _ruling(claim: Claim, call: Call, arguments: Any, default: rules.Then) -> rules.Ruling:
+def _ruling(run: RunContext, call: Call, arguments: Any, default: rules.Then) -> rules.Ruling:
     def variable(name: str, source: str) -> Any:
+        if name == "preview":
+            return previews.value(run, call.preview)
         if name == "calls":
-            return claim.trajectory().calls_before(call.id, with_results="result" in source)
-        return claim.input if name == "input" else {"args": arguments, "tool": call.tool}[name]
+            return run.trajectory().calls_before(call.id, with_results="result" in source)
+        return run.input if name == "input" else {"args": arguments, "tool": call.tool}[name]
 
-    return rules.rule_on(claim.catalog.rules_for(claim.state.agent, call.tool), variable, default)
+    in_force = run.catalog.rules_for(run.state.agent, call.tool, clock.to_datetime(run.tip.now()))
+    return rules.rule_on(in_force, variable, default)
 
 
-def _request(claim: Claim, call: Call, tool: ToolConfig, arguments: Any) -> dict[str, Any]:
-    address = claim.catalog.address_version(tool)
-    is_unchanged = claim.catalog.digests["tools", call.tool] == call.tool_version
+def _request(run: RunContext, call: Call, tool: ToolConfig, arguments: Any) -> dict[str, Any]:
+    address = run.catalog.address_version(tool)
+    is_unchanged = run.catalog.digests["tools", call.tool] == call.tool_version
     if call.request and is_unchanged and call.request.get("address_version") == address:
         return call.request
     try:

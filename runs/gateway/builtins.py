@@ -10,7 +10,7 @@ from runs.core import builtins, expressions, gate, jsontext, schemas
 from runs.core import entries as e
 from runs.core.state import Call, Phase
 from runs.core.text import shorten
-from runs.gateway import admission, results
+from runs.gateway import admission
 
 
 def perform(claim: Claim, call: Call) -> None:
@@ -35,7 +35,7 @@ def _read_result(claim: Claim, call: Call, earlier: str, offset: int) -> None:
     found = journal.read(claim.tip.run_id, kinds=[e.CallReceipt], mentioning=f'"call":"{earlier}"')
     if not (found and isinstance(receipt := found[0].entry, e.CallReceipt)):
         return claim.tip.resolve(call, "refused", f"No call {earlier} of this run has a result.")
-    whole = results.whole_answer(claim, receipt)
+    whole = claim.whole_answer(receipt)
     if offset >= len(whole):
         return claim.tip.resolve(call, "refused", f"That result has {len(whole):,} characters.")
     text = gate.page(whole, earlier, claim.bounds().share(claim.state), offset)
@@ -54,7 +54,7 @@ def _finish(claim: Claim, call: Call, outcome: Any, output: Any) -> None:
         tip.resolve(call, "refused", text)
     elif outcome == "done" and (problem := schemas.problem(agent.output_schema or {}, output)):
         _refute(claim, call, "", f"The `output` of `finish` does not fit its schema: {problem}")
-    elif outcome == "done" and call.checks_seen < len(agent.checks):
+    elif outcome == "done" and call.checks_seen < len(agent.checks) and not state.is_dry_run:
         _check(claim, call, agent.checks[call.checks_seen], output)
     else:
         tip.resolve(call, "ok", "Recorded.")
@@ -73,7 +73,7 @@ def _check(claim: Claim, call: Call, check: CheckConfig, output: Any) -> None:
             arguments = expressions.evaluate_each(check.arguments, **known)
             return tip.add(tip.propose(check.tool, arguments, serves=call.id))
         if check.tool:
-            known["result"] = results.lookup_result(claim, call)
+            known["result"] = claim.lookup_result(call)
         if expressions.holds(check.expect, **known):
             return tip.add(e.CheckRan(call=call.id, name=check.name, passed=True))
     except expressions.ExpressionError as error:

@@ -9,7 +9,7 @@ from runs.core import entries as e
 from runs.core import expressions
 from runs.core.sending import ask_whether_it_happened
 from runs.core.state import Call
-from runs.gateway import admission, results, tools
+from runs.gateway import admission, tools
 
 
 def recover(claim: Claim, call: Call) -> None:
@@ -44,7 +44,7 @@ def _reconcile(claim: Claim, call: Call, tool: ToolConfig, lookup: ReconcileConf
         arguments = expressions.evaluate_each(lookup.arguments, **known)
         return tip.add(tip.propose(lookup.tool, arguments, serves=call.id))
 
-    if expressions.holds(lookup.expect, result=results.lookup_result(claim, call), **known):
+    if expressions.holds(lookup.expect, result=claim.lookup_result(call), **known):
         text = f"The service's reply was lost, but a look-up with {lookup.tool} shows it happened."
         return tip.resolve(call, "happened", text)
     settled_at = tool.settled_at(call.deadline)

@@ -9,7 +9,7 @@ from runs.claim import Claim
 from runs.config import catalog
 from runs.config.tool import ToolConfig
 from runs.core import entries as e
-from runs.core import expressions, gate, jsontext
+from runs.core import gate, jsontext
 from runs.core.state import Call
 from runs.core.text import shorten
 
@@ -71,19 +71,6 @@ def judge(
         # Rules and checks must read what the service said, never our words about it.
         output=None if text == body else claim.tip.keep(body),
     )
-
-
-def lookup_result(claim: Claim, call: Call) -> Any:
-    """What the look-up that served `call` found. Raises `ExpressionError` if it found nothing."""
-    entry = claim.tip.entry(call.lookup_result_seq)
-    assert isinstance(entry, e.CallReceipt | e.CallResolved)
-    if not (isinstance(entry, e.CallReceipt) and entry.went_well):
-        raise expressions.ExpressionError(shorten(entry.text, 300))
-    return jsontext.value_of(whole_answer(claim, entry))
-
-
-def whole_answer(claim: Claim, receipt: e.CallReceipt) -> str:
-    return claim.tip.output(receipt.output) if receipt.output else receipt.text
 
 
 def _error_line(status: int, body: str) -> str:

@@ -32,6 +32,7 @@ class Run(models.Model):
     title = models.TextField()
     input_json = models.TextField()
     labels = models.JSONField(default=dict)
+    dry_run = models.BooleanField(default=False)
     started_by = models.TextField()
     idempotency_key = models.TextField(default="")
     start_digest = models.TextField(default="")

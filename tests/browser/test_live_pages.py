@@ -2,7 +2,7 @@ from playwright.sync_api import expect
 
 from tests.support.postgres import crash_postgres
 from tests.support.servers import Edited, Gate, calls, paused, says
-from tests.support.world import COLLEAGUE, PAY, pay, read
+from tests.support.world import COLLEAGUE, FINANCE, PAY, pay, read
 from tests.support.writes import LOST, paid
 
 CONTENT = """() => {
@@ -174,3 +174,27 @@ def test_a_halt_is_two_clicks_away_and_shows_on_every_open_page(world, visit):
     page.get_by_role("link", name="Details").click()
     page.get_by_role("button", name="Lift this halt").click()
     expect(other.locator(".banner.severe")).to_have_count(0)
+
+
+def test_a_large_refund_is_edited_then_approved_by_two_of_finance_but_not_its_starter(world, visit):
+    world.rule(
+        "large", "ask", when="args.cents > 500", approvals=2, group="finance", four_eyes=True
+    )
+    run = world.run(calls(pay(900)), by=FINANCE[0])
+    starter, editor, second = (visit("/inbox", actor) for actor in FINANCE)
+    expect(starter.locator(".card")).to_contain_text("You started this run")
+    expect(starter.get_by_role("button", name="Approve")).to_have_count(0)
+
+    editor.get_by_text("Edit the arguments").click()
+    editor.get_by_label("Cents").fill("800")
+    expect(editor.locator("label del")).to_have_text("900")
+    editor.get_by_role("button", name="Approve as edited").click()
+    expect(editor.locator(".card")).to_contain_text("You have approved.")
+
+    expect(second.locator(".card h2")).to_have_text("Pay 800 cents")
+    expect(second.locator(".changes del")).to_have_text("900")
+    expect(second.locator(".card")).to_contain_text("So far: fin.")
+    second.get_by_role("button", name="Approve", exact=True).click()
+    expect(second.locator(".outcome")).to_contain_text("flo approved")
+    world.work(run)
+    assert [arrival.json for arrival in world.service.arrivals] == [{"cents": 800}]

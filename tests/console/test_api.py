@@ -71,7 +71,7 @@ def test_an_idempotency_key_starts_one_run_even_at_once(world):
         (NEW | {"budget": {"cost": -1}}, "budget.cost cannot be negative"),
         (NEW | {"budget": {"steps": True}}, "budget.steps must be a whole number"),
         (NEW | {"budget": {"step": 1}}, "the nearest is `steps`"),
-        (NEW | {"dry_run": True}, "dry_run is not supported by this version"),
+        (NEW | {"flow": "f"}, "flow is not supported by this version"),
     ],
 )
 def test_bad_input_names_its_cause_and_starts_nothing(world, body, said):

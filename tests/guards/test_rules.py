@@ -142,9 +142,10 @@ def test_a_rule_can_hold_a_read_or_a_final_answer_but_a_glob_spares_built_in_too
     [
         ({"when": "args.cents >"}, "not valid CEL"),
         ({"when": "args.cent > 1"}, "the nearest is `cents`"),
-        ({"when": "preview.total > 1"}, "uses `preview`"),
+        ({"when": "preview.total > 1"}, "none of its tools has"),
         ({"agents": ["nobody"]}, "names no agent"),
-        ({"approvals": 2}, "not supported by this version"),
+        ({"until": "next week"}, "must be a date"),
+        ({"escalate": {"after_seconds": 1, "group": "leads"}}, "no `group`"),
     ],
 )
 def test_rules_are_compiled_when_applied(world, fields, said):

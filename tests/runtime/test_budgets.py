@@ -3,7 +3,7 @@ from decimal import Decimal
 import pytest
 
 from approvals.errors import Conflict, Forbidden, Invalid
-from runs import actions, clock
+from runs import clock, deciding
 from runs.config.fields import Limits
 from tests.support.servers import Gate, calls, paused, says
 from tests.support.world import ADMIN, OPERATOR, PAY, READ, SERVICE, pay, read
@@ -36,7 +36,7 @@ def test_an_effect_starts_only_if_its_timeout_fits(world):
 def test_an_approved_call_waits_for_more_effects_and_keeps_its_approval(world):
     run = world.approve_and_work(world.run(calls(pay(1), pay(2)), budget={"effects": 1}))
     assert (world.standing(run), len(world.service.arrivals)) == (("exhausted", "effects"), 1)
-    actions.run_reauthorize(OPERATOR, run.id, Limits(effects=1))
+    deciding.run_reauthorize(OPERATOR, run.id, Limits(effects=1))
     assert world.work(run).state == "succeeded"
     assert [arrival.json["cents"] for arrival in world.service.arrivals] == [1, 2]
 
@@ -44,7 +44,7 @@ def test_an_approved_call_waits_for_more_effects_and_keeps_its_approval(world):
 def test_reauthorizing_continues_where_the_run_stopped(world):
     run = world.run(calls(READ), says("Done."), budget={"steps": 1})
     (request,) = world.pending(run)
-    actions.run_reauthorize(OPERATOR, run.id, Limits(steps=1), "Nearly there.")
+    deciding.run_reauthorize(OPERATOR, run.id, Limits(steps=1), "Nearly there.")
     world.work(run)
     assert (run.state, run.budget["steps"], run.spent["steps"]) == ("succeeded", 2, 2)
     assert len(world.service.arrivals) == 1
@@ -65,9 +65,9 @@ def test_an_operator_stops_at_the_ceiling_and_an_admin_does_not(world):
     world.agent(budget={"steps": 1}, ceiling={"steps": 3})
     run = world.run(calls(READ))
     with pytest.raises(Forbidden, match="ceiling of 3 steps"):
-        actions.run_reauthorize(OPERATOR, run.id, Limits(steps=3))
+        deciding.run_reauthorize(OPERATOR, run.id, Limits(steps=3))
     assert len(world.pending(run)) == 1
-    assert actions.run_reauthorize(ADMIN, run.id, Limits(steps=3)).budget["steps"] == 4
+    assert deciding.run_reauthorize(ADMIN, run.id, Limits(steps=3)).budget["steps"] == 4
 
 
 @pytest.mark.parametrize(("actor", "most"), [(SERVICE, 10), (OPERATOR, 20)])
@@ -81,9 +81,9 @@ def test_a_runs_own_budget_stays_within_its_starters_authority(world, actor, mos
 def test_adding_nothing_or_adding_twice_is_refused(world):
     run = world.run(budget={"steps": 0})
     with pytest.raises(Invalid):
-        actions.run_reauthorize(OPERATOR, run.id, Limits(steps=0))
+        deciding.run_reauthorize(OPERATOR, run.id, Limits(steps=0))
     outcomes = world.together(
-        *[lambda: actions.run_reauthorize(ADMIN, run.id, Limits(steps=5))] * 2
+        *[lambda: deciding.run_reauthorize(ADMIN, run.id, Limits(steps=5))] * 2
     )
     assert sum(isinstance(outcome, Conflict) for outcome in outcomes) == 1
     assert world.fresh(run).budget["steps"] == 5

@@ -7,7 +7,7 @@ from approvals import signing
 from approvals.errors import Conflict, Forbidden, Invalid
 from approvals.models import Request, Vote
 from approvals.voting import Decision
-from runs import actions, clock
+from runs import actions, clock, deciding
 from runs.config.changes import secret_set
 from runs.core import entries as e
 from tests.support.servers import calls, says
@@ -48,7 +48,7 @@ def test_an_old_card_cannot_approve_a_new_call(world):
     with pytest.raises(Conflict, match="oli declined"):
         world.decide(old, "approve")
     with pytest.raises(Conflict, match="digest"):
-        actions.request_decide(OPERATOR, new.id, Decision("approve", old.digest))
+        deciding.request_decide(OPERATOR, new.id, Decision("approve", old.digest))
     assert world.pending(run) == [new]
     assert world.service.arrivals == []
 

@@ -43,7 +43,7 @@ def test_the_database_refuses_to_change_evidence(run, table):
         ("UPDATE runs_run SET sealed_seq = 0", "is not signed"),
         ("UPDATE runs_output SET text = 'small'", "stored output"),
         ("UPDATE approvals_vote SET by = 'ona'", "does not match its signature"),
-        ("UPDATE approvals_request SET arguments_json = '{}'", "request of entry"),
+        ("UPDATE approvals_request SET arguments_json = '{}'", "was altered or removed"),
         (
             "UPDATE runs_run SET checkpoint = replace(checkpoint, ':100,', ':900,')",
             "checkpoint differs",

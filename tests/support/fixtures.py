@@ -27,7 +27,7 @@ expect.set_options(timeout=30_000)
 def installation():
     with database.ready():
         for actor in CAST:
-            user_add(actor.name, actor.role)
+            user_add(actor.name, actor.role, actor.groups)
         yield
 
 

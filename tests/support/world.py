@@ -10,7 +10,7 @@ from django.db import connection, transaction
 from approvals.actors import Actor, Role
 from approvals.models import Request
 from approvals.voting import Decision
-from runs import actions, journal, sweeper
+from runs import deciding, journal, sweeper
 from runs.config.changes import config_apply, secret_set
 from runs.config.document import parse
 from runs.core.states import STOPPED
@@ -25,7 +25,9 @@ OPERATOR = Actor("oli", Role.OPERATOR)
 COLLEAGUE = Actor("ona", Role.OPERATOR)
 MANAGER = Actor("max", Role.MANAGER)
 SERVICE = Actor("sam", Role.SERVICE)
-CAST = (ADMIN, OPERATOR, COLLEAGUE, MANAGER, SERVICE)
+FINANCE = [Actor(name, Role.OPERATOR, frozenset({"finance"})) for name in ("fay", "fin", "flo")]
+LEAD = Actor("lea", Role.OPERATOR, frozenset({"leads"}))
+CAST = (ADMIN, OPERATOR, COLLEAGUE, MANAGER, SERVICE, *FINANCE, LEAD)
 SHOP_TOKEN = "shop/token+7f3a=9c1e5b"
 MODEL_KEY = "model-key-41d8e2a6"
 
@@ -186,7 +188,7 @@ class World:
     def decide(self, target, verdict, by=OPERATOR, **fields):
         """`target` is a request, or a run whose first pending request is meant."""
         request = target if isinstance(target, Request) else self.pending(target)[0]
-        return actions.request_decide(by, request.id, Decision(verdict, request.digest, **fields))
+        return deciding.request_decide(by, request.id, Decision(verdict, request.digest, **fields))
 
     def approve_and_work(self, run):
         for request in self.pending(run):

@@ -6,6 +6,7 @@ from typing import Any
 from django.core.management.base import CommandParser
 
 from console import configfile
+from console.accounts import staffing
 from console.environment import SetupError
 from console.management.base import LoopwardenCommand
 from runs.config.changes import Change, config_apply
@@ -31,6 +32,8 @@ class Command(LoopwardenCommand):
             self.stdout.write(_describe(change))
         for name in applied.secrets:
             self.stdout.write(f"+ secret {name}, from a credential that the file spells out")
+        for shortage in staffing.shortages(self._file.document.rules):
+            self.stdout.write(f"Warning: {shortage}")
         count = len(applied.changes) + len(applied.secrets)
         changes = "1 change" if count == 1 else f"{count} changes"
         if not count:

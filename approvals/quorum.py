@@ -1,0 +1,81 @@
+"""Who may vote on a request, and when enough of them have."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from approvals.actors import Actor
+from approvals.errors import Forbidden
+from approvals.models import Request, Vote
+
+# The verdicts that let a call leave. Any other is settled by one person.
+NEED_A_QUORUM = ("approve", "not_happened")
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """What one rule asks for. A request needs all of its requirements met."""
+
+    rule: str = ""
+    approvals: int = 1
+    group: str | None = None
+    four_eyes: bool = False
+    escalate_after: float | None = None
+    escalate_to: str | None = None
+
+    def escalates_at(self, request: Request) -> datetime | None:
+        if self.escalate_after is None:
+            return None
+        return request.created_at + timedelta(seconds=self.escalate_after)
+
+    def groups(self, request: Request, now: datetime) -> list[str]:
+        """Empty if anyone who may decide counts."""
+        escalates_at = self.escalates_at(request)
+        widened = self.escalate_to if escalates_at and escalates_at <= now else None
+        return [group for group in (self.group, widened) if group] if self.group else []
+
+    def admits(self, actor: Actor, request: Request, now: datetime) -> bool:
+        return not (groups := self.groups(request, now)) or not actor.groups.isdisjoint(groups)
+
+    def approvers(self, votes: Iterable[Vote]) -> list[str]:
+        return [v.by for v in votes if v.verdict in NEED_A_QUORUM and self.rule in v.counts_for]
+
+
+def requirements_of(request: Request) -> list[Requirement]:
+    return [Requirement(**each) for each in request.facts.get("requires", [])] or [Requirement()]
+
+
+def counts_for(request: Request, actor: Actor, now: datetime) -> list[str]:
+    """The rules that this person's vote counts for. Raises `Forbidden` if there is none."""
+    required = requirements_of(request)
+    if actor.name == request.facts.get("started_by"):
+        for each in required:
+            if each.four_eyes:
+                message = f"You started this run, and the rule {each.rule} needs someone else."
+                raise Forbidden("four_eyes", message)
+    if rules := [each.rule for each in required if each.admits(actor, request, now)]:
+        return rules
+    raise _not_in_group(required, request, now, "decide")
+
+
+def check_may_edit(request: Request, actor: Actor, now: datetime) -> None:
+    """A rule without a group does not open a call to everyone if another rule has one."""
+    counts_for(request, actor, now)
+    grouped = [each for each in requirements_of(request) if each.group]
+    if grouped and not any(each.admits(actor, request, now) for each in grouped):
+        raise _not_in_group(grouped, request, now, "edit")
+
+
+def is_met(request: Request, votes: list[Vote]) -> bool:
+    return all(len(each.approvers(votes)) >= each.approvals for each in requirements_of(request))
+
+
+def _not_in_group(
+    required: list[Requirement], request: Request, now: datetime, verb: str
+) -> Forbidden:
+    groups = sorted({group for each in required for group in each.groups(request, now)})
+    rules = " and ".join(each.rule for each in required)
+    message = (
+        f"Only a member of {' or '.join(groups)} may {verb} this, because of the rule {rules}."
+    )
+    return Forbidden("not_in_group", message)

@@ -1,0 +1,28 @@
+"""Whether there are enough people for what the rules ask."""
+
+from collections.abc import Iterator, Mapping
+
+from approvals.actors import PERMISSIONS, Permission
+from console.models import User
+from runs.config.rule import RuleConfig
+from runs.core.text import counted
+
+
+def shortages(rules: Mapping[str, RuleConfig]) -> Iterator[str]:
+    roles = [role.value for role, may in PERMISSIONS.items() if Permission.DECIDE in may]
+    deciders = User.objects.filter(is_active=True, role__in=roles)
+    for name, rule in rules.items():
+        if rule.then != "ask" or not rule.enabled:
+            continue
+        people = (deciders.filter(groups__name=rule.group) if rule.group else deciders).count()
+        asks = f"The rule {name} needs {counted(rule.approvals, 'approval')}"
+        asks += f" from {rule.group}" if rule.group else ""
+        if people < rule.approvals:
+            fix = "loopwarden adduser NAME --role operator" + (
+                f" --group {rule.group}" if rule.group else ""
+            )
+            yield f"{asks}, and {people} can give one. Add someone: `{fix}`."
+        elif people == rule.approvals and rule.four_eyes:
+            yield f"{asks} and four eyes, so a run that an approver starts cannot be approved."
+        if rule.escalate and not deciders.filter(groups__name=rule.escalate.group).exists():
+            yield f"The rule {name} escalates to {rule.escalate.group}, where nobody can approve."

@@ -1,0 +1,91 @@
+"""A run with its configuration and history: what judging one of its calls needs."""
+
+from functools import cached_property
+from typing import Any
+
+from runs import journal
+from runs.config import catalog
+from runs.config.agent import AgentConfig
+from runs.config.model import ModelConfig
+from runs.core import entries as e
+from runs.core import trajectory
+from runs.core.expressions import ExpressionError
+from runs.core.gate import Bounds
+from runs.core.jsontext import value_of
+from runs.core.state import Call, State
+from runs.core.text import shorten
+from runs.core.trajectory import Trajectory
+from runs.core.transcript import Transcript
+from runs.models import Run
+
+
+class RunContext:
+    def __init__(self, tip: journal.Tip) -> None:
+        self.tip = tip
+        self.catalog = catalog.current()
+        self._transcript: Transcript | None = None
+        self._trajectory: Trajectory | None = None
+        self._seen = 0
+
+    @property
+    def state(self) -> State:
+        return self.tip.state
+
+    @property
+    def agent(self) -> AgentConfig:
+        return catalog.agent_version(self.state.agent_version)
+
+    @property
+    def model(self) -> ModelConfig:
+        return self.catalog.document.models[self.agent.model]
+
+    @cached_property
+    def input(self) -> Any:
+        return Run.objects.only("input_json").get(id=self.tip.run_id).input
+
+    def expiry(self) -> int:
+        return self.tip.now() + int(self.agent.expires_seconds * 1000)
+
+    def bounds(self) -> Bounds:
+        """One turn's results cannot take a conversation from its threshold past the window."""
+        results = self.agent.results
+        return Bounds(results.max_bytes, min(results.max_turn_bytes, self.model.window // 3))
+
+    def transcript(self) -> Transcript:
+        """Read on first use, so that an approved call is sent without loading the history."""
+        self._follow()
+        if self._transcript is None:
+            transcript = Transcript(catalog.blob(self.state.prompt))
+            for entry in self.tip.history(since=self.state.context_seq):
+                transcript.add(entry)
+            self._transcript = transcript
+        return self._transcript
+
+    def trajectory(self) -> Trajectory:
+        """The whole run's calls, so it is read only if a rule or a check uses them."""
+        self._follow()
+        if self._trajectory is None:
+            calls = Trajectory(self.tip.output)
+            for entry in self.tip.history(kinds=trajectory.KINDS):
+                calls.add(entry)
+            self._trajectory = calls
+        return self._trajectory
+
+    def lookup_result(self, call: Call) -> Any:
+        """What the look-up that served `call` found. Raises `ExpressionError` if it failed."""
+        entry = self.tip.entry(call.lookup_result_seq)
+        assert isinstance(entry, e.CallReceipt | e.CallResolved)
+        if not (isinstance(entry, e.CallReceipt) and entry.went_well):
+            raise ExpressionError(shorten(entry.text, 300))
+        return value_of(self.whole_answer(entry))
+
+    def whole_answer(self, receipt: e.CallReceipt) -> str:
+        return self.tip.output(receipt.output) if receipt.output else receipt.text
+
+    def _follow(self) -> None:
+        """Show the new entries to whatever has been read so far."""
+        for record in self.tip.records:
+            for reader in (self._transcript, self._trajectory):
+                if reader and record.seq > self._seen:
+                    reader.add(record.entry)
+        self._seen = self.state.seq

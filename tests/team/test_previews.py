@@ -1,0 +1,85 @@
+import pytest
+
+from approvals.models import Request
+from tests.support.clients import signed_in
+from tests.support.servers import Answer, calls
+from tests.support.world import OPERATOR, PAY, SEND, pay
+from tests.support.writes import LOST
+
+
+@pytest.fixture
+def order(world):
+    """What the service says about the target. A test changes it in place."""
+    state = {"total": 100, "status": "delivered", "seen_at": 1}
+    world.service.answers("/read", lambda arrival: Answer(body=state))
+    world.tool("pay", preview={"tool": "read", "arguments": {"item": "'a'"}})
+    return state
+
+
+def paths(world):
+    return [arrival.path for arrival in world.service.arrivals]
+
+
+def test_the_target_is_on_the_card_and_is_read_again_before_sending(world, order):
+    run = world.run(calls(PAY))
+    assert "delivered" in signed_in(OPERATOR).get("/inbox").text
+    assert world.approve_and_work(run).state == "succeeded"
+    assert paths(world) == ["/read/a", "/read/a", "/pay"]
+    assert len(world.model.results) == 1
+
+
+def test_a_change_asks_again_and_shows_the_difference(world, order):
+    run = world.run(calls(PAY))
+    order["status"] = "refunded"
+    (again,) = world.pending(world.approve_and_work(run))
+    assert again.facts["preview_changes"] == [["status", "delivered", "refunded"]]
+    assert "<del>delivered</del>" in signed_in(OPERATOR).get("/inbox").text
+    assert "/pay" not in paths(world)
+    assert world.approve_and_work(run).state == "succeeded"
+
+
+@pytest.mark.parametrize(
+    ("changed", "ending"), [("seen_at", "succeeded"), ("total", "needs_human")]
+)
+def test_only_the_named_fields_matter(world, order, changed, ending):
+    world.tool("pay", preview={"fields": ["total", "status"]})
+    run = world.run(calls(PAY))
+    order[changed] = 2
+    assert world.approve_and_work(run).state == ending
+
+
+def test_a_rule_sees_the_fresh_preview(world, order):
+    world.rule("within", "deny", when="args.cents > preview.total")
+    run = world.run(calls(pay(101)), calls(pay(100)))
+    order["total"] = 99
+    world.approve_and_work(run)
+    assert [result.get("is_error") for result in world.model.results] == [True, True]
+    assert "/pay" not in paths(world)
+
+
+def test_a_target_that_cannot_be_read_is_said_and_lets_no_rule_allow(world, order):
+    world.rule("within", "allow", when="args.cents <= preview.total")
+    world.service.answers("/read", Answer(404))
+    (request,) = world.pending(world.run(calls(PAY)))
+    assert "404" in request.facts["preview_error"]
+
+
+def test_each_effect_of_a_turn_sees_what_the_one_before_did_and_keeps_its_place(world, order):
+    world.rule("free", "allow", tools=["pay", "send"])
+    world.run(calls(pay(1), pay(2), SEND))
+    assert paths(world)[2:] == ["/pay", "/read/a", "/pay", "/send"]
+
+
+def test_a_resend_is_not_stopped_by_its_own_first_attempt(world, order):
+    world.tool("pay", effect="idempotent")
+    world.service.answers("/pay", lambda arrival: order.update(status="paid") or LOST, Answer())
+    assert world.approve_and_work(world.run(calls(PAY))).state == "succeeded"
+    assert Request.objects.count() == 1
+
+
+def test_an_edit_that_changes_the_target_is_previewed_before_anyone_approves(world, order):
+    world.tool("pay", preview={"arguments": {"item": "string(args.cents)"}})
+    run = world.run(calls(PAY))
+    assert world.decide(run, "approve", arguments={"cents": 7}).state == "withdrawn"
+    assert world.pending(world.work(run))[0].arguments == {"cents": 7}
+    assert paths(world) == ["/read/10", "/read/7"]

@@ -1,0 +1,34 @@
+from runs import trials
+from runs.config.rule import RuleConfig
+from runs.models import JournalEntry
+from tests.support.clients import signed_in
+from tests.support.servers import calls
+from tests.support.world import ADMIN, OPERATOR, READ, pay
+
+
+def test_a_rule_is_tried_against_what_people_decided(world):
+    for cents, verdict in ((5, "approve"), (6, "approve"), (7, "decline"), (900, "approve")):
+        world.decide(world.run(calls(pay(cents))), verdict)
+    world.decide(world.run(calls(pay(8))), "approve", arguments={"cents": 800})
+    world.run(calls(pay(1)), dry_run=True)
+    entries, typed = JournalEntry.objects.count(), {"then": "allow", "tools": "pay"}
+
+    page = signed_in(ADMIN).get("/rules", typed | {"when": "args.cents < 100"}).text
+    assert "It would have allowed 4 of 5 calls, of which people declined 1" in page
+    assert "2 approved" in page and "1 edited" in page
+    assert (
+        "the nearest is" in signed_in(ADMIN).get("/rules", typed | {"when": "args.cent < 1"}).text
+    )
+    assert signed_in(OPERATOR).get("/rules", typed).status_code == 403
+    assert JournalEntry.objects.count() == entries
+
+
+def test_a_trial_sees_only_what_was_known_at_the_time(world):
+    world.rule("free", "allow")
+    world.run(calls(pay(1)), calls(READ), calls(pay(2)))
+    rule = RuleConfig(tools=["pay"], then="deny", when="!calls.exists(c, c.tool == 'read')")
+    assert [match.arguments for match in trials.rule_try(ADMIN, rule).disagreements] == [
+        {"cents": 1}
+    ]
+    unsure = trials.rule_try(ADMIN, RuleConfig(tools=["pay"], then="allow", when="input.missing"))
+    assert (unsure.matched, unsure.unevaluable) == (0, 2)
