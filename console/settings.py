@@ -13,6 +13,7 @@ _ASSETS = _PACKAGE if (_PACKAGE / "templates").is_dir() else _PACKAGE.parent
 DEBUG = False
 SECRET_KEY, *SECRET_KEY_FALLBACKS = environment.secret_keys()
 PUBLIC_URL = environment.public_url()
+LINK_BASE = environment.link_base()
 LEASE_SECONDS = environment.lease_seconds()
 BROKER_URL = environment.broker_url()
 
@@ -126,6 +127,8 @@ LOGGING = {
         "django.security.DisallowedHost": {"level": "CRITICAL"},
         "psycopg.pool": {"level": "ERROR"},
         # These log addresses, which may hold a secret.
+        "apprise": {"handlers": [], "level": "CRITICAL"},
+        "urllib3": {"level": "CRITICAL"},
         "httpx2": {"level": "WARNING"},
         "httpcore2": {"level": "WARNING"},
     },

@@ -3,7 +3,7 @@ from django.urls import path
 
 from console.accounts.views import welcome
 from console.api import api
-from console.pages import halts, inbox, new_run, rules, run, run_list, shell
+from console.pages import halts, inbox, new_run, notifications, rules, run, run_list, shell
 
 urlpatterns = [
     path("", shell.home, name="home"),
@@ -32,6 +32,7 @@ urlpatterns = [
     path("halts/new", halts.halt_create, name="halt_create"),
     path("halts/<uuid:halt_id>/lift", halts.halt_lift, name="halt_lift"),
     path("rules", rules.rule_list, name="rules"),
+    path("notifications", notifications.destination_list, name="notifications"),
     path("api/v1/", api.urls),
 ]
 

@@ -14,7 +14,7 @@ from django.db.models.expressions import RawSQL
 
 from approvals import signing
 from approvals.errors import Conflict
-from runs import clock, hints, requests, scheduling, wakeups
+from runs import clock, hints, outbox, requests, scheduling, wakeups
 from runs.core import entries as e
 from runs.core.draft import Draft
 from runs.core.facts import Fact
@@ -224,6 +224,7 @@ def _write_beside(tip: Tip, head: bytes) -> None:
         rows = [Output(run_id=tip.run_id, digest=d, text=text) for d, text in tip.outputs.items()]
         Output.objects.bulk_create(rows, ignore_conflicts=True)
     requests.mirror(tip.run_id, state, tip.records)
+    outbox.run_stopped(tip.run_id, before, state)
     if tip.bookings and not ledger.book(tip.run_id, tip.bookings):
         raise Overtaken
     if before.status is Status.RUNNING and state.status is not Status.RUNNING:

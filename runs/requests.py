@@ -5,7 +5,7 @@ import uuid
 from django.db.models import F
 
 from approvals.models import Request
-from runs import clock
+from runs import clock, outbox
 from runs.core import entries as e
 from runs.core import jsontext
 from runs.core.state import State
@@ -15,7 +15,7 @@ def mirror(run_id: uuid.UUID, state: State, records: list[e.Record]) -> None:
     for _, at, entry in records:
         if isinstance(entry, e.RequestOpened):
             call = state.find_call(entry.call)
-            Request.objects.create(
+            request = Request.objects.create(
                 id=entry.request,
                 kind=entry.request_kind,
                 subject=run_id,
@@ -28,6 +28,7 @@ def mirror(run_id: uuid.UUID, state: State, records: list[e.Record]) -> None:
                 created_at=clock.to_datetime(at),
                 expires_at=clock.to_datetime(entry.expires_at) if entry.expires_at else None,
             )
+            outbox.request_opened(request)
         elif isinstance(entry, e.RequestRevised):
             Request.objects.filter(id=entry.request).update(
                 round=F("round") + 1,
@@ -36,6 +37,8 @@ def mirror(run_id: uuid.UUID, state: State, records: list[e.Record]) -> None:
                 arguments_json=state.call(entry.call).arguments,
                 facts_json=jsontext.dumps(entry.facts),
             )
+            # Its new rules may need people who have not heard of it.
+            outbox.request_opened(Request.objects.get(id=entry.request))
         elif isinstance(entry, e.RequestClosed):
             Request.objects.filter(id=entry.request).update(
                 state=entry.state, closed_because=entry.why, closed_at=clock.to_datetime(at)

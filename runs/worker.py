@@ -6,6 +6,7 @@ import time
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from django.conf import settings
 from django.db import Error, InterfaceError, OperationalError, connection
@@ -14,6 +15,7 @@ from approvals.errors import Conflict
 from runs import journal, loop, scheduling, sweeper, wakeups
 from runs.claim import Claim, Superseded
 from runs.core import interruptions
+from runs.gateway import notifications
 from runs.leases import Hold, Leaseholder
 from runs.models import Worker
 
@@ -41,6 +43,7 @@ class RunWorker:
         # Often enough to drop the model call of a cancelled run within two seconds.
         self._repeat(self.leases.heartbeat, min(1.0, settings.LEASE_SECONDS / 4))
         self._repeat(self.sweep, SWEEP_SECONDS)
+        self._repeat(self._notify, 1)
 
     def begin_stopping(self) -> None:
         """Runs are handed back as their calls end."""
@@ -71,6 +74,12 @@ class RunWorker:
         has_overdue = sweeper.sweep(held=[hold.run_id for hold in self.leases.holds])
         if has_overdue and self._claimable():
             wakeups.wake()
+
+    def _notify(self) -> None:
+        """A thread for each destination, so that one which hangs delays no other."""
+        for name in notifications.claim_due():
+            deliver = partial(notifications.deliver, name)
+            threading.Thread(target=_safely, args=[deliver], daemon=True).start()
 
     def _claimable(self) -> list[scheduling.Head]:
         has_thread = self.leases.free_threads > 0
@@ -144,15 +153,19 @@ class RunWorker:
     def _repeat(self, chore: Callable[[], None], seconds: float) -> None:
         def until_stopped() -> None:
             while not self._stopped.is_set():
-                try:
-                    chore()
-                except (OperationalError, InterfaceError) as error:
-                    logger.warning("The database did not answer: %s", error)
-                except Exception:
-                    logger.exception("A worker's routine task failed; it will run again.")
-                finally:
-                    connection.close()
+                _safely(chore)
                 self._stopped.wait(seconds)
 
         self._chores.append(threading.Thread(target=until_stopped, daemon=True))
         self._chores[-1].start()
+
+
+def _safely(chore: Callable[[], None]) -> None:
+    try:
+        chore()
+    except (OperationalError, InterfaceError) as error:
+        logger.warning("The database did not answer: %s", error)
+    except Exception:
+        logger.exception("A worker's routine task failed; it will run again.")
+    finally:
+        connection.close()

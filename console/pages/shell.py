@@ -10,7 +10,7 @@ from console.models import User
 from console.pages.access import is_refresh, page
 from runs import actions, clock
 from runs.config import catalog
-from runs.models import Breaker, Worker
+from runs.models import Breaker, Destination, Worker
 
 
 def context(request: HttpRequest) -> dict[str, Any]:
@@ -25,6 +25,7 @@ def context(request: HttpRequest) -> dict[str, Any]:
         "worker_is_alive": Worker.any_alive,
         "halts": lambda: catalog.current().halts,
         "open_breakers": Breaker.objects.exclude(opened_at=None).order_by("opened_at"),
+        "failing_destinations": _failing_destinations,
         "attention_count": actions.runs_for(user.actor).filter(needs_attention=True).count,
         "now": clock.now(),
     }
@@ -38,3 +39,9 @@ def home(request: HttpRequest, actor: Actor) -> HttpResponse:
 @page(None)
 def fragment(request: HttpRequest, actor: Actor) -> HttpResponse:
     return render(request, "shell/refresh.html") if is_refresh(request) else redirect("home")
+
+
+def _failing_destinations() -> list[str]:
+    in_use = [name for name, to in catalog.current().document.notifications.items() if to.enabled]
+    failing = Destination.objects.filter(name__in=in_use).exclude(failing_since=None)
+    return list(failing.order_by("name").values_list("name", flat=True))

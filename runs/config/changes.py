@@ -125,4 +125,7 @@ def _without_credentials(document: Document) -> tuple[Document, dict[str, str]]:
         headers = tool["http"].get("headers", {})
         for header in filter(_CREDENTIAL_HEADER.search, headers):
             headers[header] = hide(f"tools.{name}.{header.lower()}", headers[header])
+    for name, destination in data.get("notifications", {}).items():
+        for key in filter(destination.get, ("url", "secret")):
+            destination[key] = hide(f"notifications.{name}.{key}", destination[key])
     return parse(data), credentials

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from pydantic import Field, ValidationError, field_validator
 
 from runs.config.agent import AgentConfig
+from runs.config.destination import DestinationConfig
 from runs.config.fields import NAME_PATTERN, NAME_RULE, Strict
 from runs.config.model import ModelConfig
 from runs.config.problems import InvalidDocument, Path, Problem, explain, suggestion
@@ -22,11 +23,12 @@ SECTIONS: dict[str, type[Strict]] = {
     "rules": RuleConfig,
     "agents": AgentConfig,
     "pools": PoolConfig,
+    "notifications": DestinationConfig,
 }
 
 
 class Document(Strict):
-    not_built = ("servers", "triggers", "notifications", "flows", "skills")
+    not_built = ("servers", "triggers", "flows", "skills")
 
     version: Literal[1] = 1
     models: dict[str, ModelConfig] = Field(default_factory=dict)
@@ -34,6 +36,7 @@ class Document(Strict):
     rules: dict[str, RuleConfig] = Field(default_factory=dict)
     agents: dict[str, AgentConfig] = Field(default_factory=dict)
     pools: dict[str, PoolConfig] = Field(default_factory=dict)
+    notifications: dict[str, DestinationConfig] = Field(default_factory=dict)
 
     @field_validator(*SECTIONS, mode="before")
     @classmethod
@@ -93,6 +96,11 @@ def broken_references(document: Document, secrets: Collection[str]) -> Iterator[
                 yield Problem(
                     ("rules", name, "when"), "uses `preview`, which none of its tools has"
                 )
+    for name, destination in document.notifications.items():
+        path = ("notifications", name)
+        yield from _unmatched((*path, "agents"), destination.agents or (), document.agents, "agent")
+        for key in ("url", "webhook", "secret"):
+            yield from _missing_secrets((*path, key), getattr(destination, key) or "", secrets)
     for name, pool in document.pools.items():
         sources = {"sum": pool.sum, "per": pool.per}
         yield from _scope(document, ("pools", name), pool, document.tools, sources)

@@ -7,10 +7,11 @@ from django.db import transaction
 from django.db.models.functions import Now
 
 from approvals.models import Request, RequestState
-from runs import clock, hints
+from runs import clock, hints, outbox
 from runs.core import jsontext
 
 
+@transaction.atomic
 def raise_once(kind: str, blocked_on: str, episode: object, summary: str, **facts: Any) -> None:
     """Once acknowledged, it is not raised again for the same `episode`."""
     part = f"{blocked_on} {episode}"
@@ -26,6 +27,8 @@ def raise_once(kind: str, blocked_on: str, episode: object, summary: str, **fact
         created_at=clock.to_datetime(clock.now()),
     )
     Request.objects.bulk_create([request], ignore_conflicts=True)
+    if Request.objects.filter(id=request.id).exists():
+        outbox.request_opened(request)
     transaction.on_commit(hints.shared_changed)
 
 

@@ -35,6 +35,21 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Destination",
+            fields=[
+                ("name", models.TextField(primary_key=True, serialize=False)),
+                (
+                    "next_at",
+                    models.DateTimeField(db_default=django.db.models.functions.datetime.Now()),
+                ),
+                ("failures", models.IntegerField(default=0)),
+                ("failing_since", models.DateTimeField(null=True)),
+                ("error", models.TextField(default="")),
+                ("delivered_at", models.DateTimeField(null=True)),
+                ("dropped", models.IntegerField(default=0)),
+            ],
+        ),
+        migrations.CreateModel(
             name="Run",
             fields=[
                 ("id", models.UUIDField(primary_key=True, serialize=False)),
@@ -253,6 +268,23 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
+        ),
+        migrations.CreateModel(
+            name="Notification",
+            fields=[
+                ("id", models.UUIDField(primary_key=True, serialize=False)),
+                ("destination", models.TextField()),
+                ("event", models.TextField()),
+                ("data", models.JSONField()),
+                ("created_at", models.DateTimeField()),
+                ("due_at", models.DateTimeField()),
+                ("only_while_pending", models.UUIDField(null=True)),
+            ],
+            options={
+                "indexes": [
+                    models.Index(fields=["destination", "due_at"], name="notification_due")
+                ],
+            },
         ),
         migrations.CreateModel(
             name="Output",

@@ -1,15 +1,18 @@
 from runs.models.config import Blob, Definition, Revision, Secret
 from runs.models.journal import JournalEntry, Output, Run
 from runs.models.limits import Breaker, Halt, PoolUse, RateWindow, UniqueEffect
+from runs.models.outbox import Destination, Notification
 from runs.models.workers import Lease, Worker
 
 __all__ = [
     "Blob",
     "Breaker",
     "Definition",
+    "Destination",
     "Halt",
     "JournalEntry",
     "Lease",
+    "Notification",
     "Output",
     "PoolUse",
     "RateWindow",

@@ -34,7 +34,7 @@ def test_the_main_job(spawn, new_page, tmp_path):
     expect(page.locator(".outcome")).to_contain_text("re_0001")
 
     open_request("Refund 189 EUR on order 1043")
-    page.get_by_label("Reason").fill("Ask for a photo first.")
+    page.get_by_label("the agent is told it").fill("Ask for a photo first.")
     press("Decline")
     expect(page.locator(".outcome")).to_contain_text("admin declined")
     page.locator(".card").get_by_role("link", name="Order 1043").click()

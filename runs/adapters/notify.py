@@ -1,0 +1,42 @@
+"""Sending one notification. Each function returns what went wrong, or None."""
+
+from datetime import UTC, datetime
+
+import apprise
+from standardwebhooks import Webhook
+
+from runs.adapters import calling, http
+
+TIMEOUT_SECONDS = 15
+
+
+def to_people(url: str, title: str, body: str) -> str | None:
+    sender = apprise.Apprise()
+    if not sender.add(url):
+        return "Its `url` is not one that apprise knows."
+    if sender.notify(body, title, body_format=apprise.NotifyFormat.TEXT, timeout=TIMEOUT_SECONDS):
+        return None
+    # What apprise logs about it may quote the address, which is a credential.
+    return "It could not be reached, or did not accept the message."
+
+
+def to_webhook(url: str, secret: str, message_id: str, body: str) -> str | None:
+    now = datetime.now(UTC)
+    try:
+        signature = Webhook(secret).sign(message_id, now, body)
+    except Exception:
+        return "Its `secret` is not `whsec_` followed by base64."
+    headers = {
+        "Content-Type": "application/json",
+        "webhook-id": message_id,
+        "webhook-timestamp": str(int(now.timestamp())),
+        "webhook-signature": signature,
+    }
+    request = {"method": "POST", "url": url, "headers": headers, "body": body}
+    sending = http.exchange(
+        request, seconds=TIMEOUT_SECONDS, max_bytes=1000, is_effect=True, may_send=lambda: True
+    )
+    (answer,) = calling.run([sending]) or []
+    if answer.status is None:
+        return answer.trouble
+    return None if answer.status < 300 else f"It answered {answer.status}."

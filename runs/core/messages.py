@@ -1,0 +1,50 @@
+"""Notifications for people. The title is always ours, and nothing in the text can act."""
+
+from typing import Any
+
+from runs.core.text import shorten
+
+LISTED = 10
+_LEADS = {
+    "approval": "Approval needed",
+    "question": "The agent has a question",
+    "unknown_outcome": "Did this happen?",
+    "stuck": "A run is stuck",
+    "budget": "A run is exhausted",
+    "alert": "Alert",
+    "pool": "A pool is empty",
+    "outage": "A service is down",
+}
+# Mentions, tags and links in the markup of Slack, Teams, Discord, Telegram and HTML mail.
+_LOOKALIKES = str.maketrans("@<>[]&", "＠‹›［］＆")
+
+
+def inert(text: str) -> str:
+    printable = "".join(character if character.isprintable() else " " for character in text)
+    return (
+        shorten(printable, 300).translate(_LOOKALIKES).replace("://", ":∕∕").replace("www.", "www․")
+    )
+
+
+def link(base: str, data: dict[str, Any]) -> str:
+    """It opens a page, and never decides."""
+    return f"{base}/inbox/{data['request']}" if "request" in data else f"{base}/runs/{data['run']}"
+
+
+def compose(base: str, events: list[tuple[str, dict[str, Any]]]) -> tuple[str, str]:
+    """One title and one body, however many events there are."""
+    lines = []
+    for event, data in events[:LISTED]:
+        run = f" ({inert(data['title'])})" if data.get("title") else ""
+        lead = f"{_lead(event, data)}: " if len(events) > 1 else ""
+        lines.append(f"{lead}{inert(data['summary'])}{run}\n{link(base, data)}")
+    if len(events) > LISTED:
+        lines.append(f"And {len(events) - LISTED} more: {base}/inbox")
+    title = _lead(*events[0]) if len(events) == 1 else f"{len(events)} updates"
+    return f"Loopwarden: {title}", "\n\n".join(lines)
+
+
+def _lead(event: str, data: dict[str, Any]) -> str:
+    lead = _LEADS.get(data.get("kind", ""), f"A run {'was ' * (event == 'cancelled')}{event}")
+    lead += " (escalated)" if data.get("escalated_to") else ""
+    return lead + (" (dry run)" if data.get("dry_run") else "")

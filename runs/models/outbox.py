@@ -1,0 +1,37 @@
+from django.db import models
+from django.db.models.functions import Now
+
+
+class Notification(models.Model):
+    """Written in the commit that it tells of, and deleted once it is delivered."""
+
+    id = models.UUIDField(primary_key=True)
+    destination = models.TextField()
+    event = models.TextField()
+    data = models.JSONField()
+    created_at = models.DateTimeField()
+    due_at = models.DateTimeField()
+    # For an escalation: it is dropped if this request has been settled by then.
+    only_while_pending = models.UUIDField(null=True)
+
+    class Meta:
+        indexes = (models.Index(fields=["destination", "due_at"], name="notification_due"),)
+
+    def __str__(self) -> str:
+        return f"{self.event} to {self.destination}"
+
+
+class Destination(models.Model):
+    """How deliveries to one destination are going."""
+
+    name = models.TextField(primary_key=True)
+    # Moved ahead by whichever worker is delivering, which keeps the others away.
+    next_at = models.DateTimeField(db_default=Now())
+    failures = models.IntegerField(default=0)
+    failing_since = models.DateTimeField(null=True)
+    error = models.TextField(default="")
+    delivered_at = models.DateTimeField(null=True)
+    dropped = models.IntegerField(default=0)
+
+    def __str__(self) -> str:
+        return self.name

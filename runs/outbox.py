@@ -1,0 +1,60 @@
+"""Writing notifications, in the same transaction as what they tell of."""
+
+import uuid
+from datetime import datetime
+from typing import Any
+
+from approvals import quorum
+from approvals.models import Request
+from runs import clock
+from runs.config import catalog
+from runs.core.state import State
+from runs.core.states import ENDED
+from runs.models import Notification, Run
+
+
+def request_opened(request: Request) -> None:
+    event = "exhausted" if request.kind in ("budget", "pool") else "request"
+    required = quorum.requirements_of(request)
+    data = {"request": str(request.id), "kind": request.kind, "summary": request.summary}
+    groups = [each.group for each in required if each.group]
+    _write(event, request.subject, data, groups)
+    for each in required:
+        if each.escalate_to:
+            escalated = data | {"escalated_to": each.escalate_to}
+            at = each.escalates_at(request)
+            _write(event, request.subject, escalated, [each.escalate_to], at, request.id)
+
+
+def run_stopped(run_id: uuid.UUID, before: State, state: State) -> None:
+    if state.status in ENDED and state.status is not before.status:
+        _write(state.status.value, run_id, {"reason": state.reason, "summary": state.detail}, [])
+
+
+def _write(
+    event: str,
+    run_id: uuid.UUID | None,
+    data: dict[str, Any],
+    groups: list[str],
+    due_at: datetime | None = None,
+    only_while_pending: uuid.UUID | None = None,
+) -> None:
+    if not (destinations := catalog.current().document.notifications):
+        return
+    runs = Run.objects.values("agent", "title", "dry_run")
+    run = runs.get(id=run_id) if run_id else None
+    about = {"run": run_id and str(run_id), **(run or {})}
+    now = clock.to_datetime(clock.now())
+    Notification.objects.bulk_create(
+        Notification(
+            id=uuid.uuid4(),
+            destination=name,
+            event=event,
+            data=data | about,
+            created_at=now,
+            due_at=due_at or now,
+            only_while_pending=only_while_pending,
+        )
+        for name, destination in destinations.items()
+        if destination.wants(event, run["agent"] if run else None, groups)
+    )
