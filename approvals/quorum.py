@@ -22,20 +22,21 @@ class Requirement:
     four_eyes: bool = False
     escalate_after: float | None = None
     escalate_to: str | None = None
+    since: str = ""
 
-    def escalates_at(self, request: Request) -> datetime | None:
+    def escalates_at(self) -> datetime | None:
         if self.escalate_after is None:
             return None
-        return request.created_at + timedelta(seconds=self.escalate_after)
+        return datetime.fromisoformat(self.since) + timedelta(seconds=self.escalate_after)
 
-    def groups(self, request: Request, now: datetime) -> list[str]:
+    def groups(self, now: datetime) -> list[str]:
         """Empty if anyone who may decide counts."""
-        escalates_at = self.escalates_at(request)
+        escalates_at = self.escalates_at()
         widened = self.escalate_to if escalates_at and escalates_at <= now else None
         return [group for group in (self.group, widened) if group] if self.group else []
 
-    def admits(self, actor: Actor, request: Request, now: datetime) -> bool:
-        return not (groups := self.groups(request, now)) or not actor.groups.isdisjoint(groups)
+    def admits(self, actor: Actor, now: datetime) -> bool:
+        return not (groups := self.groups(now)) or not actor.groups.isdisjoint(groups)
 
     def approvers(self, votes: Iterable[Vote]) -> list[str]:
         return [v.by for v in votes if v.verdict in NEED_A_QUORUM and self.rule in v.counts_for]
@@ -53,27 +54,25 @@ def counts_for(request: Request, actor: Actor, now: datetime) -> list[str]:
             if each.four_eyes:
                 message = f"You started this run, and the rule {each.rule} needs someone else."
                 raise Forbidden("four_eyes", message)
-    if rules := [each.rule for each in required if each.admits(actor, request, now)]:
+    if rules := [each.rule for each in required if each.admits(actor, now)]:
         return rules
-    raise _not_in_group(required, request, now, "decide")
+    raise _not_in_group(required, now, "decide")
 
 
 def check_may_edit(request: Request, actor: Actor, now: datetime) -> None:
     """A rule without a group does not open a call to everyone if another rule has one."""
     counts_for(request, actor, now)
     grouped = [each for each in requirements_of(request) if each.group]
-    if grouped and not any(each.admits(actor, request, now) for each in grouped):
-        raise _not_in_group(grouped, request, now, "edit")
+    if grouped and not any(each.admits(actor, now) for each in grouped):
+        raise _not_in_group(grouped, now, "edit")
 
 
 def is_met(request: Request, votes: list[Vote]) -> bool:
     return all(len(each.approvers(votes)) >= each.approvals for each in requirements_of(request))
 
 
-def _not_in_group(
-    required: list[Requirement], request: Request, now: datetime, verb: str
-) -> Forbidden:
-    groups = sorted({group for each in required for group in each.groups(request, now)})
+def _not_in_group(required: list[Requirement], now: datetime, verb: str) -> Forbidden:
+    groups = sorted({group for each in required for group in each.groups(now)})
     rules = " and ".join(each.rule for each in required)
     message = (
         f"Only a member of {' or '.join(groups)} may {verb} this, because of the rule {rules}."

@@ -70,6 +70,9 @@ def _edit_and_approve(
     tip: journal.Tip, actor: Actor, request: Request, decision: voting.Decision
 ) -> None:
     edit = voting.request_edit(request, actor, decision, clock.to_datetime(tip.now()))
+    if not tip.state.call(request.part).is_editable:
+        message = "A look-up, or a call that has been sent before, cannot be edited. Decline it."
+        raise Invalid("not_editable", message)
     tip.add(e.RequestVoted(**_as_entry(request, edit)))
     arguments = jsontext.dumps(decision.arguments)
     tip.add(e.CallEdited(call=request.part, arguments=arguments, by=actor.name))

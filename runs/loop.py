@@ -24,6 +24,9 @@ def drive(claim: Claim, reason_to_yield: Callable[[], str | None]) -> None:
 
 def _move(claim: Claim, reason_to_yield: Callable[[], str | None]) -> None:
     match move := moves.next_move(claim.state, claim.tip.now()):
+        # Yielding here would make the preview stale again, and a slow one would be read for ever.
+        case moves.Send() if move.calls[0].has_fresh_evidence:
+            tools.send(claim, move.calls)
         case moves.AskModel() | moves.Send() | moves.Recover() if reason := reason_to_yield():
             _hand_back(claim, reason)
         case moves.AskModel() if claim.hold.is_errand:

@@ -22,7 +22,7 @@ def request_opened(request: Request) -> None:
     for each in required:
         if each.escalate_to:
             escalated = data | {"escalated_to": each.escalate_to}
-            at = each.escalates_at(request)
+            at = each.escalates_at()
             _write(event, request.subject, escalated, [each.escalate_to], at, request.id)
 
 

@@ -37,6 +37,11 @@ def mirror(run_id: uuid.UUID, state: State, records: list[e.Record]) -> None:
                 arguments_json=state.call(entry.call).arguments,
                 facts_json=jsontext.dumps(entry.facts),
             )
+            if entry.expires_at:
+                sooner = clock.to_datetime(entry.expires_at)
+                Request.objects.filter(id=entry.request, expires_at__gt=sooner).update(
+                    expires_at=sooner
+                )
             # Its new rules may need people who have not heard of it.
             outbox.request_opened(Request.objects.get(id=entry.request))
         elif isinstance(entry, e.RequestClosed):

@@ -105,10 +105,8 @@ class Card(BaseCard):
         return [
             {
                 "needs": each,
-                "groups": each.groups(request, now),
-                "escalates_at": each.escalates_at(request)
-                if len(each.groups(request, now)) < 2
-                else None,
+                "groups": each.groups(now),
+                "escalates_at": each.escalates_at() if len(each.groups(now)) < 2 else None,
                 "approvers": each.approvers(votes),
             }
             for each in quorum.requirements_of(request)
@@ -133,7 +131,7 @@ class Card(BaseCard):
             quorum.check_may_edit(self.request, self.actor, timezone.now())
         except Forbidden:
             return []
-        return argument_fields(self.request) if self.request.kind == "approval" else []
+        return argument_fields(self.request) if self.request.facts.get("is_editable") else []
 
     @cached_property
     def steps_before(self) -> list[Step]:

@@ -75,13 +75,13 @@ class RuleConfig(Scoped):
     def has_lapsed(self, now: datetime) -> bool:
         return self.until is not None and now >= _end_of(self.until)
 
-    def requirement(self, name: str) -> Requirement:
+    def requirement(self, name: str, since: str) -> Requirement:
         after, to = (
             (float(self.escalate.after_seconds), self.escalate.group)
             if self.escalate
             else (None, None)
         )
-        return Requirement(name, self.approvals, self.group, self.four_eyes, after, to)
+        return Requirement(name, self.approvals, self.group, self.four_eyes, after, to, since)
 
 
 def _end_of(until: str) -> datetime:

@@ -505,6 +505,8 @@ class RequestRevised(Entry):
     summary: str
     digest: str
     facts: dict[str, Any]
+    # It only ever brings the request's expiry forward.
+    expires_at: int | None = None
 
 
 @stored_as("request_voted")

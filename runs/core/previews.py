@@ -9,8 +9,10 @@ ABSENT = "(absent)"
 
 
 def watched(value: Any, fields: tuple[str, ...]) -> Any:
-    """The part whose change needs a new approval. Without `fields`, that is all of it."""
-    return {field: _at(value, field) for field in fields} if fields else value
+    """The part whose change needs a new approval."""
+    named = {field: _at(value, field) for field in fields}
+    # A path that finds nothing would otherwise turn the comparison off without a word.
+    return named if named and ABSENT not in named.values() else value
 
 
 def differences(before: Any, after: Any, path: str = "") -> Iterator[tuple[str, Any, Any]]:
@@ -24,6 +26,8 @@ def differences(before: Any, after: Any, path: str = "") -> Iterator[tuple[str, 
 
 def _at(value: Any, dotted: str) -> Any:
     for key in dotted.split("."):
+        if isinstance(value, list):
+            value = {str(index): item for index, item in enumerate(value)}
         if not (isinstance(value, dict) and key in value):
             return ABSENT
         value = value[key]

@@ -91,6 +91,15 @@ class Call:
     def is_effect(self) -> bool:
         return self.effect in ("idempotent", "write")
 
+    @property
+    def is_editable(self) -> bool:
+        """A look-up is evidence about another call. One that was sent has its key and bookings."""
+        return not (self.serves or self.attempt)
+
+    @property
+    def has_fresh_evidence(self) -> bool:
+        return self.is_effect and bool(self.preview_is_fresh or self.lookup_result_seq)
+
 
 @dataclass(frozen=True, slots=True)
 class State:

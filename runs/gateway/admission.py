@@ -8,7 +8,6 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from runs import clock
-from runs.config.rule import RuleConfig
 from runs.config.tool import ToolConfig
 from runs.context import RunContext
 from runs.core import builtins, expressions, http_requests, jsontext, rules, schemas
@@ -63,8 +62,7 @@ def admit(run: RunContext, call: Call) -> None:
         text = f"This is a dry run, so nothing was sent. Go on as if it had worked. {would}"
         run.tip.resolve(admitted, "simulated", text.strip())
     elif admission.needs_approval(call):
-        waits = [rule.expires_seconds for rule in _asking(run, admission) if rule.expires_seconds]
-        expires_at = run.tip.now() + int(min(waits) * 1000) if waits else run.expiry()
+        expires_at = _expiry_by_rule(run, admission) or run.expiry()
         facts = _facts(run, admitted, admission)
         run.tip.ask("approval", admitted.summary, call=admitted, expires_at=expires_at, **facts)
     return None
@@ -72,7 +70,9 @@ def admit(run: RunContext, call: Call) -> None:
 
 def revise(run: RunContext, call: Call, request: str) -> None:
     """Judge a call whose arguments were edited, and renew its request. Raises `Refused`."""
-    if previews.is_of_another_target(run, call, _validated(run, call)[0]):
+    tool, arguments = _validated(run, call)
+    if previews.is_of_another_target(run, call, tool):
+        _ruling(run, call, arguments, "ask", without_preview=True)
         why = "It was edited, and is judged again once its new target has been read."
         return run.tip.withdraw(run.state.request_for(call.id), why)
     admission = _judge(run, call)
@@ -80,13 +80,23 @@ def revise(run: RunContext, call: Call, request: str) -> None:
     call = run.state.call(call.id)
     facts = _facts(run, call, admission)
     revised = {"summary": call.summary, "digest": call.digest}
-    return run.tip.add(e.RequestRevised(request=request, call=call.id, facts=facts, **revised))
+    return run.tip.add(
+        e.RequestRevised(
+            request=request,
+            call=call.id,
+            facts=facts,
+            expires_at=_expiry_by_rule(run, admission),
+            **revised,
+        )
+    )
 
 
-def _asking(run: RunContext, admission: Admission) -> list[RuleConfig]:
-    return [
+def _expiry_by_rule(run: RunContext, admission: Admission) -> int | None:
+    asking = [
         rule for name, rule in run.catalog.document.rules.items() if name in admission.entry.asks
     ]
+    waits = [rule.expires_seconds for rule in asking if rule.expires_seconds]
+    return run.tip.now() + int(min(waits) * 1000) if waits else None
 
 
 def _facts(run: RunContext, call: Call, admission: Admission) -> dict[str, Any]:
@@ -98,13 +108,16 @@ def _facts(run: RunContext, call: Call, admission: Admission) -> dict[str, Any]:
     if call.is_effect and run.state.left.effects < 1 and not call.possible_arrivals:
         why = f"{why} The run has no effects left, so it will also need more budget."
     rules = run.catalog.document.rules
-    requires = [
-        asdict(rules[name].requirement(name)) for name in admission.entry.asks if name in rules
-    ]
+    # A rule's time to escalate runs from when it first asked about this call.
+    since = {each["rule"]: each["since"] for each in (call.quorum or {}).get("requires", [])}
+    now = clock.to_datetime(run.tip.now()).isoformat()
+    asking = [name for name in admission.entry.asks if name in rules]
+    requires = [asdict(rules[name].requirement(name, since.get(name, now))) for name in asking]
     return {
         "why": why,
         "rules": admission.entry.asks,
         "requires": requires,
+        "is_editable": call.is_editable,
         "started_by": run.state.started_by,
         **previews.for_card(run, call, run.catalog.document.tools.get(call.tool)),
     }
@@ -112,6 +125,8 @@ def _facts(run: RunContext, call: Call, admission: Admission) -> dict[str, Any]:
 
 def still_stands(run: RunContext, call: Call) -> bool:
     if previews.is_due(run, call, run.catalog.document.tools.get(call.tool)):
+        return False
+    if call.is_effect and run.state.is_dry_run:
         return False
     try:
         admission = _judge(run, call)
@@ -186,10 +201,6 @@ def _judge(run: RunContext, call: Call) -> Admission:
     tool, arguments = _validated(run, call)
     effect: e.CallKind = tool.effect if tool else "builtin"
     ruling = _ruling(run, call, arguments, "ask" if effect in ("idempotent", "write") else "allow")
-    if ruling.then == "deny":
-        raise Refused(
-            f"Not sent: denied by the {ruling.why}. Do not try to get around it.", "denied"
-        )
 
     asks, why = {}, None
     if ruling.then == "ask":
@@ -246,7 +257,16 @@ def _arguments(call: Call, schema: dict[str, Any]) -> dict[str, Any]:
     return arguments
 
 
-def _ruling(run: RunContext, call: Call, arguments: Any, default: rules.Then) -> rules.Ruling:
+def _ruling(
+    run: RunContext,
+    call: Call,
+    arguments: Any,
+    default: rules.Then,
+    *,
+    without_preview: bool = False,
+) -> rules.Ruling:
+    """Raises `Refused` if a rule denies the call."""
+
     def variable(name: str, source: str) -> Any:
         if name == "preview":
             return previews.value(run, call.preview)
@@ -255,7 +275,14 @@ def _ruling(run: RunContext, call: Call, arguments: Any, default: rules.Then) ->
         return run.input if name == "input" else {"args": arguments, "tool": call.tool}[name]
 
     in_force = run.catalog.rules_for(run.state.agent, call.tool, clock.to_datetime(run.tip.now()))
-    return rules.rule_on(in_force, variable, default)
+    if without_preview:
+        in_force = [r for r in in_force if "preview" not in expressions.variables(r.when or "true")]
+    ruling = rules.rule_on(in_force, variable, default)
+    if ruling.then == "deny":
+        raise Refused(
+            f"Not sent: denied by the {ruling.why}. Do not try to get around it.", "denied"
+        )
+    return ruling
 
 
 def _request(run: RunContext, call: Call, tool: ToolConfig, arguments: Any) -> dict[str, Any]:

@@ -56,7 +56,10 @@ def for_card(run: RunContext, call: Call, tool: ToolConfig | None) -> dict[str, 
         return {}
     if not now.output:
         return {"preview_error": now.error}
-    facts: dict[str, Any] = {"preview": first_bytes(run.tip.output(now.output), SHOWN_BYTES)}
+    whole = run.tip.output(now.output)
+    facts: dict[str, Any] = {"preview": first_bytes(whole, SHOWN_BYTES)}
+    if facts["preview"] != whole:
+        facts["whole_preview"] = now.output
     if before and before.output and before.watched != now.watched:
         sides = [previews.watched(value(run, side), tool.preview.fields) for side in (before, now)]
         facts["preview_changes"] = [

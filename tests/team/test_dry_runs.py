@@ -29,3 +29,11 @@ def test_a_dry_run_reads_sends_no_effect_and_says_so_everywhere(world):
     assert [cents for cents in (1, 50, 5000) if f"Pay {cents} cents" in listed] == [1, 50]
     assert "Dry run" in client.get("/runs").text
     assert Api(OPERATOR).get(f"/runs/{run.id}").json()["dry_run"] is True
+
+
+def test_a_read_that_becomes_a_write_while_it_waits_is_not_sent_either(world):
+    world.rule("careful", "ask", tools=["read"])
+    run = world.run(calls(READ), dry_run=True)
+    world.tool("read", effect="write")
+    world.decide(run, "approve", arguments={"item": "b"})
+    assert (world.work(run).state, world.service.arrivals) == ("succeeded", [])

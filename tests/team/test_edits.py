@@ -1,9 +1,10 @@
 import pytest
 
 from approvals.errors import Conflict, Forbidden, Invalid
+from runs import clock
 from tests.support.clients import Api, signed_in
 from tests.support.servers import calls
-from tests.support.world import FINANCE, OPERATOR, PAY, pay, schema
+from tests.support.world import FINANCE, LEAD, OPERATOR, PAY, pay, schema
 
 FAY, FIN, FLO = FINANCE
 
@@ -98,3 +99,21 @@ def test_the_form_leaves_untouched_fields_exactly_as_they_were(world):
     assert signed_in(OPERATOR).post(f"/inbox/{request.id}/decision", form).status_code == 204
     world.work(run)
     assert world.service.arrivals[0].json == {"text": text, "copies": 2}
+
+
+def test_a_rule_that_an_edit_brings_in_starts_its_own_clocks(world, monkeypatch):
+    escalate = {"after_seconds": 3600, "group": "leads"}
+    world.rule(
+        "large",
+        "ask",
+        when="args.cents > 100",
+        group="finance",
+        escalate=escalate,
+        expires_seconds=7200,
+    )
+    run, real_now = world.run(calls(PAY)), clock.now
+    monkeypatch.setattr(clock, "now", lambda: real_now() + 86_400_000)
+    monkeypatch.setattr(clock, "observe", lambda *_: None)
+    request = edit(world, run, 900, by=LEAD)
+    assert request.state == "pending"
+    assert clock.from_datetime(request.expires_at) - clock.now() <= 7_200_000

@@ -1,6 +1,8 @@
 import pytest
 
+from approvals.errors import Invalid
 from approvals.models import Request
+from runs import worker
 from tests.support.clients import signed_in
 from tests.support.servers import Answer, calls
 from tests.support.world import OPERATOR, PAY, SEND, pay
@@ -83,3 +85,51 @@ def test_an_edit_that_changes_the_target_is_previewed_before_anyone_approves(wor
     assert world.decide(run, "approve", arguments={"cents": 7}).state == "withdrawn"
     assert world.pending(world.work(run))[0].arguments == {"cents": 7}
     assert paths(world) == ["/read/10", "/read/7"]
+
+
+def test_the_look_up_itself_cannot_be_redirected(world, order):
+    world.rule("careful", "ask", tools=["read"])
+    run = world.run(calls(PAY))
+    assert "Edit the arguments" not in signed_in(OPERATOR).get("/inbox").text
+    with pytest.raises(Invalid, match="cannot be edited"):
+        world.decide(run, "approve", arguments={"item": "b"})
+
+
+def test_a_call_that_was_sent_before_cannot_be_edited_past_its_bookings(world, order):
+    world.tool("pay", timeout_seconds=0.5, settle_seconds=0)
+    world.service.answers("/pay", LOST)
+    run = world.approve_and_work(world.run(calls(PAY)))
+    order["status"] = "changed"
+    world.decide(run, "not_happened")
+    with pytest.raises(Invalid, match="cannot be edited"):
+        world.decide(world.work(run), "approve", arguments={"cents": 90_000})
+
+
+@pytest.mark.parametrize("field", ["items.0.status", "misspelt"])
+def test_a_path_into_a_list_is_watched_and_one_that_finds_nothing_watches_everything(
+    world, order, field
+):
+    order["items"] = [{"status": "ok"}]
+    world.tool("pay", preview={"fields": [field]})
+    run = world.run(calls(PAY))
+    order["items"][0]["status"] = "refunded"
+    assert world.approve_and_work(run).state == "needs_human"
+
+
+def test_a_denied_edit_changes_nothing_even_if_it_changes_the_target(world, order):
+    world.tool("pay", preview={"arguments": {"item": "string(args.cents)"}})
+    world.rule("huge", "deny", when="args.cents > 1000")
+    run = world.run(calls(PAY))
+    with pytest.raises(Invalid, match="denied by the rule huge"):
+        world.decide(run, "approve", arguments={"cents": 5000})
+    assert world.pending(run)[0].arguments == {"cents": 10}
+
+
+def test_a_worker_does_not_yield_between_a_preview_and_its_effect(world, order, monkeypatch):
+    world.rule("free", "allow")
+    monkeypatch.setattr(worker, "SLICE_SECONDS", 0)
+    contended = lambda *_: "handed_back" if world.service.arrivals else None  # noqa: E731
+    monkeypatch.setattr(world.worker, "_someone_elses_turn", contended)
+    world.model.plays(calls(PAY))
+    assert world.until_parked(world.start()) == ("queued", "handed_back")
+    assert paths(world) == ["/read/a", "/pay"]
