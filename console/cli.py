@@ -16,6 +16,7 @@ COMMANDS = {
     "worker": "Start a worker alone.",
     "apply": "Apply a YAML configuration file.",
     "export-config": "Print the configuration as YAML.",
+    "import-openapi": "Print tool configuration for operations of an OpenAPI 3 document.",
     "adduser": "Add a user, and print a one-time link to set their password.",
     "token": "Print a new API token for a user.",
     "secret": "Store the value on standard input as a secret.",
@@ -26,7 +27,7 @@ COMMANDS = {
 def main() -> None:
     name, *arguments = sys.argv[1:] or ["--help"]
     if name in ("-h", "--help", "help") and not arguments:
-        listed = "\n".join(f"  {name:<15}{purpose}" for name, purpose in COMMANDS.items())
+        listed = "\n".join(f"  {name:<16}{purpose}" for name, purpose in COMMANDS.items())
         print(f"Usage: loopwarden COMMAND [--help]\n\n{listed}")
         return
     os.environ["DJANGO_SETTINGS_MODULE"] = "console.settings"

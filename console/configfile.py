@@ -20,36 +20,21 @@ MAX_VALUES = 500_000
 _NUMBER = re.compile(r"[-+]?(0|[1-9][0-9_]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 
 
-class ConfigFile:
+class YamlFile:
+    failure = "could not be read"
+
     def __init__(self, name: str, content: bytes) -> None:
         self.name = name
         self._lines: dict[Path, int] = {}
         self._as_text: set[Path] = set()
-        root = self._compose(self._decode(content))
-        with self.locating_problems():
-            try:
-                self.document = parse(self._value(root, ()))
-            except InvalidDocument as error:
-                # The schema decides: an unquoted `2.10` or `true` where text belongs is that text.
-                self._as_text = {problem.path for problem in error.problems if problem.wants_text}
-                self.document = parse(self._value(root, ()))
+        self._root = self._compose(self._decode(content))
 
-    @contextmanager
-    def locating_problems(self) -> Iterator[None]:
-        try:
-            yield
-        except InvalidDocument as error:
-            located = sorted((self._line_of(p.path), str(p)) for p in error.problems)
-            raise self._refusal(*located) from None
+    def data(self) -> Any:
+        return self._value(self._root, ())
 
     def _refusal(self, *problems: tuple[int, str]) -> Invalid:
         lines = (f"\n  line {line}: {text}" if line else f"\n  {text}" for line, text in problems)
-        return Invalid("invalid", f"{self.name} was not applied.{''.join(lines)}")
-
-    def _line_of(self, path: Path) -> int:
-        while path and path not in self._lines:
-            path = path[:-1]
-        return self._lines[path] if path else 0
+        return Invalid("invalid", f"{self.name} {self.failure}.{''.join(lines)}")
 
     def _decode(self, content: bytes) -> str:
         encoding = "utf-8-sig"
@@ -71,7 +56,7 @@ class ConfigFile:
             cause = str(error).partition("\n")[0]
             raise self._refusal((0, f"This is not valid YAML: {cause}.")) from None
         if root is None:
-            raise self._refusal((0, "It is empty. It should have `models`, `tools` or `agents`."))
+            raise self._refusal((0, "It is empty."))
         return root
 
     def _value(self, node: Node, path: Path) -> Any:
@@ -114,6 +99,33 @@ class ConfigFile:
                     raise self._refusal((line, "`<<` must name a set of keys, as in `<<: *base`."))
                 merged = self._pairs(base, depth + 1) | merged
         return merged | own
+
+
+class ConfigFile(YamlFile):
+    failure = "was not applied"
+
+    def __init__(self, name: str, content: bytes) -> None:
+        super().__init__(name, content)
+        with self.locating_problems():
+            try:
+                self.document = parse(self.data())
+            except InvalidDocument as error:
+                # The schema decides: an unquoted `2.10` or `true` where text belongs is that text.
+                self._as_text = {problem.path for problem in error.problems if problem.wants_text}
+                self.document = parse(self.data())
+
+    @contextmanager
+    def locating_problems(self) -> Iterator[None]:
+        try:
+            yield
+        except InvalidDocument as error:
+            located = sorted((self._line_of(p.path), str(p)) for p in error.problems)
+            raise self._refusal(*located) from None
+
+    def _line_of(self, path: Path) -> int:
+        while path and path not in self._lines:
+            path = path[:-1]
+        return self._lines[path] if path else 0
 
 
 def _plain(text: str) -> Any:

@@ -43,17 +43,17 @@ class Claim(RunContext):
     def commit(self) -> None:
         """Raises `Overtaken`. Releases the connection, which must not be held during a call."""
         self._follow()
-        _persistently(lambda: journal.commit(self.tip, self.catalog.revision))
+        persistently(lambda: journal.commit(self.tip, self.catalog.revision))
         self._reports.clear()
 
     def catch_up(self) -> None:
         """Store the facts, drop the decisions, and read the news. Raises `Superseded`."""
-        self.tip = _persistently(self._store_reports)
+        self.tip = persistently(self._store_reports)
         self._reports.clear()
         self._transcript = self._trajectory = None
         if self.tip.epoch != self.hold.epoch:
             raise Superseded
-        self.catalog = _persistently(catalog.current)
+        self.catalog = persistently(catalog.current)
 
     def _store_reports(self) -> journal.Tip:
         with journal.locked(self.tip.run_id) as tip:
@@ -64,7 +64,7 @@ class Claim(RunContext):
         return tip
 
 
-def _persistently(write: Callable[[], T]) -> T:
+def persistently(write: Callable[[], T]) -> T:
     give_up_at = time.monotonic() + PATIENCE_SECONDS
     while True:
         try:

@@ -1,7 +1,10 @@
 """What every command shares: a database that is up and migrated, and errors without tracebacks."""
 
 import getpass
+import sys
 from argparse import SUPPRESS, ArgumentTypeError
+from contextlib import nullcontext
+from pathlib import Path
 from typing import Any
 
 from django.core.management.base import BaseCommand, CommandParser
@@ -18,6 +21,7 @@ _DJANGO_OPTIONS = ("version", "verbosity", "settings", "pythonpath", "traceback"
 
 class LoopwardenCommand(BaseCommand):
     requires_system_checks = ()
+    needs_database = True
 
     def create_parser(self, prog_name: str, subcommand: str, **kwargs: Any) -> CommandParser:
         name = subcommand.replace("_", "-")
@@ -31,7 +35,7 @@ class LoopwardenCommand(BaseCommand):
     def handle(self, *args: Any, **options: Any) -> None:
         try:
             self.prepare(**options)
-            with database.ready():
+            with database.ready() if self.needs_database else nullcontext():
                 self.run(**options)
         except Refusal as refusal:
             raise SetupError(refusal.message) from None
@@ -52,6 +56,13 @@ class LoopwardenCommand(BaseCommand):
         except (KeyError, OSError):
             account = "unknown"
         return Actor(f"{account} (command line)", Role.ADMIN)
+
+
+def read_file(name: str) -> bytes:
+    try:
+        return sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()
+    except OSError as error:
+        raise SetupError(f"{name} cannot be read: {error.strerror}.") from None
 
 
 def add_address_options(parser: CommandParser) -> None:

@@ -1,5 +1,6 @@
 """Sending one rendered HTTP request."""
 
+import codecs
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -8,6 +9,7 @@ from typing import Any
 import httpx2
 
 from runs.adapters import calling
+from runs.core.jsontext import clean_text
 
 
 @dataclass
@@ -16,11 +18,17 @@ class Exchange:
 
     sent: bool = False
     status: int | None = None
-    body: bytearray = field(default_factory=bytearray)
-    charset: str | None = None
-    location: str = ""
+    text: str = ""
+    size: int = 0
+    # By lower-case name.
+    headers: dict[str, str] = field(default_factory=dict)
+    next_link: str = ""
     retry_after: float | None = None
     too_large: bool = False
+    # More pages were left unread.
+    is_partial: bool = False
+    # What is wrong with an answer that did arrive. It completes "The answer ...".
+    flaw: str = ""
     trouble: str = ""
     # False when the request never left for a reason of ours.
     was_tried: bool = True
@@ -92,12 +100,24 @@ async def _send(
         content=request.get("body", "").encode() or None,
         extensions={"trace": trace},
     ) as response:
-        known.status, known.charset = response.status_code, response.charset_encoding
-        known.location = response.headers.get("location", "")
+        known.status, known.headers = response.status_code, dict(response.headers)
+        known.next_link = response.links.get("next", {}).get("url", "")
         known.retry_after = calling.retry_after(response)
-        async for chunk in response.aiter_bytes():
-            known.body += chunk
-            if len(known.body) > max_bytes:
-                del known.body[max_bytes:]
-                known.too_large = True
-                break
+        body = bytearray()
+        try:
+            async for chunk in response.aiter_bytes():
+                body += chunk
+                if len(body) > max_bytes:
+                    del body[max_bytes:]
+                    known.too_large = True
+                    break
+        finally:
+            known.text, known.size = _decoded(body, response.charset_encoding), len(body)
+
+
+def _decoded(body: bytearray, charset: str | None) -> str:
+    try:
+        text = body.decode(codecs.lookup(charset or "utf-8").name, "replace")
+    except (LookupError, ValueError):
+        text = body.decode("utf-8", "replace")
+    return clean_text(text.removeprefix("\ufeff"))

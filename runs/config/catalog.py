@@ -16,7 +16,7 @@ from runs.core import jsontext
 from runs.core.http_requests import SECRET
 from runs.core.redaction import Redactor
 from runs.core.rules import Rule
-from runs.models import Blob, Definition, Halt, Revision, Secret
+from runs.models import Blob, Definition, Halt, OAuthToken, Revision, Secret
 
 C = TypeVar("C", bound=Strict)
 
@@ -27,6 +27,7 @@ class Catalog:
     document: Document
     digests: dict[tuple[str, str], str]
     encrypted_secrets: dict[str, str]
+    encrypted_tokens: list[str]
     halts: list[Halt]
 
     def rules_for(self, agent: str, tool: str, now: datetime) -> list[Rule]:
@@ -46,7 +47,8 @@ class Catalog:
 
     @cached_property
     def redact(self) -> Redactor:
-        values = [self.secret(name) for name in self.encrypted_secrets]
+        encrypted = [*self.encrypted_secrets.values(), *self.encrypted_tokens]
+        values = [vault.decrypt(each).decode() for each in encrypted]
         return Redactor([*values, os.environ.get("ANTHROPIC_API_KEY", "")])
 
 
@@ -64,8 +66,12 @@ def at(revision: int) -> Catalog:
         sections[section][name] = _parse(SECTIONS[section], text)
         digests[section, name] = digest
     secrets = dict(Secret.objects.values_list("name", "encrypted"))
+    stored = OAuthToken.objects.values_list("access", "previous_access", "refresh")
+    tokens = [token for row in stored for token in row if token]
     halts = list(Halt.objects.filter(lifted_at=None).order_by("created_at"))
-    return Catalog(revision, Document.model_construct(None, **sections), digests, secrets, halts)
+    return Catalog(
+        revision, Document.model_construct(None, **sections), digests, secrets, tokens, halts
+    )
 
 
 def agent_version(digest: str) -> AgentConfig:

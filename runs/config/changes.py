@@ -125,6 +125,11 @@ def _without_credentials(document: Document) -> tuple[Document, dict[str, str]]:
         headers = tool["http"].get("headers", {})
         for header in filter(_CREDENTIAL_HEADER.search, headers):
             headers[header] = hide(f"tools.{name}.{header.lower()}", headers[header])
+        oauth = tool["http"].get("oauth") or {}
+        for key in filter(oauth.get, ("client_secret", "private_key", "refresh_token")):
+            # Named by its client, so that tools which share one also share its tokens.
+            client = jsontext.digest(oauth["token_url"] + oauth["client_id"])[:8]
+            oauth[key] = hide(f"oauth.{client}.{key}", oauth[key])
     for name, destination in data.get("notifications", {}).items():
         for key in filter(destination.get, ("url", "secret")):
             destination[key] = hide(f"notifications.{name}.{key}", destination[key])

@@ -148,6 +148,9 @@ def _tool_references(
     yield from _missing_secrets(("tools", name, "http", "url"), tool.http.url, secrets)
     for header, value in tool.http.headers.items():
         yield from _missing_secrets(("tools", name, "http", "headers", header), value, secrets)
+    if oauth := tool.http.oauth:
+        for key, value in (oauth.credentials | {"client_id": oauth.client_id}).items():
+            yield from _missing_secrets(("tools", name, "http", "oauth", key), value, secrets)
     if tool.preview:
         yield from _not_a_read(document, ("tools", name, "preview", "tool"), tool.preview.tool)
     if tool.reconcile:

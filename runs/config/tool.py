@@ -2,9 +2,9 @@
 
 import re
 from decimal import Decimal
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
 from runs.config.fields import (
     Count,
@@ -17,64 +17,11 @@ from runs.config.fields import (
     cel,
     template,
 )
-from runs.config.model import OUTAGE_SECONDS, check_address
+from runs.config.http import HttpConfig
+from runs.config.model import OUTAGE_SECONDS
 from runs.core import expressions, schemas
 from runs.core.entries import Effect
-from runs.core.http_requests import ARGUMENT, SECRET
-
-_HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
-_OUR_HEADERS = ("content-length", "host", "idempotency-key", "transfer-encoding")
-
-
-class HttpConfig(Strict):
-    not_built = ("oauth", "paginate")
-
-    method: Literal["GET", "POST", "PUT", "PATCH", "DELETE"]
-    url: Text
-    headers: dict[str, str] = Field(default_factory=dict)
-    encoding: Literal["json", "form"] = "json"
-    body: Annotated[str, cel("args", "idempotency_key")] | None = None
-
-    @field_validator("method", mode="before")
-    @classmethod
-    def _in_capitals(cls, method: object) -> object:
-        return method.upper() if isinstance(method, str) else method
-
-    @field_validator("url")
-    @classmethod
-    def _has_a_fixed_host(cls, url: str) -> str:
-        # A secret may stand for the whole start of the address, as with a chat webhook.
-        if found := SECRET.match(url):
-            url = "https://secret" + url[found.end() :]
-        plain = SECRET.sub("secret", url)
-        if re.match(r"[^/]*(//[^/?#]*)?\{", plain) or "{" in plain.split("/")[0]:
-            raise ValueError("can take arguments only in its path or query, never in its host")
-        if re.search("[{}]", ARGUMENT.sub("", plain)):
-            raise ValueError("has a brace that is neither `{argument}` nor `${secret:name}`")
-        if "#" in plain:
-            raise ValueError("cannot have a `#` part, which is never sent")
-        check_address(plain)
-        return found[0] + url.removeprefix("https://secret") if found else url
-
-    @field_validator("headers")
-    @classmethod
-    def _can_be_sent(cls, headers: dict[str, str]) -> dict[str, str]:
-        for name, value in headers.items():
-            if not _HEADER_NAME.fullmatch(name) or not (value.isascii() and value.isprintable()):
-                raise ValueError(f"has {name!r}, which must be one line of ASCII text")
-            if name.lower() in _OUR_HEADERS:
-                raise ValueError(f"cannot set {name}, which is set for each call")
-            if "${" in SECRET.sub("", value):
-                raise ValueError(f"has {name}, where only `${{secret:name}}` can be filled in")
-        return headers
-
-    @model_validator(mode="after")
-    def _body_can_be_sent(self) -> Self:
-        if self.body and self.method == "GET":
-            raise ValueError("cannot have a `body` with GET")
-        if self.body and "${secret:" in self.body:
-            raise ValueError("cannot have a secret in `body`; put it in a header or the URL")
-        return self
+from runs.core.http_requests import ARGUMENT
 
 
 class ReconcileConfig(Strict):
@@ -127,6 +74,8 @@ class ToolConfig(Strict):
                 schemas.check_declared(self.input_schema, name, f"uses `args.{name}`")
             samples = {"args": schemas.sample(self.input_schema), "idempotency_key": "key"}
             expressions.check_types(source, **samples)
+        if self.http.paginate and self.effect != "read":
+            raise ValueError("has `paginate`, which sends many requests, so it must be a read")
         for key in ("reconcile", "unique", "preview"):
             if getattr(self, key) and self.effect == "read":
                 raise ValueError(f"is a read, which is safe to repeat; remove `{key}`")

@@ -405,6 +405,8 @@ class CallReceipt(Entry):
     output: str | None = None
     # The service accepted the call, so an effect happened, but its answer failed the gate.
     flawed: bool = False
+    # The answer was cut, so what is not in it may still exist.
+    is_partial: bool = False
     # It refuses a resend, and says nothing of an earlier attempt whose answer was lost.
     leaves_doubt: bool = False
 

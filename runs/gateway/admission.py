@@ -295,6 +295,9 @@ def _request(run: RunContext, call: Call, tool: ToolConfig, arguments: Any) -> d
         request = http_requests.render(tool.http, arguments, key)
     except (http_requests.CannotRender, expressions.ExpressionError) as error:
         raise Refused(f"The call was not sent, because {error}.") from None
+    if oauth := tool.http.oauth:
+        # Whose authority it is sent under is part of what a person approves.
+        request["oauth"] = f"{oauth.client_id} at {oauth.token_url}"
     return request | {"address_version": address} if address else request
 
 

@@ -47,6 +47,8 @@ def _reconcile(claim: Claim, call: Call, tool: ToolConfig, lookup: ReconcileConf
     if expressions.holds(lookup.expect, result=claim.lookup_result(call), **known):
         text = f"The service's reply was lost, but a look-up with {lookup.tool} shows it happened."
         return tip.resolve(call, "happened", text)
+    if getattr(tip.entry(call.lookup_result_seq), "is_partial", False):
+        raise expressions.ExpressionError("its answer was cut, and the rest may hold the call")
     settled_at = tool.settled_at(call.deadline)
     too_early = call.looked_up_at < settled_at
     return tip.add(e.CallNotFound(call=call.id, look_again_at=settled_at if too_early else None))

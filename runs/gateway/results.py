@@ -1,6 +1,5 @@
 """What an exchange with a service proves, and what the model is told of it."""
 
-import codecs
 import json
 from typing import Any
 
@@ -9,7 +8,7 @@ from runs.claim import Claim
 from runs.config import catalog
 from runs.config.tool import ToolConfig
 from runs.core import entries as e
-from runs.core import gate, jsontext
+from runs.core import gate
 from runs.core.state import Call
 from runs.core.text import shorten
 
@@ -25,8 +24,7 @@ _ADVICE = {
 def judge(
     claim: Claim, call: Call, intent: e.CallSent, exchange: Exchange
 ) -> e.CallReceipt | e.CallFailed:
-    status, redact = exchange.status, claim.catalog.redact
-    body = redact(_decoded(exchange))
+    status, body = exchange.status, exchange.text
     ids: dict[str, Any] = {"call": call.id, "attempt": intent.attempt}
 
     def failed(detail: str, *, may_have_acted: bool) -> e.CallFailed:
@@ -37,7 +35,7 @@ def judge(
 
     # An effect's status is its receipt, even if the body then breaks off. A read needs its body.
     if status is None or (exchange.trouble and not call.is_effect):
-        return failed(redact(exchange.trouble), may_have_acted=exchange.sent)
+        return failed(exchange.trouble, may_have_acted=exchange.sent)
     is_ok = status < 300 or (status == 303 and call.is_effect)
     said = "" if is_ok else _error_line(status, body)
     if status == 429:
@@ -53,9 +51,10 @@ def judge(
     if not is_ok:
         advice = _ADVICE.get(status, "The same call will get the same answer.")
         if status < 400:
-            advice = f"It pointed to {shorten(redact(exchange.location))}, which is not followed."
+            location = exchange.headers.get("location", "")
+            advice = f"It pointed to {shorten(location)}, which is not followed."
         text = f"{said} {advice}"
-    elif flaw := _flaw(tool, call, exchange, body):
+    elif flaw := exchange.flaw or _flaw(tool, call, exchange, body):
         text = f"The answer {flaw}. Do not rely on it."
         if call.is_effect:
             text = f"The service accepted this call, so do not repeat it. But its answer {flaw}."
@@ -65,6 +64,7 @@ def judge(
         **ids,
         ok=is_ok,
         flawed=flaw is not None,
+        is_partial=exchange.is_partial or exchange.too_large,
         status=status,
         text=text,
         took=exchange.took,
@@ -83,7 +83,7 @@ def _flaw(tool: ToolConfig, call: Call, exchange: Exchange, body: str) -> str | 
     if not body.strip():
         return None if call.is_effect or tool.empty_ok else "was empty, which is not normal here"
     if gate.is_binary(body):
-        return None if call.is_effect else f"is {len(exchange.body):,} bytes that are not text"
+        return None if call.is_effect else f"is {exchange.size:,} bytes that are not text"
     known = {"args": json.loads(call.arguments), "status": exchange.status}
     return gate.flaw(body, tool.output_schema, tool.error_when, **known)
 
@@ -97,11 +97,3 @@ def _shown(claim: Claim, call: Call, exchange: Exchange, body: str, tool: ToolCo
     if exchange.too_large:
         text += f"\n[The download was stopped at {tool.max_download_bytes:,} bytes. Ask for less.]"
     return f"{text}\n[The rest of the answer was lost.]" if exchange.trouble else text
-
-
-def _decoded(exchange: Exchange) -> str:
-    try:
-        text = exchange.body.decode(codecs.lookup(exchange.charset or "utf-8").name, "replace")
-    except (LookupError, ValueError):
-        text = exchange.body.decode("utf-8", "replace")
-    return jsontext.clean_text(text.removeprefix("\ufeff"))

@@ -8,19 +8,19 @@ import random
 from collections.abc import Sequence
 from dataclasses import replace
 
-from runs import clock
 from runs.adapters import calling, http
 from runs.claim import Claim
 from runs.config import catalog
 from runs.config.tool import ToolConfig
 from runs.core import entries as e
-from runs.core import http_requests, sending
+from runs.core import sending
 from runs.core.budget import Shortfall
 from runs.core.sending import Cleared
 from runs.core.state import Call
 from runs.core.states import Status
 from runs.core.text import counted
 from runs.gateway import admission, results
+from runs.gateway.exchanges import Attempt
 from runs.limits import breakers, halts, pools, rates, uniques
 
 LOOKUP_ATTEMPTS = 3
@@ -100,12 +100,13 @@ def _park(claim: Claim, obstacle: Obstacle) -> None:
 def _dispatch(claim: Claim, cleared: list[Cleared]) -> None:
     calls, intents = [each.call for each in cleared], sending.intend(claim.tip, cleared)
     claim.commit()
-    attempts = [_attempt(claim, call, intent) for call, intent in zip(calls, intents, strict=True)]
+    attempts = [Attempt(claim, call, intent) for call, intent in zip(calls, intents, strict=True)]
     # An effect is awaited whatever happens to the run: its receipt is worth having.
-    exchanges = calling.run(attempts, None if calls[0].is_effect else claim.hold.aborted)
-    for call, intent, exchange in zip(calls, intents, exchanges or [], strict=False):
-        tool = catalog.tool_version(call.tool_version)
-        outcome = results.judge(claim, call, intent, exchange)
+    aborted = None if calls[0].is_effect else claim.hold.aborted
+    answers = calling.run([attempt.make() for attempt in attempts], aborted)
+    for attempt, answer in zip(attempts, answers or [], strict=False):
+        call, tool, exchange = attempt.call, attempt.tool, attempt.cleaned(answer)
+        outcome = results.judge(claim, call, attempt.intent, exchange)
         if isinstance(outcome, e.CallReceipt) or (
             exchange.status and not exchange.is_services_fault
         ):
@@ -128,17 +129,6 @@ def _with_next_try(
         return failure
     wait = claim.agent.backoff.delay(call.failures + 1, random.random(), retry_after)
     return replace(failure, retry_at=failure.retry_at + wait)
-
-
-async def _attempt(claim: Claim, call: Call, intent: e.CallSent) -> http.Exchange:
-    assert call.request
-    return await http.exchange(
-        http_requests.with_secrets(call.request, claim.catalog.secret),
-        seconds=(intent.deadline - clock.now()) / 1000,
-        max_bytes=catalog.tool_version(call.tool_version).max_download_bytes,
-        is_effect=call.is_effect,
-        may_send=lambda: claim.hold.is_valid() and clock.now() < intent.deadline,
-    )
 
 
 def _gave_up(call: Call) -> str:

@@ -120,6 +120,23 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="OAuthToken",
+            fields=[
+                ("key", models.TextField(primary_key=True, serialize=False)),
+                ("access", models.TextField(default="")),
+                ("previous_access", models.TextField(default="")),
+                ("refresh", models.TextField(default="")),
+                (
+                    "renew_at",
+                    models.DateTimeField(db_default=django.db.models.functions.datetime.Now()),
+                ),
+                (
+                    "renewing_until",
+                    models.DateTimeField(db_default=django.db.models.functions.datetime.Now()),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="PoolUse",
             fields=[
                 (

@@ -1,4 +1,4 @@
-from runs.models.config import Blob, Definition, Revision, Secret
+from runs.models.config import Blob, Definition, OAuthToken, Revision, Secret
 from runs.models.journal import JournalEntry, Output, Run
 from runs.models.limits import Breaker, Halt, PoolUse, RateWindow, UniqueEffect
 from runs.models.outbox import Destination, Notification
@@ -13,6 +13,7 @@ __all__ = [
     "JournalEntry",
     "Lease",
     "Notification",
+    "OAuthToken",
     "Output",
     "PoolUse",
     "RateWindow",

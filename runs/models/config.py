@@ -61,3 +61,18 @@ class Secret(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+
+class OAuthToken(models.Model):
+    """The tokens of one OAuth client, encrypted. `key` changes with its credentials."""
+
+    key = models.TextField(primary_key=True)
+    access = models.TextField(default="")
+    previous_access = models.TextField(default="")
+    refresh = models.TextField(default="")
+    renew_at = models.DateTimeField(db_default=Now())
+    # Set by the one worker that is asking for a new token.
+    renewing_until = models.DateTimeField(db_default=Now())
+
+    def __str__(self) -> str:
+        return self.key

@@ -4,7 +4,7 @@ from urllib.parse import quote, unquote
 
 import pytest
 
-from runs.config.tool import HttpConfig
+from runs.config.http import HttpConfig
 from runs.core import expressions, jsontext, schemas
 from runs.core.http_requests import CannotRender, render, with_secrets
 from runs.core.redaction import Redactor

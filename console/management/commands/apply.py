@@ -1,14 +1,11 @@
 import difflib
-import sys
-from pathlib import Path
 from typing import Any
 
 from django.core.management.base import CommandParser
 
 from console import configfile
 from console.accounts import staffing
-from console.environment import SetupError
-from console.management.base import LoopwardenCommand
+from console.management.base import LoopwardenCommand, read_file
 from runs.config.changes import Change, config_apply
 
 
@@ -18,12 +15,7 @@ class Command(LoopwardenCommand):
         parser.add_argument("--dry-run", action="store_true", help="Only show what would change.")
 
     def prepare(self, **options: Any) -> None:
-        name = options["file"]
-        try:
-            content = sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()
-        except OSError as error:
-            raise SetupError(f"{name} cannot be read: {error.strerror}.") from None
-        self._file = configfile.ConfigFile(name, content)
+        self._file = configfile.ConfigFile(options["file"], read_file(options["file"]))
 
     def run(self, **options: Any) -> None:
         with self._file.locating_problems():

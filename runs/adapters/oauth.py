@@ -1,0 +1,42 @@
+"""The request that asks an OAuth server for a token."""
+
+import base64
+import time
+import uuid
+from typing import Any
+from urllib.parse import quote_plus, urlencode
+
+import jwt
+
+from runs.config.http import OAuthConfig
+
+ASSERTION_SECONDS = 120
+
+
+def token_request(client: OAuthConfig) -> dict[str, Any]:
+    """`client` has its secrets filled in. Raises `ValueError` for a key that cannot sign."""
+    form = {"grant_type": "client_credentials", "scope": client.scope, "audience": client.audience}
+    if client.refresh_token:
+        form |= {"grant_type": "refresh_token", "refresh_token": client.refresh_token}
+    headers = {"Content-Type": "application/x-www-form-urlencoded"}
+    if client.client_secret and client.credentials_in == "header":
+        pair = f"{quote_plus(client.client_id)}:{quote_plus(client.client_secret)}"
+        headers["Authorization"] = f"Basic {base64.b64encode(pair.encode()).decode()}"
+    else:
+        form |= {"client_id": client.client_id, "client_secret": client.client_secret}
+    if client.private_key:
+        form["client_assertion_type"] = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer"
+        form["client_assertion"] = _assertion(client, client.private_key)
+    body = urlencode({name: value for name, value in form.items() if value})
+    return {"method": "POST", "url": client.token_url, "headers": headers, "body": body}
+
+
+def _assertion(client: OAuthConfig, key: str) -> str:
+    now = int(time.time())
+    claims = {"iss": client.client_id, "sub": client.client_id, "aud": client.token_url}
+    times = {"iat": now, "exp": now + ASSERTION_SECONDS, "jti": str(uuid.uuid4())}
+    try:
+        headers = {"kid": client.key_id} if client.key_id else None
+        return jwt.encode({**claims, **times}, key, client.algorithm, headers)
+    except (jwt.PyJWTError, TypeError, ValueError):
+        raise ValueError(f"Its `private_key` is not a PEM key for {client.algorithm}.") from None

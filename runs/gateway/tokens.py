@@ -1,0 +1,110 @@
+"""OAuth tokens, renewed once for all workers: a rotating refresh token can be used only once."""
+
+import time
+from dataclasses import dataclass
+from datetime import timedelta
+
+from django.db import connection, transaction
+from django.db.models import F
+from django.db.models.functions import Now
+
+from approvals import vault
+from runs import clock
+from runs.adapters import calling, http, oauth
+from runs.claim import persistently
+from runs.config.catalog import Catalog
+from runs.config.http import OAuthConfig
+from runs.core import gate, jsontext
+from runs.core.http_requests import SECRET, fill_secrets
+from runs.core.redaction import Redactor
+from runs.models import OAuthToken, Revision
+
+TIMEOUT_SECONDS = 20
+USUAL_LIFE_SECONDS = 3600
+
+
+@dataclass(frozen=True)
+class Token:
+    key: str
+    value: str
+    encrypted: str
+    is_new: bool
+
+
+class NoToken(Exception):
+    def __init__(self, why: str, *, is_outage: bool = False) -> None:
+        super().__init__(f"No OAuth token could be had. {why}")
+        self.is_outage = is_outage
+
+
+def current(config: Catalog, client: OAuthConfig, deadline: int) -> Token:
+    """Raises `NoToken`."""
+    # One refresh token has one chain of successors, whatever else differs between two tools.
+    identity = client.refresh_token or client.model_dump_json()
+    versions = [config.encrypted_secrets[name] for name in SECRET.findall(identity)]
+    key = jsontext.digest("".join([client.token_url, identity, *versions]))
+    rows = OAuthToken.objects.filter(key=key)
+    try:
+        while clock.now() < deadline:
+            if usable := rows.filter(renew_at__gt=Now()).first():
+                return Token(
+                    key, vault.decrypt(usable.access).decode(), usable.access, is_new=False
+                )
+            OAuthToken.objects.bulk_create([OAuthToken(key=key)], ignore_conflicts=True)
+            is_due = rows.filter(renew_at__lte=Now(), renewing_until__lte=Now())
+            if is_due.update(renewing_until=Now() + timedelta(seconds=TIMEOUT_SECONDS + 5)):
+                try:
+                    return _renew(config, client, rows.get())
+                finally:
+                    rows.update(renewing_until=Now())
+            connection.close()
+            time.sleep(0.1)
+    finally:
+        connection.close()
+    raise NoToken("Another worker was still asking for one.")
+
+
+def discard(token: Token) -> None:
+    """The service refused it. If another worker has replaced it already, the new one stays."""
+    OAuthToken.objects.filter(key=token.key, access=token.encrypted).update(renew_at=Now())
+
+
+def _renew(config: Catalog, client: OAuthConfig, row: OAuthToken) -> Token:
+    filled = {k: fill_secrets(v, config.secret) or None for k, v in client.credentials.items()}
+    if row.refresh:
+        filled["refresh_token"] = vault.decrypt(row.refresh).decode()
+    filled["client_id"] = fill_secrets(client.client_id, config.secret)
+    try:
+        request = oauth.token_request(client.model_copy(update=filled))
+    except ValueError as error:
+        raise NoToken(str(error)) from None
+    connection.close()
+    # Not cut short by the call's deadline: a rotated token that is never read is lost for good.
+    asking = http.exchange(
+        request, seconds=TIMEOUT_SECONDS, max_bytes=100_000, is_effect=True, may_send=lambda: True
+    )
+    (answer,) = calling.run([asking]) or []
+    granted = jsontext.value_of(answer.text)
+    if answer.status != 200:
+        text = Redactor([filled["refresh_token"] or ""])(config.redact(answer.text))
+        why = answer.trouble or f"Its server answered {answer.status}: {gate.gist(text)}"
+        raise NoToken(why, is_outage=answer.is_services_fault)
+    if not (isinstance(granted, dict) and isinstance(granted.get("access_token"), str)):
+        raise NoToken("Its server's answer has no `access_token`.")
+
+    access, rotated = granted["access_token"], granted.get("refresh_token")
+    life = str(granted.get("expires_in", "")).partition(".")[0]
+    seconds = min(int(life), 10**8) if life.isdecimal() else USUAL_LIFE_SECONDS
+    row.previous_access, row.access = row.access, vault.encrypt(access.encode())
+    row.renew_at = clock.to_datetime(clock.now() + 1000 * seconds - min(60_000, 500 * seconds))
+    if client.refresh_token and isinstance(rotated, str):
+        row.refresh = vault.encrypt(rotated.encode())
+    persistently(lambda: _store(row))
+    return Token(row.key, access, row.access, is_new=True)
+
+
+@transaction.atomic
+def _store(row: OAuthToken) -> None:
+    # So that every process learns to strike the new tokens from what any tool says.
+    Revision.objects.update(number=F("number") + 1)
+    row.save()

@@ -1,0 +1,113 @@
+import base64
+import time
+from urllib.parse import parse_qsl
+
+import jwt
+import pytest
+from cryptography.hazmat.primitives import serialization as pem
+from cryptography.hazmat.primitives.asymmetric import rsa
+from django.db.models.functions import Now
+
+from runs.config.changes import config_export, secret_set
+from runs.models import JournalEntry, OAuthToken, Output
+from tests.support.servers import Answer, calls
+from tests.support.world import ADMIN, PAY, READ, read
+
+
+class Issuer:
+    """An OAuth server whose refresh tokens work once, and a service that wants its newest token."""
+
+    def __init__(self, world, **client):
+        self.issued, self.asked, self.is_valid = 0, [], lambda form, headers: True
+        world.service.answers("/token", self.issue)
+        for path in ("/read", "/pay"):
+            world.service.answers(path, self.guard)
+        oauth = {"token_url": f"{world.service.url}/token", "client_id": "our client"} | client
+        for tool in ("read", "pay"):
+            world.config["tools"][tool]["http"] |= {"headers": {}, "oauth": oauth}
+        world.rule("free", "allow")
+
+    def issue(self, arrival):
+        self.asked.append(form := dict(parse_qsl(arrival.body.decode())))
+        is_stale = form.get("refresh_token", f"refresh-{self.issued}") != f"refresh-{self.issued}"
+        if is_stale or not self.is_valid(form, arrival.headers):
+            return Answer(400, {"error": "invalid_grant", "you_sent": form}, acts=False)
+        self.issued += 1
+        time.sleep(0.1)
+        granted = {
+            "access_token": f"access-{self.issued}",
+            "refresh_token": f"refresh-{self.issued}",
+        }
+        return Answer(body=granted | {"expires_in": 3600}, acts=False)
+
+    def guard(self, arrival):
+        given = arrival.headers["Authorization"]
+        is_newest = given == f"Bearer access-{self.issued}"
+        return Answer(200 if is_newest else 401, {"you_sent": given}, acts=is_newest)
+
+
+def errors(world):
+    return [result.get("is_error", False) for result in world.model.results]
+
+
+def test_client_credentials_are_exchanged_once_and_the_token_appears_nowhere(world):
+    issuer = Issuer(world, client_secret="s3cret&more", scope="orders")
+    basic = "Basic " + base64.b64encode(b"our+client:s3cret%26more").decode()
+    issuer.is_valid = lambda form, headers: headers["Authorization"] == basic
+    world.service.answers("/ledger", Answer(body={"log": "saw access-1"}))
+    world.agent(tools=["*"])
+    world.run(calls(READ), calls(PAY), calls(("ledger", {})))
+    assert errors(world) == [False] * 3
+    assert issuer.asked == [{"grant_type": "client_credentials", "scope": "orders"}]
+    stored = [*JournalEntry.objects.values_list("data"), *Output.objects.values_list("text")]
+    everything = str(
+        [stored, world.model.requests, config_export(), OAuthToken.objects.values()[0]]
+    )
+    assert "access-1" not in everything and "s3cret" not in everything
+
+
+def test_a_signed_jwt_proves_the_client(world):
+    key = rsa.generate_private_key(65537, 2048)
+    text = key.private_bytes(pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.NoEncryption()).decode()
+    secret_set(ADMIN, "key", text)
+    issuer = Issuer(world, private_key="${secret:key}", key_id="k1")
+    world.run(calls(READ))
+    assertion = issuer.asked[0]["client_assertion"]
+    claims = jwt.decode(
+        assertion, key.public_key(), ["RS256"], audience=f"{world.service.url}/token"
+    )
+    assert (claims["sub"], jwt.get_unverified_header(assertion)["kid"]) == ("our client", "k1")
+    assert errors(world) == [False]
+
+
+def test_a_rotating_refresh_token_is_used_once_however_many_runs_need_it(world):
+    issuer = Issuer(world, refresh_token="refresh-0")
+    world.model.plays(calls(read(1), read(2)))
+    for renewals in (1, 2, 3):
+        runs = [world.start() for _ in range(6)]
+        world.together(*(lambda run=run: world.work(run) for run in runs))
+        assert (len(issuer.asked), errors(world)) == (renewals, [False, False])
+        OAuthToken.objects.update(renew_at=Now())
+
+
+def test_a_revoked_token_is_renewed_and_the_write_acts_once(world):
+    issuer = Issuer(world, client_secret="s3cret")
+    world.run(calls(READ))
+    issuer.issued += 1
+    run = world.run(calls(PAY))
+    assert (errors(world), len(world.service.ledger), run.spent["effects"]) == ([False], 1, 1)
+
+
+@pytest.mark.parametrize(
+    ("client", "said"),
+    [
+        ({"refresh_token": "refresh-77"}, "invalid_grant"),
+        ({"private_key": "not a key"}, "not a PEM key"),
+    ],
+)
+def test_without_a_token_the_call_is_certainly_not_sent(world, client, said):
+    Issuer(world, **client)
+    assert world.run(calls(PAY)).spent["effects"] == 0
+    told = world.model.results[0]["content"]
+    assert said in told and "It did not happen" in told and "refresh-77" not in told
+    assert world.service.at("/pay") == []

@@ -1,0 +1,79 @@
+import json
+from urllib.parse import parse_qsl, urlsplit
+
+import pytest
+
+from tests.support.servers import Answer, calls
+from tests.support.world import READ
+from tests.support.writes import NEVER_SEEN, paid
+
+STYLES = {
+    "cursor": {"param": "from", "next": "result.next"},
+    "offset": {"param": "from"},
+    "link": {},
+}
+
+
+def listing(arrival):
+    start = int(dict(parse_qsl(urlsplit(arrival.path).query)).get("from", 0))
+    following = start + 3 if start + 3 < 8 else None
+    link = {"Link": f'<?from={following}>; rel="next"'} if following else {}
+    return Answer(body={"data": list(range(8))[start : start + 3], "next": following}, headers=link)
+
+
+def listed(world, style, *answers, **options):
+    world.tool(
+        "read",
+        http={"paginate": {"style": style, "items": "result.data"} | STYLES[style] | options},
+    )
+    world.service.answers("/read", *answers or [listing])
+    world.run(calls(READ))
+    return world.model.results[0]
+
+
+@pytest.mark.parametrize("style", STYLES)
+def test_every_page_is_read(world, style):
+    assert json.loads(listed(world, style)["content"]) == {
+        "complete": True,
+        "items": list(range(8)),
+    }
+
+
+@pytest.mark.parametrize("style", STYLES)
+def test_the_cap_says_when_it_cut(world, style):
+    result = json.loads(listed(world, style, max_pages=2)["content"])
+    assert (result["complete"], result["items"]) == (False, list(range(6)))
+    assert "Cut after 2 pages" in result["note"]
+
+
+@pytest.mark.parametrize(
+    ("second", "said"),
+    [
+        (Answer(403), "403"),
+        (Answer(body={"other": 1}), "could not be paged"),
+        (
+            Answer(body={"data": []}, headers={"Link": '<http://127.0.0.1:1/x>; rel="next"'}),
+            "another host",
+        ),
+    ],
+)
+def test_a_page_that_goes_wrong_is_never_a_shorter_list(world, second, said):
+    result = listed(world, "link", listing, second)
+    assert result["is_error"] and said in result["content"]
+
+
+def test_a_list_that_was_cut_does_not_show_that_a_write_never_happened(world):
+    paginate = {"style": "link", "items": "result.data", "max_pages": 1}
+    world.tool("ledger", http={"paginate": paginate})
+    world.service.answers("/ledger", listing)
+    run = paid(
+        world, NEVER_SEEN, reconcile={"tool": "ledger", "expect": "idempotency_key in result.items"}
+    )
+    assert (run.reason, len(world.service.at("/pay"))) == ("unknown_outcome", 1)
+
+
+def test_a_result_can_carry_its_status_and_chosen_headers(world):
+    answer = Answer(201, b"", {"Location": "/refunds/7", "X-Other": "no"})
+    paid(world, answer, http={"include": {"status": True, "headers": ["Location"]}})
+    expected = {"status": 201, "headers": {"Location": "/refunds/7"}, "body": None}
+    assert json.loads(world.model.results[0]["content"]) == expected
