@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from approvals.errors import Invalid
 from runs.config.problems import explain
 from runs.config.tool import ToolConfig
+from runs.core.http_requests import SECRET
 from runs.core.text import shorten
 
 Json = dict[str, Any]
@@ -34,6 +35,7 @@ class Operation:
     # What a reviewer should know that the tool's configuration does not show.
     notes: list[str] = field(default_factory=list)
     _definitions: Json = field(default_factory=dict)
+    _names_by_ref: dict[str, str] = field(default_factory=dict)
 
     @property
     def spec(self) -> Json:
@@ -60,7 +62,9 @@ class Operation:
         http: Json = {"method": self.method.upper(), "url": self._server(base_url) + self.path}
         self._add_parameters(schema, http)
         self._add_body(schema, http)
-        self._add_security(http, secret)
+        ours = self._add_security(http, secret)
+        if any(match[0] not in ours for match in SECRET.finditer(str(http))):
+            raise CannotImport("names a secret, which a document may not do")
         schema = {key: value for key, value in schema.items() if value or key == "properties"}
         about = [str(self.spec[key]) for key in ("summary", "description") if self.spec.get(key)]
         return {
@@ -128,13 +132,16 @@ class Operation:
             _declare(schema, "body", body, is_required=True)
             http["body"] = "args.body"
 
-    def _add_security(self, http: Json, secret: str) -> None:
+    def _add_security(self, http: Json, secret: str) -> list[str]:
+        """Returns the references to secrets that it wrote."""
+        references = []
         wanted = self.spec.get("security", self.document.get("security")) or [{}]
         for name, scopes in wanted[0].items():
             scheme = self._resolved(self.document["components"]["securitySchemes"][name])
             reference = (
                 f"${{secret:{secret if len(wanted[0]) == 1 else f'{secret}-{_identifier(name)}'}}}"
             )
+            references.append(reference)
             if flow := scheme.get("flows", {}).get("clientCredentials"):
                 http["oauth"] = {"token_url": flow["tokenUrl"], "client_id": "CLIENT_ID"}
                 http["oauth"] |= {"client_secret": reference} | (
@@ -156,6 +163,7 @@ class Operation:
             else:
                 kind = str(scheme.get("scheme", "bearer")).capitalize()
                 http.setdefault("headers", {})["Authorization"] = f"{kind} {reference}"
+        return references
 
     def _resolved(self, node: Json) -> Json:
         if "$ref" not in node:
@@ -174,11 +182,13 @@ class Operation:
         if not isinstance(node, dict):
             return node
         if "$ref" in node:
-            name = _identifier(node["$ref"].removeprefix("#/components/schemas/"))
-            if name not in self._definitions:
-                self._definitions[name] = {}
+            if (ref := node["$ref"]) not in self._names_by_ref:
+                name = _identifier(ref.removeprefix("#/components/schemas/"))
+                while name in self._names_by_ref.values():
+                    name += "_"
+                self._names_by_ref[ref] = name
                 self._definitions[name] = self._schema(self._resolved(node))
-            return {"$ref": f"#/$defs/{name}"}
+            return {"$ref": f"#/$defs/{self._names_by_ref[ref]}"}
         schema = {
             k: v for k, v in node.items() if k not in _NOT_JSON_SCHEMA and not k.startswith("x-")
         }

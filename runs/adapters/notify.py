@@ -10,6 +10,10 @@ from runs.adapters import calling, http
 TIMEOUT_SECONDS = 15
 
 
+class Rejected(Exception):
+    """The receiver works, and will not take this one message."""
+
+
 def to_people(url: str, title: str, body: str) -> str | None:
     sender = apprise.Apprise()
     if not sender.add(url):
@@ -39,4 +43,6 @@ def to_webhook(url: str, secret: str, message_id: str, body: str) -> str | None:
     (answer,) = calling.run([sending]) or []
     if answer.status is None:
         return answer.trouble
+    if answer.status in (400, 413, 422):
+        raise Rejected(f"It answered {answer.status}.")
     return None if answer.status < 300 else f"It answered {answer.status}."

@@ -4,7 +4,7 @@ import base64
 import time
 import uuid
 from typing import Any
-from urllib.parse import quote_plus, urlencode
+from urllib.parse import parse_qs, quote_plus, urlencode
 
 import jwt
 
@@ -29,6 +29,12 @@ def token_request(client: OAuthConfig) -> dict[str, Any]:
         form["client_assertion"] = _assertion(client, client.private_key)
     body = urlencode({name: value for name, value in form.items() if value})
     return {"method": "POST", "url": client.token_url, "headers": headers, "body": body}
+
+
+def proofs_in(request: dict[str, Any]) -> list[str]:
+    """Credentials derived from secrets, which striking the secrets themselves would miss."""
+    basic = request["headers"].get("Authorization", "").removeprefix("Basic ")
+    return [basic, *parse_qs(request["body"]).get("client_assertion", [])]
 
 
 def _assertion(client: OAuthConfig, key: str) -> str:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 from django.db import transaction
@@ -41,7 +42,7 @@ class Applied:
 def config_apply(actor: Actor, document: Document, *, dry_run: bool = False) -> Applied:
     actor.require(Permission.CONFIGURE)
     existing = catalog.at(Revision.objects.select_for_update().get().number)
-    document, credentials = _without_credentials(document)
+    document, credentials = _without_credentials(document, existing)
     known_secrets = {*existing.encrypted_secrets, *credentials}
     if problems := list(broken_references(document.merged_into(existing.document), known_secrets)):
         raise InvalidDocument(problems)
@@ -105,7 +106,9 @@ def _store_secret(name: str, value: str, actor: Actor) -> None:
     Secret.objects.update_or_create(name=name, defaults=fields)
 
 
-def _without_credentials(document: Document) -> tuple[Document, dict[str, str]]:
+def _without_credentials(
+    document: Document, existing: catalog.Catalog
+) -> tuple[Document, dict[str, str]]:
     """Turn spelled-out credentials into secrets, or they would reach journals and exports."""
     data, credentials = as_data(document), {}
 
@@ -118,6 +121,14 @@ def _without_credentials(document: Document) -> tuple[Document, dict[str, str]]:
         credentials[name] = value[scheme.end() :]
         return f"{scheme[0]}${{secret:{name}}}"
 
+    def oauth_name(key: str, value: str) -> str:
+        """One name per value: tools that share it share its tokens, and no other is replaced."""
+        names = (f"oauth.{key}.{number}" for number in count(1))
+        stored = {
+            n: existing.secret(n) for n in existing.encrypted_secrets if n.startswith("oauth.")
+        }
+        return next(name for name in names if (stored | credentials).get(name, value) == value)
+
     for name, model in data.get("models", {}).items():
         if model.get("api_key"):
             model["api_key"] = hide(f"models.{name}.api_key", model["api_key"])
@@ -127,9 +138,7 @@ def _without_credentials(document: Document) -> tuple[Document, dict[str, str]]:
             headers[header] = hide(f"tools.{name}.{header.lower()}", headers[header])
         oauth = tool["http"].get("oauth") or {}
         for key in filter(oauth.get, ("client_secret", "private_key", "refresh_token")):
-            # Named by its client, so that tools which share one also share its tokens.
-            client = jsontext.digest(oauth["token_url"] + oauth["client_id"])[:8]
-            oauth[key] = hide(f"oauth.{client}.{key}", oauth[key])
+            oauth[key] = hide(oauth_name(key, oauth[key]), oauth[key])
     for name, destination in data.get("notifications", {}).items():
         for key in filter(destination.get, ("url", "secret")):
             destination[key] = hide(f"notifications.{name}.{key}", destination[key])

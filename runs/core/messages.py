@@ -1,5 +1,6 @@
 """Notifications for people. The title is always ours, and nothing in the text can act."""
 
+import re
 from typing import Any
 
 from runs.core.text import shorten
@@ -17,13 +18,14 @@ _LEADS = {
 }
 # Mentions, tags and links in the markup of Slack, Teams, Discord, Telegram and HTML mail.
 _LOOKALIKES = str.maketrans("@<>[]&", "＠‹›［］＆")
+# Chat and mail programs link a bare `host.example` or `10.0.0.1` too.
+_DOT_IN_A_HOST = re.compile(r"\.(?=[^\W\d]|\d+\.\d+\.\d)")
 
 
 def inert(text: str) -> str:
     printable = "".join(character if character.isprintable() else " " for character in text)
-    return (
-        shorten(printable, 300).translate(_LOOKALIKES).replace("://", ":∕∕").replace("www.", "www․")
-    )
+    plain = shorten(printable, 300).translate(_LOOKALIKES).replace("://", ":∕∕")
+    return _DOT_IN_A_HOST.sub("․", plain)
 
 
 def link(base: str, data: dict[str, Any]) -> str:

@@ -1,10 +1,13 @@
 """One attempt of an HTTP tool, after its intent: credentials go in, pages are followed, and
 secrets are struck from what comes back."""
 
+import json
+import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, reduce
+from operator import getitem
 from typing import Any
 from urllib.parse import quote, unquote_plus, urljoin, urlsplit
 
@@ -59,20 +62,26 @@ class Attempt:
             )
 
         if paginate := self.tool.http.paginate:
-            return await _all_pages(send, request["url"], paginate, self.tool.max_download_bytes)
+            limit = self.tool.max_download_bytes
+            return await _all_pages(send, request["url"], paginate, limit, self._flaw_in_page)
         return await send(request["url"])
+
+    def _flaw_in_page(self, page: http.Exchange) -> str | None:
+        known = {"args": json.loads(self.call.arguments), "status": page.status}
+        return gate.flaw(self._redact(page.text), None, self.tool.error_when, **known)
+
+    def _redact(self, text: str) -> str:
+        text = self.claim.catalog.redact(text)
+        return _redactor(self._token.value)(text) if self._token else text
 
     def cleaned(self, exchange: http.Exchange) -> http.Exchange:
         """Nothing else may read an exchange before this has."""
-
-        def redact(text: str) -> str:
-            text = self.claim.catalog.redact(text)
-            return _redactor(self._token.value)(text) if self._token else text
-
+        redact = self._redact
         exchange = replace(
             exchange,
             text=redact(exchange.text),
             trouble=redact(exchange.trouble),
+            flaw=exchange.flaw and redact(exchange.flaw),
             headers={name: redact(jsontext.clean_text(v)) for name, v in exchange.headers.items()},
         )
         if exchange.status == 401 and self._token and not self._token.is_new:
@@ -80,7 +89,9 @@ class Attempt:
                 tokens.discard(self._token)
             why = "The service no longer accepts its OAuth token, so a new one is asked for."
             return http.Exchange(trouble=why, was_tried=False, took=exchange.took)
-        include = self.tool.http.include
+        # Wrapped, an empty answer would pass for a full one.
+        is_missing = not (exchange.text.strip() or self.call.is_effect or self.tool.empty_ok)
+        include = None if is_missing else self.tool.http.include
         return _with_head(exchange, include) if include and _is_an_answer(exchange) else exchange
 
 
@@ -102,7 +113,11 @@ def _with_head(exchange: http.Exchange, include: IncludeConfig) -> http.Exchange
 
 
 async def _all_pages(
-    send: Send, first: str, config: PaginateConfig, max_bytes: int
+    send: Send,
+    first: str,
+    config: PaginateConfig,
+    max_bytes: int,
+    flaw_in: Callable[[http.Exchange], str | None],
 ) -> http.Exchange:
     """One result, `{"complete": ..., "items": [...]}`, or else the page that went wrong."""
     items: list[Any] = []
@@ -113,10 +128,11 @@ async def _all_pages(
         pages, took, size = pages + 1, took + page.took, size + len(page.text)
         if page.trouble or not page.status or page.status >= 300:
             return page
+        if flaw := flaw_in(page):
+            return replace(page, flaw=flaw)
         try:
             result = jsontext.value_of(page.text)
-            found = expressions.evaluate_json(config.items, result=result)
-            if not isinstance(new := jsontext.value_of(found), list):
+            if not isinstance(new := _picked(config.items, result), list):
                 raise expressions.ExpressionError(f"`{config.items}` is not a list")
             items += new
             url = _next_url(config, url, page, result, len(new))
@@ -129,11 +145,22 @@ async def _all_pages(
     return replace(page, text=text, took=took, is_partial=url is not None)
 
 
+def _picked(source: str, result: Any) -> Any:
+    """A plain path is followed here, because CEL rounds integers beyond 64 bits."""
+    if re.fullmatch(r"result(\.\w+)*", source):
+        with suppress(KeyError, TypeError):
+            return reduce(getitem, source.split(".")[1:], result)
+    return jsontext.value_of(expressions.evaluate_json(source, result=result))
+
+
 def _next_url(
     config: PaginateConfig, url: str, page: http.Exchange, result: Any, count: int
 ) -> str | None:
     if config.style == "link":
-        following = urljoin(url, page.next_link) if page.next_link else None
+        try:
+            following = urljoin(url, page.next_link) if page.next_link else None
+        except ValueError:
+            raise expressions.ExpressionError("its next page is not an address") from None
         # The next request carries the same credentials.
         if following and urlsplit(following)[:2] != urlsplit(url)[:2]:
             raise expressions.ExpressionError("its next page is on another host")
@@ -142,7 +169,7 @@ def _next_url(
     pairs = [pair.partition("=") for pair in query.split("&") if pair]
     ours = [value for name, _, value in pairs if unquote_plus(name) == config.param]
     if config.next:
-        place = expressions.evaluate(config.next, result=result)
+        place = _picked(config.next, result)
     else:
         place = count and count + int(ours[0] if ours and ours[0].isdecimal() else 0)
     if not place:

@@ -7,7 +7,7 @@ from datetime import timedelta
 from django.conf import settings
 from django.db import connection
 from django.db.models import F
-from django.db.models.functions import Now
+from django.db.models.functions import Coalesce, Now
 
 from approvals.models import Request
 from runs import clock, hints
@@ -28,8 +28,8 @@ AT_ONCE = 1000
 
 def claim_due() -> list[str]:
     """The destinations that the caller must now `deliver` to."""
-    due = Notification.objects.filter(due_at__lte=Now()).values_list("destination", flat=True)
-    names = list(due.distinct())
+    due = Notification.objects.filter(due_at__lte=Now(), retry_at__lte=Now())
+    names = list(due.values_list("destination", flat=True).distinct())
     Destination.objects.bulk_create(
         [Destination(name=name) for name in names], ignore_conflicts=True
     )
@@ -48,12 +48,19 @@ def deliver(name: str) -> None:
     if not destination.enabled:
         waiting.delete()
 
-    batch = list(waiting.order_by("due_at", "id")[:AT_ONCE])
+    batch = list(waiting.filter(retry_at__lte=Now()).order_by("due_at", "id")[:AT_ONCE])
     for part in [[each] for each in batch] if destination.webhook else [batch] * bool(batch):
         row.update(next_at=Now() + HELD_FOR)
-        if error := _send(config, destination, part):
-            return _failed(name, config.redact(error))
-        Notification.objects.filter(id__in=[each.id for each in part]).delete()
+        sent = Notification.objects.filter(id__in=[each.id for each in part])
+        try:
+            if error := _send(config, destination, part):
+                return _failed(name, config.redact(error))
+        except notify.Rejected as rejection:
+            sent.update(retry_at=Now() + timedelta(seconds=BACKOFF.max_seconds))
+            row.update(failing_since=Coalesce("failing_since", Now()), error=str(rejection))
+            hints.shared_changed()
+            continue
+        sent.delete()
         if row.exclude(failing_since=None).update(failures=0, failing_since=None, error=""):
             hints.shared_changed()
         row.update(delivered_at=Now())

@@ -85,7 +85,9 @@ def _flaw(tool: ToolConfig, call: Call, exchange: Exchange, body: str) -> str | 
     if gate.is_binary(body):
         return None if call.is_effect else f"is {exchange.size:,} bytes that are not text"
     known = {"args": json.loads(call.arguments), "status": exchange.status}
-    return gate.flaw(body, tool.output_schema, tool.error_when, **known)
+    # It has been asked of each page already.
+    error_when = None if tool.http.paginate else tool.error_when
+    return gate.flaw(body, tool.output_schema, error_when, **known)
 
 
 def _shown(claim: Claim, call: Call, exchange: Exchange, body: str, tool: ToolConfig) -> str:

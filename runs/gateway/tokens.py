@@ -3,6 +3,7 @@
 import time
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 
 from django.db import connection, transaction
 from django.db.models import F
@@ -11,7 +12,7 @@ from django.db.models.functions import Now
 from approvals import vault
 from runs import clock
 from runs.adapters import calling, http, oauth
-from runs.claim import persistently
+from runs.claim import PATIENCE_SECONDS, persistently
 from runs.config.catalog import Catalog
 from runs.config.http import OAuthConfig
 from runs.core import gate, jsontext
@@ -42,8 +43,11 @@ def current(config: Catalog, client: OAuthConfig, deadline: int) -> Token:
     # One refresh token has one chain of successors, whatever else differs between two tools.
     identity = client.refresh_token or client.model_dump_json()
     versions = [config.encrypted_secrets[name] for name in SECRET.findall(identity)]
-    key = jsontext.digest("".join([client.token_url, identity, *versions]))
+    key = jsontext.digest("".join([identity, *versions]))
     rows = OAuthToken.objects.filter(key=key)
+    # A successor may be waiting for the database, and its predecessor must not be sent again.
+    patience = PATIENCE_SECONDS if client.refresh_token else 0
+    held_for = timedelta(seconds=TIMEOUT_SECONDS + 5 + patience)
     try:
         while clock.now() < deadline:
             if usable := rows.filter(renew_at__gt=Now()).first():
@@ -52,11 +56,13 @@ def current(config: Catalog, client: OAuthConfig, deadline: int) -> Token:
                 )
             OAuthToken.objects.bulk_create([OAuthToken(key=key)], ignore_conflicts=True)
             is_due = rows.filter(renew_at__lte=Now(), renewing_until__lte=Now())
-            if is_due.update(renewing_until=Now() + timedelta(seconds=TIMEOUT_SECONDS + 5)):
+            if is_due.update(renewing_until=Now() + held_for):
+                row = persistently(rows.get)
+                ours = rows.filter(renewing_until=row.renewing_until)
                 try:
-                    return _renew(config, client, rows.get())
+                    return _renew(config, client, row)
                 finally:
-                    rows.update(renewing_until=Now())
+                    persistently(partial(ours.update, renewing_until=Now()))
             connection.close()
             time.sleep(0.1)
     finally:
@@ -84,21 +90,24 @@ def _renew(config: Catalog, client: OAuthConfig, row: OAuthToken) -> Token:
         request, seconds=TIMEOUT_SECONDS, max_bytes=100_000, is_effect=True, may_send=lambda: True
     )
     (answer,) = calling.run([asking]) or []
-    granted = jsontext.value_of(answer.text)
-    if answer.status != 200:
-        text = Redactor([filled["refresh_token"] or ""])(config.redact(answer.text))
-        why = answer.trouble or f"Its server answered {answer.status}: {gate.gist(text)}"
+    if not answer.status or answer.status >= 300:
+        strike = Redactor([filled["refresh_token"] or "", *oauth.proofs_in(request)])
+        said = gate.gist(strike(config.redact(answer.text)))
+        why = answer.trouble or f"Its server answered {answer.status}: {said}"
         raise NoToken(why, is_outage=answer.is_services_fault)
-    if not (isinstance(granted, dict) and isinstance(granted.get("access_token"), str)):
+    granted = jsontext.value_of(answer.text)
+    granted = granted if isinstance(granted, dict) else {}
+    access, rotated = granted.get("access_token"), granted.get("refresh_token")
+    if client.refresh_token and rotated and isinstance(rotated, str):
+        row.refresh = vault.encrypt(rotated.encode())
+    if not (access and isinstance(access, str)):
+        persistently(lambda: _store(row))
         raise NoToken("Its server's answer has no `access_token`.")
 
-    access, rotated = granted["access_token"], granted.get("refresh_token")
     life = str(granted.get("expires_in", "")).partition(".")[0]
     seconds = min(int(life), 10**8) if life.isdecimal() else USUAL_LIFE_SECONDS
     row.previous_access, row.access = row.access, vault.encrypt(access.encode())
     row.renew_at = clock.to_datetime(clock.now() + 1000 * seconds - min(60_000, 500 * seconds))
-    if client.refresh_token and isinstance(rotated, str):
-        row.refresh = vault.encrypt(rotated.encode())
     persistently(lambda: _store(row))
     return Token(row.key, access, row.access, is_new=True)
 

@@ -295,6 +295,10 @@ class Migration(migrations.Migration):
                 ("data", models.JSONField()),
                 ("created_at", models.DateTimeField()),
                 ("due_at", models.DateTimeField()),
+                (
+                    "retry_at",
+                    models.DateTimeField(db_default=django.db.models.functions.datetime.Now()),
+                ),
                 ("only_while_pending", models.UUIDField(null=True)),
             ],
             options={

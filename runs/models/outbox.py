@@ -11,6 +11,8 @@ class Notification(models.Model):
     data = models.JSONField()
     created_at = models.DateTimeField()
     due_at = models.DateTimeField()
+    # Moved ahead when the receiver rejects this one, so that the others go on.
+    retry_at = models.DateTimeField(db_default=Now())
     # For an escalation: it is dropped if this request has been settled by then.
     only_while_pending = models.UUIDField(null=True)
 

@@ -63,6 +63,20 @@ def test_a_webhook_is_signed_and_keeps_its_id_through_retries(world):
     assert (payload["type"], payload["data"]["run"]) == ("failed", str(run.id))
 
 
+def test_a_rejected_event_waits_while_later_ones_go_on(world):
+    hook(world)
+    world.service.answers("/hook", Answer(422), Answer())
+    world.run(calls(pay(1)))
+    deliver()
+    assert "422" in signed_in(ADMIN).get("/notifications").text
+    world.run(calls(pay(2)))
+    deliver()
+    Notification.objects.update(retry_at=Now())
+    deliver()
+    sent = [arrival.json["data"]["summary"] for arrival in world.service.at("/hook")]
+    assert sent == ["Pay 1 cents", "Pay 2 cents", "Pay 1 cents"]
+
+
 def test_a_commit_that_fails_leaves_no_notification(world, monkeypatch):
     chat(world)
     world.model.plays(calls(PAY))
@@ -100,7 +114,7 @@ def test_the_agents_words_cannot_mention_link_or_add_a_header(world):
     deliver()
     message = world.service.at("/chat")[0].json
     words, link = message["message"].split("\n")
-    assert not re.search("[<>@&\\[\\]\r\u202e]|://", words + message["title"])
+    assert not re.search(r"[<>@&\[\]\r\u202e]|://|b\.test|127\.0", words + message["title"])
     assert "channel" in words and "/inbox/" in link
 
 

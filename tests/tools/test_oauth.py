@@ -111,3 +111,49 @@ def test_without_a_token_the_call_is_certainly_not_sent(world, client, said):
     told = world.model.results[0]["content"]
     assert said in told and "It did not happen" in told and "refresh-77" not in told
     assert world.service.at("/pay") == []
+
+
+def test_two_accounts_of_one_client_keep_their_own_tokens(world):
+    issuer = Issuer(world, refresh_token="refresh-0")
+    pay = world.config["tools"]["pay"]["http"]
+    pay["oauth"] = pay["oauth"] | {"refresh_token": "other-account"}
+    world.configure()
+    world.run(calls(READ), calls(PAY))
+    first, *rest = (form["refresh_token"] for form in issuer.asked)
+    assert (first, set(rest)) == ("refresh-0", {"other-account"})
+
+
+def test_a_spent_refresh_token_stays_spent_when_the_address_is_edited(world):
+    issuer = Issuer(world, refresh_token="refresh-0")
+    world.run(calls(READ))
+    world.tool("read", http={"oauth": {"token_url": f"{world.service.url}/token?v=2"}})
+    OAuthToken.objects.update(renew_at=Now())
+    world.run(calls(READ))
+    assert [form["refresh_token"] for form in issuer.asked] == ["refresh-0", "refresh-1"]
+
+
+@pytest.mark.parametrize(
+    ("status", "granted", "next_sent"),
+    [
+        (200, {"access_token": "access-0", "refresh_token": ""}, "refresh-0"),
+        (201, {"access_token": "access-0", "refresh_token": "refresh-1"}, "refresh-1"),
+        (200, {"refresh_token": "refresh-1"}, "refresh-1"),
+    ],
+)
+def test_an_odd_grant_does_not_lose_the_refresh_token(world, status, granted, next_sent):
+    Issuer(world, refresh_token="refresh-0")
+    world.service.answers("/token", Answer(status, granted, acts=False))
+    for _ in range(2):
+        world.run(calls(READ))
+        OAuthToken.objects.update(renew_at=Now())
+    sent = dict(parse_qsl(world.service.at("/token")[1].body.decode()))
+    assert sent["refresh_token"] == next_sent
+
+
+def test_an_echoed_basic_header_is_struck(world):
+    Issuer(world, client_secret="s3cret+more/abc=")
+    world.service.answers(
+        "/token", lambda sent: Answer(401, {"error": sent.headers["Authorization"]}, acts=False)
+    )
+    world.run(calls(READ))
+    assert "Basic [redacted]" in world.model.results[0]["content"]

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from console.configfile import ConfigFile
+from console.openapi_import import CannotImport, operations
 from runs.config.changes import config_apply, secret_set
 from tests.support.clients import Api
 from tests.support.processes import command
@@ -86,3 +87,22 @@ def test_loopwardens_own_3_1_document_imports_whole(world):
 def test_bad_input_is_explained(document, name, said):
     result = command("import-openapi", "-", name, stdin=document)
     assert (result.returncode, result.stdout, said in result.stderr) == (1, "", True)
+
+
+def imported(path, operation, **rest):
+    (only,) = operations({"openapi": "3.0.0", "paths": {path: {"post": operation}}} | rest)
+    return only.as_tool("https://a.test", "api")
+
+
+def test_a_document_cannot_name_a_stored_secret():
+    with pytest.raises(CannotImport, match="names a secret"):
+        imported("/x/${secret:model}", {})
+
+
+def test_schemas_with_similar_names_stay_apart():
+    schemas = {"a.b": {"type": "string"}, "a_b": {"type": "integer"}}
+    body = {"properties": {name: {"$ref": f"#/components/schemas/{name}"} for name in schemas}}
+    operation = {"requestBody": {"content": {"application/json": {"schema": body}}}}
+    schema = imported("/x", operation, components={"schemas": schemas})["input_schema"]
+    targets = {name: part["$ref"].split("/")[-1] for name, part in schema["properties"].items()}
+    assert {name: schema["$defs"][target] for name, target in targets.items()} == schemas

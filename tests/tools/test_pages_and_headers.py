@@ -50,6 +50,8 @@ def test_the_cap_says_when_it_cut(world, style):
     ("second", "said"),
     [
         (Answer(403), "403"),
+        (Answer(body={"data": [], "error": "backend timeout"}), "backend timeout"),
+        (Answer(body={"data": []}, headers={"Link": '<http://[x/>; rel="next"'}), "not an address"),
         (Answer(body={"other": 1}), "could not be paged"),
         (
             Answer(body={"data": []}, headers={"Link": '<http://127.0.0.1:1/x>; rel="next"'}),
@@ -58,6 +60,7 @@ def test_the_cap_says_when_it_cut(world, style):
     ],
 )
 def test_a_page_that_goes_wrong_is_never_a_shorter_list(world, second, said):
+    world.tool("read", error_when="has(result.error)")
     result = listed(world, "link", listing, second)
     assert result["is_error"] and said in result["content"]
 
@@ -77,3 +80,16 @@ def test_a_result_can_carry_its_status_and_chosen_headers(world):
     paid(world, answer, http={"include": {"status": True, "headers": ["Location"]}})
     expected = {"status": 201, "headers": {"Location": "/refunds/7"}, "body": None}
     assert json.loads(world.model.results[0]["content"]) == expected
+
+
+def test_error_when_is_asked_of_pages_and_long_integers_stay_whole(world):
+    world.tool("read", error_when="!result.ok")
+    result = listed(world, "link", Answer(body={"ok": True, "data": [10**23 + 1]}))
+    assert json.loads(result["content"])["items"] == [10**23 + 1]
+
+
+def test_a_read_with_its_status_included_can_still_be_too_empty(world):
+    world.tool("read", http={"include": {"status": True}})
+    world.service.answers("/read", Answer(200, b""))
+    world.run(calls(READ))
+    assert "was empty" in world.model.results[0]["content"]
