@@ -73,6 +73,15 @@ async def exchange(
     return known
 
 
+def exchange_and_wait(request: dict[str, Any], *, seconds: float, max_bytes: int) -> Exchange:
+    """For a write that no run's cancel or lost lease may cut short."""
+    sending = exchange(
+        request, seconds=seconds, max_bytes=max_bytes, is_effect=True, may_send=lambda: True
+    )
+    (answer,) = calling.run([sending]) or []
+    return answer
+
+
 async def _send(
     request: dict[str, Any],
     known: Exchange,

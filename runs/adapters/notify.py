@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import apprise
 from standardwebhooks import Webhook
 
-from runs.adapters import calling, http
+from runs.adapters import http
 
 TIMEOUT_SECONDS = 15
 
@@ -37,10 +37,7 @@ def to_webhook(url: str, secret: str, message_id: str, body: str) -> str | None:
         "webhook-signature": signature,
     }
     request = {"method": "POST", "url": url, "headers": headers, "body": body}
-    sending = http.exchange(
-        request, seconds=TIMEOUT_SECONDS, max_bytes=1000, is_effect=True, may_send=lambda: True
-    )
-    (answer,) = calling.run([sending]) or []
+    answer = http.exchange_and_wait(request, seconds=TIMEOUT_SECONDS, max_bytes=1000)
     if answer.status is None:
         return answer.trouble
     if answer.status in (400, 413, 422):

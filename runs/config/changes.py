@@ -6,7 +6,6 @@ from itertools import count
 from typing import Any
 
 from django.db import transaction
-from django.db.models import F
 
 from approvals import vault
 from approvals.actors import Actor, Permission
@@ -62,7 +61,7 @@ def config_apply(actor: Actor, document: Document, *, dry_run: bool = False) -> 
             _store(change, actor)
         for name, value in new_secrets.items():
             _store_secret(name, value, actor)
-        Revision.objects.update(number=F("number") + 1)
+        Revision.advance()
     return Applied(changes, list(new_secrets))
 
 
@@ -85,7 +84,7 @@ def secret_set(actor: Actor, name: str, value: str) -> None:
         raise Invalid("invalid_secret", message)
     stored = Secret.objects.filter(name=name).first()
     if not stored or vault.decrypt(stored.encrypted) != value.encode():
-        Revision.objects.update(number=F("number") + 1)
+        Revision.advance()
         _store_secret(name, value, actor)
 
 

@@ -49,10 +49,10 @@ class Admission:
 def admit(run: RunContext, call: Call) -> None:
     """Refuse the call, ask a person about it, or make it ready."""
     try:
-        tool, _ = _validated(run, call)
+        tool, arguments = _validated(run, call)
         if tool and tool.preview and previews.is_due(run, call, tool):
             return previews.take(run, call, tool.preview)
-        admission = _judge(run, call)
+        admission = _judge(run, call, tool, arguments)
     except Refused as refusal:
         return run.tip.add(refusal.result_of(call))
     run.tip.add(admission.entry)
@@ -75,7 +75,7 @@ def revise(run: RunContext, call: Call, request: str) -> None:
         _ruling(run, call, arguments, "ask", without_preview=True)
         why = "It was edited, and is judged again once its new target has been read."
         return run.tip.withdraw(run.state.request_for(call.id), why)
-    admission = _judge(run, call)
+    admission = _judge(run, call, tool, arguments)
     run.tip.add(admission.entry)
     call = run.state.call(call.id)
     facts = _facts(run, call, admission)
@@ -129,7 +129,7 @@ def still_stands(run: RunContext, call: Call) -> bool:
     if call.is_effect and run.state.is_dry_run:
         return False
     try:
-        admission = _judge(run, call)
+        admission = _judge(run, call, *_validated(run, call))
     except Refused:
         return False
     is_same = (admission.entry.tool_version, admission.entry.digest) == (
@@ -197,8 +197,9 @@ def _validated(run: RunContext, call: Call) -> tuple[ToolConfig | None, dict[str
     return tool, arguments
 
 
-def _judge(run: RunContext, call: Call) -> Admission:
-    tool, arguments = _validated(run, call)
+def _judge(
+    run: RunContext, call: Call, tool: ToolConfig | None, arguments: dict[str, Any]
+) -> Admission:
     effect: e.CallKind = tool.effect if tool else "builtin"
     ruling = _ruling(run, call, arguments, "ask" if effect in ("idempotent", "write") else "allow")
 

@@ -67,6 +67,8 @@ class Attempt:
         return await send(request["url"])
 
     def _flaw_in_page(self, page: http.Exchange) -> str | None:
+        if not self.tool.error_when:
+            return None
         known = {"args": json.loads(self.call.arguments), "status": page.status}
         return gate.flaw(self._redact(page.text), None, self.tool.error_when, **known)
 

@@ -6,12 +6,11 @@ from datetime import timedelta
 from functools import partial
 
 from django.db import connection, transaction
-from django.db.models import F
 from django.db.models.functions import Now
 
 from approvals import vault
 from runs import clock
-from runs.adapters import calling, http, oauth
+from runs.adapters import http, oauth
 from runs.claim import PATIENCE_SECONDS, persistently
 from runs.config.catalog import Catalog
 from runs.config.http import OAuthConfig
@@ -86,10 +85,7 @@ def _renew(config: Catalog, client: OAuthConfig, row: OAuthToken) -> Token:
         raise NoToken(str(error)) from None
     connection.close()
     # Not cut short by the call's deadline: a rotated token that is never read is lost for good.
-    asking = http.exchange(
-        request, seconds=TIMEOUT_SECONDS, max_bytes=100_000, is_effect=True, may_send=lambda: True
-    )
-    (answer,) = calling.run([asking]) or []
+    answer = http.exchange_and_wait(request, seconds=TIMEOUT_SECONDS, max_bytes=100_000)
     if not answer.status or answer.status >= 300:
         strike = Redactor([filled["refresh_token"] or "", *oauth.proofs_in(request)])
         said = gate.gist(strike(config.redact(answer.text)))
@@ -115,5 +111,5 @@ def _renew(config: Catalog, client: OAuthConfig, row: OAuthToken) -> Token:
 @transaction.atomic
 def _store(row: OAuthToken) -> None:
     # So that every process learns to strike the new tokens from what any tool says.
-    Revision.objects.update(number=F("number") + 1)
+    Revision.advance()
     row.save()

@@ -4,7 +4,6 @@ import uuid
 from typing import Annotated, Any, Literal, Self
 
 from django.db import transaction
-from django.db.models import F
 from pydantic import Field, model_validator
 
 from approvals.actors import Actor, Permission
@@ -67,7 +66,7 @@ def halt_create(actor: Actor, new: NewHalt) -> Halt:
         raise Invalid("unknown_name", f"There is no {new.scope} `{shorten(new.name, 80)}`; {hint}.")
     with transaction.atomic():
         # This waits for every effect's intent that is being committed, so the list misses none.
-        Revision.objects.update(number=F("number") + 1)
+        Revision.advance()
         halt = Halt(
             id=uuid.uuid4(),
             scope=new.scope,
@@ -85,7 +84,7 @@ def halt_create(actor: Actor, new: NewHalt) -> Halt:
 @transaction.atomic
 def halt_lift(actor: Actor, halt_id: uuid.UUID) -> Halt:
     actor.require(Permission.HALT)
-    Revision.objects.update(number=F("number") + 1)
+    Revision.advance()
     if not (halt := Halt.objects.filter(id=halt_id).first()):
         raise NotFound("not_found", "There is no such halt.")
     if halt.by != actor.name:

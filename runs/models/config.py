@@ -1,5 +1,5 @@
 from django.db import models
-from django.db.models import Q
+from django.db.models import F, Q
 from django.db.models.functions import Now
 
 from runs.core import jsontext
@@ -28,6 +28,10 @@ class Revision(models.Model):
 
     def __str__(self) -> str:
         return str(self.number)
+
+    @classmethod
+    def advance(cls) -> None:
+        cls.objects.update(number=F("number") + 1)
 
 
 class Definition(models.Model):
