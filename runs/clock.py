@@ -12,6 +12,10 @@ def now() -> int:
     return _local() + _offset
 
 
+def moment() -> datetime:
+    return to_datetime(now())
+
+
 def observe(database_time: datetime, asked_at: int) -> None:
     """`asked_at` is `now()` from before the query. A slow answer cannot set the clock back."""
     global _offset

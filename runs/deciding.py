@@ -29,7 +29,7 @@ def request_decide(actor: Actor, request_id: uuid.UUID | str, decision: voting.D
     if request.subject is None:
         with transaction.atomic():
             request = Request.objects.select_for_update().get(id=request.id)
-            voting.request_vote(request, actor, decision, clock.to_datetime(clock.now()))
+            voting.request_vote(request, actor, decision, clock.moment())
             transaction.on_commit(hints.shared_changed)
         return request
     with journal.locked(request.subject) as tip:

@@ -44,7 +44,7 @@ def _write(
     runs = Run.objects.values("agent", "title", "dry_run")
     run = runs.get(id=run_id) if run_id else None
     about = {"run": run_id and str(run_id), **(run or {})}
-    now = clock.to_datetime(clock.now())
+    now = clock.moment()
     Notification.objects.bulk_create(
         Notification(
             id=uuid.uuid4(),

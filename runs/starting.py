@@ -98,7 +98,7 @@ def _create(actor: Actor, new: NewRun, idempotency_key: str, digest: str) -> Run
         waiting = counted(agent.max_queued, "run")
         raise TooBusy("queue_full", f"{new.agent} already has {waiting} waiting. Try again later.")
 
-    run_id, now = uuid.uuid4(), clock.to_datetime(clock.now())
+    run_id, now = uuid.uuid4(), clock.moment()
     run = Run.objects.create(
         id=run_id,
         root_id=run_id,

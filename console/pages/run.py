@@ -158,8 +158,7 @@ def _constraints(run: Run) -> list[str]:
 
 def _pretended(run: Run) -> list[str]:
     admitted = (record.entry for record in journal.read(run.id, kinds=[e.CallAdmitted]))
-    effects = ("idempotent", "write")
-    return [x.summary for x in admitted if isinstance(x, e.CallAdmitted) and x.effect in effects]
+    return [x.summary for x in admitted if isinstance(x, e.CallAdmitted) and x.effect in e.EFFECTS]
 
 
 def _applies(scoped: Scoped, run: Run, tools: list[str]) -> bool:

@@ -18,6 +18,8 @@ from runs.core.budget import Spend, Usage
 from runs.core.states import Status
 
 Effect = Literal["read", "idempotent", "write"]
+# The kinds of call that change something outside.
+EFFECTS = ("idempotent", "write")
 CallKind = Effect | Literal["builtin"]
 RequestKind = Literal[
     "approval", "question", "unknown_outcome", "stuck", "budget", "alert", "pool", "outage"

@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 
 from runs.core.budget import Spend
 from runs.core.entries import (
+    EFFECTS,
     NOTHING,
     Blocked,
     CallKind,
@@ -89,7 +90,7 @@ class Call:
 
     @property
     def is_effect(self) -> bool:
-        return self.effect in ("idempotent", "write")
+        return self.effect in EFFECTS
 
     @property
     def is_editable(self) -> bool:

@@ -75,7 +75,7 @@ def _update(past: Past, entry: e.Entry) -> None:
         case e.CallEdited():
             past.args = value_of(entry.arguments)
         case e.CallAdmitted():
-            past.is_effect = entry.effect in ("idempotent", "write")
+            past.is_effect = entry.effect in e.EFFECTS
             past.verdict = "approved" if past.verdict == "approved" else "allowed"
         case e.RequestOpened(request_kind="approval"):
             past.verdict = "pending"

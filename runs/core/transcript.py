@@ -82,7 +82,7 @@ class Transcript:
                     self._calls[entry.call], arguments=entry.arguments
                 )
                 self._edits[entry.call] = f"{entry.by} changed the arguments to {entry.arguments}\n"
-            case e.CallAdmitted(effect="idempotent" | "write"):
+            case e.CallAdmitted() if entry.effect in e.EFFECTS:
                 self._effects.add(entry.call)
             case e.CallReceipt() | e.CallResolved() if entry.call in self._calls:
                 self._answer(self._calls.pop(entry.call), entry)

@@ -201,7 +201,7 @@ def _judge(
     run: RunContext, call: Call, tool: ToolConfig | None, arguments: dict[str, Any]
 ) -> Admission:
     effect: e.CallKind = tool.effect if tool else "builtin"
-    ruling = _ruling(run, call, arguments, "ask" if effect in ("idempotent", "write") else "allow")
+    ruling = _ruling(run, call, arguments, "ask" if effect in e.EFFECTS else "allow")
 
     asks, why = {}, None
     if ruling.then == "ask":

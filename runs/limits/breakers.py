@@ -3,7 +3,7 @@
 import logging
 import uuid
 from collections.abc import Iterable
-from datetime import datetime, timedelta
+from datetime import timedelta
 from decimal import Decimal
 
 from django.db import Error, transaction
@@ -47,7 +47,9 @@ def enter(service: str, run_id: uuid.UUID, *, is_effect: bool) -> e.RunWaiting |
     if not (breaker and breaker.opened_at):
         return False
     _troubled.add(service)
-    if breaker.next_at <= _now() and (breaker.prober == run_id or not _is_being_probed(breaker)):
+    if breaker.next_at <= clock.moment() and (
+        breaker.prober == run_id or not _is_being_probed(breaker)
+    ):
         Breaker.objects.filter(service=service).update(prober=run_id)
         return True
     return waiting_for(breaker, is_effect=is_effect)
@@ -65,7 +67,9 @@ def succeeded(service: str) -> None:
         return
     try:
         rows = Breaker.objects.filter(service=service)
-        if rows.exclude(opened_at=None).update(opened_at=None, next_at=_now(), batch=2, failures=0):
+        if rows.exclude(opened_at=None).update(
+            opened_at=None, next_at=clock.moment(), batch=2, failures=0
+        ):
             hints.shared_changed()
         rows.update(failures=0)
         _troubled.discard(service)
@@ -85,16 +89,16 @@ def failed(
             breaker.failures, breaker.error = breaker.failures + 1, error
             opens = not breaker.opened_at and breaker.failures >= FAILURES_TO_OPEN
             if opens:
-                breaker.opened_at, breaker.probes = _now(), 0
-                breaker.ask_at = _now() + timedelta(seconds=float(patience))
+                breaker.opened_at, breaker.probes = clock.moment(), 0
+                breaker.ask_at = clock.moment() + timedelta(seconds=float(patience))
                 transaction.on_commit(hints.shared_changed)
             if opens or (breaker.opened_at and breaker.prober == run_id):
                 pause = min(LONGEST_PAUSE_SECONDS, 2 ** min(breaker.probes, 5))
-                breaker.next_at = _now() + timedelta(seconds=pause)
+                breaker.next_at = clock.moment() + timedelta(seconds=pause)
                 breaker.probes, breaker.prober, breaker.woken_at = breaker.probes + 1, None, None
             if breaker.opened_at and retry_after:
                 asked = timedelta(seconds=min(retry_after, LONGEST_RETRY_AFTER_SECONDS))
-                breaker.next_at = max(breaker.next_at, _now() + asked)
+                breaker.next_at = max(breaker.next_at, clock.moment() + asked)
             breaker.save()
             return breaker.opened_at is not None
     except Error as problem:
@@ -108,7 +112,7 @@ def room(service: str) -> int:
     breaker = Breaker.objects.select_for_update(skip_locked=True).filter(service=service).first()
     if not breaker:
         return 0
-    now, rows = _now(), Breaker.objects.filter(service=service)
+    now, rows = clock.moment(), Breaker.objects.filter(service=service)
     if breaker.opened_at and breaker.ask_at and breaker.ask_at <= now:
         summary = f"{breaker} has been down since {breaker.opened_at:%H:%M} UTC."
         notices.raise_once("outage", key(service), breaker.opened_at, summary, error=breaker.error)
@@ -131,7 +135,7 @@ def is_open(service: str) -> bool:
 
 def forget_if_unused(service: str) -> None:
     """For one that no run waits for: nothing would ever probe it, and its banner would stay."""
-    idle = Breaker.objects.filter(service=service, next_at__lt=_now() - FORGOTTEN_AFTER)
+    idle = Breaker.objects.filter(service=service, next_at__lt=clock.moment() - FORGOTTEN_AFTER)
     if (breaker := idle.exclude(opened_at=None).first()) and not _is_being_probed(breaker):
         idle.update(opened_at=None, failures=0, batch=2)
         hints.shared_changed()
@@ -139,7 +143,3 @@ def forget_if_unused(service: str) -> None:
 
 def _is_being_probed(breaker: Breaker) -> bool:
     return breaker.prober is not None and Lease.objects.filter(run=breaker.prober).exists()
-
-
-def _now() -> datetime:
-    return clock.to_datetime(clock.now())

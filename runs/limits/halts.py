@@ -73,7 +73,7 @@ def halt_create(actor: Actor, new: NewHalt) -> Halt:
             name=new.name or "",
             reason=new.reason.strip(),
             by=actor.name,
-            created_at=clock.to_datetime(clock.now()),
+            created_at=clock.moment(),
         )
         halt.in_flight = _in_flight(halt)
         halt.save(force_insert=True)
@@ -91,7 +91,7 @@ def halt_lift(actor: Actor, halt_id: uuid.UUID) -> Halt:
         actor.require(Permission.LIFT_ANY_HALT)
     if halt.lifted_at:
         raise Conflict("already_lifted", f"{halt.lifted_by} has already lifted this halt.")
-    halt.lifted_by, halt.lifted_at = actor.name, clock.to_datetime(clock.now())
+    halt.lifted_by, halt.lifted_at = actor.name, clock.moment()
     halt.save()
     transaction.on_commit(hints.shared_changed)
     return halt

@@ -65,7 +65,7 @@ class Pool:
         return dollars(amount) if self.config.cost is not None else f"{amount.normalize():,f}"
 
     def share(self, amount: Decimal, bucket: str = "") -> e.Share:
-        period = self.config.period_key(clock.to_datetime(clock.now()))
+        period = self.config.period_key(clock.moment())
         return e.Share(self.name, period, amount, self.config.ceiling, bucket)
 
     def raise_notice(self) -> None:
