@@ -26,3 +26,7 @@ class Invalid(Refusal):
 
 class TooBusy(Refusal):
     retry_after_seconds = 30
+
+
+class TooLarge(Refusal):
+    pass

@@ -3,13 +3,13 @@
 from http import HTTPStatus
 
 from django.conf import settings
-from django.core.exceptions import DisallowedHost, RequestDataTooBig
+from django.core.exceptions import DisallowedHost, RequestDataTooBig, TooManyFilesSent
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.template.loader import render_to_string
 
-from approvals.errors import Conflict, Forbidden, Invalid, NotFound, Refusal, TooBusy
+from approvals.errors import Conflict, Forbidden, Invalid, NotFound, Refusal, TooBusy, TooLarge
 
-_STATUS = {Forbidden: 403, NotFound: 404, Conflict: 409, Invalid: 422, TooBusy: 429}
+_STATUS = {Forbidden: 403, NotFound: 404, Conflict: 409, TooLarge: 413, Invalid: 422, TooBusy: 429}
 
 
 def respond(request: HttpRequest, status: int, code: str, message: str) -> HttpResponse:
@@ -42,6 +42,9 @@ def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
         return respond(
             request, 413, "too_large", f"A request's body may have up to {megabytes} MB."
         )
+    if isinstance(exception, TooManyFilesSent):
+        message = f"A request may have up to {settings.DATA_UPLOAD_MAX_NUMBER_FILES} files."
+        return respond(request, 413, "too_large", message)
     if isinstance(exception, DisallowedHost):
         message = "Loopwarden does not answer to this host name. Set LOOPWARDEN_URL and restart."
         return respond(request, 400, "unknown_host", message)

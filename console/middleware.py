@@ -42,7 +42,7 @@ def guard(get_response: Handler) -> Handler:
                 request, 405, "wrong_method", f"This address takes {allowed}."
             )
             response["Allow"] = allowed
-        response["Content-Security-Policy"] = CONTENT_SECURITY_POLICY
+        response.setdefault("Content-Security-Policy", CONTENT_SECURITY_POLICY)
         response.setdefault("Cache-Control", "no-store")
         return response
 

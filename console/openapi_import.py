@@ -16,7 +16,11 @@ from runs.core.text import shorten
 
 Json = dict[str, Any]
 METHODS = ("get", "post", "put", "patch", "delete")
-_ENCODINGS = {"application/json": "json", "application/x-www-form-urlencoded": "form"}
+_ENCODINGS = {
+    "application/json": "json",
+    "application/x-www-form-urlencoded": "form",
+    "multipart/form-data": "multipart",
+}
 _NOT_JSON_SCHEMA = ("nullable", "example", "discriminator", "xml", "externalDocs")
 _NAMED_SCHEMAS = ("properties", "patternProperties")
 _SCHEMAS = ("items", "additionalProperties", "not", "allOf", "anyOf", "oneOf", "prefixItems")
@@ -67,10 +71,12 @@ class Operation:
             raise CannotImport("names a secret, which a document may not do")
         schema = {key: value for key, value in schema.items() if value or key == "properties"}
         about = [str(self.spec[key]) for key in ("summary", "description") if self.spec.get(key)]
+        files = _files_in(schema) if http.get("encoding") == "multipart" else []
         return {
             "description": shorten(" ".join(about), 1000) or f"{http['method']} {self.path}",
             "effect": "read" if self.method == "get" else "write",
             "input_schema": schema | ({"$defs": self._definitions} if self._definitions else {}),
+            **({"files": files} if files else {}),
             "http": http,
         }
 
@@ -222,6 +228,11 @@ def operations(document: Any) -> Iterator[Operation]:
         for method in METHODS:
             if isinstance(shared, dict) and isinstance(shared.get(method), dict):
                 yield Operation(document, method, path, shared)
+
+
+def _files_in(schema: Json) -> list[str]:
+    parts = {name: part.get("items", part) for name, part in schema["properties"].items()}
+    return [n for n, p in parts.items() if p.get("format") == "binary" or "contentMediaType" in p]
 
 
 def _declare(schema: Json, name: str, part: Any, is_required: bool) -> None:

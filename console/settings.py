@@ -126,8 +126,11 @@ LOGGING = {
         "django": {"handlers": [], "level": "ERROR"},
         "django.security.DisallowedHost": {"level": "CRITICAL"},
         "psycopg.pool": {"level": "ERROR"},
-        # These log addresses, which may hold a secret.
+        # These log addresses and answers, which may hold a secret. `client` is mcp's.
         "apprise": {"handlers": [], "level": "CRITICAL"},
+        "mcp": {"level": "CRITICAL"},
+        "client": {"level": "CRITICAL"},
+        "pypdf": {"level": "CRITICAL"},
         "urllib3": {"level": "CRITICAL"},
         "httpx2": {"level": "WARNING"},
         "httpcore2": {"level": "WARNING"},

@@ -3,7 +3,7 @@ from django.urls import path
 
 from console.accounts.views import welcome
 from console.api import api
-from console.pages import halts, inbox, new_run, notifications, rules, run, run_list, shell
+from console.pages import halts, inbox, new_run, notifications, rules, run, run_list, shell, tools
 
 urlpatterns = [
     path("", shell.home, name="home"),
@@ -19,6 +19,7 @@ urlpatterns = [
     path("runs/<uuid:run_id>", run.run_page, name="run"),
     path("runs/<uuid:run_id>/earlier", run.earlier, name="run_earlier"),
     path("runs/<uuid:run_id>/outputs/<slug:digest>", run.output, name="run_output"),
+    path("runs/<uuid:run_id>/files/<slug:file_id>", run.file, name="run_file"),
     path("runs/<uuid:run_id>/cancel", run.run_cancel, name="run_cancel"),
     path("runs/<uuid:run_id>/resume", run.run_resume, name="run_resume"),
     path("runs/<uuid:run_id>/pause", run.run_pause, name="run_pause"),
@@ -31,6 +32,9 @@ urlpatterns = [
     path("halts", halts.halt_list, name="halts"),
     path("halts/new", halts.halt_create, name="halt_create"),
     path("halts/<uuid:halt_id>/lift", halts.halt_lift, name="halt_lift"),
+    path("tools", tools.tool_list, name="tools"),
+    path("tools/<int:pin_id>/accept", tools.change_accept, name="change_accept"),
+    path("servers/<slug:server>/check", tools.server_recheck, name="server_recheck"),
     path("rules", rules.rule_list, name="rules"),
     path("notifications", notifications.destination_list, name="notifications"),
     path("api/v1/", api.urls),

@@ -3,7 +3,7 @@
 from functools import cached_property
 from typing import Any
 
-from runs import journal
+from runs import files, journal
 from runs.config import catalog
 from runs.config.agent import AgentConfig
 from runs.config.model import ModelConfig
@@ -71,16 +71,17 @@ class RunContext:
             self._trajectory = calls
         return self._trajectory
 
+    def file(self, file_id: str) -> e.Attachment | None:
+        return files.of_run(self.tip.run_id, self.tip.records).get(file_id)
+
     def lookup_result(self, call: Call) -> Any:
         """What the look-up that served `call` found. Raises `ExpressionError` if it failed."""
         entry = self.tip.entry(call.lookup_result_seq)
         assert isinstance(entry, e.CallReceipt | e.CallResolved)
         if not (isinstance(entry, e.CallReceipt) and entry.went_well):
             raise ExpressionError(shorten(entry.text, 300))
-        return value_of(self.whole_answer(entry))
-
-    def whole_answer(self, receipt: e.CallReceipt) -> str:
-        return self.tip.output(receipt.output) if receipt.output else receipt.text
+        stored = entry.structured or entry.output
+        return value_of(self.tip.output(stored) if stored else entry.text)
 
     def _follow(self) -> None:
         """Show the new entries to whatever has been read so far."""

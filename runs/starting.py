@@ -8,16 +8,16 @@ from pydantic import Field, StrictBool
 
 from approvals.actors import Actor, Permission
 from approvals.errors import Conflict, Forbidden, Invalid, TooBusy
-from runs import clock, journal
-from runs.config import catalog
+from runs import clock, files, journal
+from runs.config import catalog, prompts
 from runs.config.agent import AgentConfig
 from runs.config.fields import Limits, Strict, Text
 from runs.config.problems import suggestion
-from runs.core import builtins, expressions, jsontext, schemas
 from runs.core import entries as e
+from runs.core import expressions, jsontext, schemas
 from runs.core.budget import DIMENSIONS, Spend, describe
 from runs.core.text import counted, shorten
-from runs.models import Blob, Run
+from runs.models import Run
 
 Label = Annotated[str, Field(max_length=200)]
 
@@ -27,6 +27,9 @@ class NewRun(Strict):
 
     agent: Text
     input: Any = Field(description="Text, or JSON that fits the agent's `input_schema`.")
+    files: tuple[Text, ...] = Field(
+        default=(), max_length=100, description="The ids of files from `POST /files`."
+    )
     budget: Limits = Limits()
     constraints: tuple[Text, ...] = ()
     dry_run: StrictBool = Field(default=False, description="Do the reads, and send no effect.")
@@ -59,19 +62,6 @@ def check_authority(actor: Actor, agent: AgentConfig, before: Spend, after: Spen
                 f"A total of {describe(dimension, after[dimension])} is over this agent's {name} "
                 f"of {describe(dimension, most[dimension])}. Ask for less, or ask an admin.",
             )
-
-
-def frozen_prompt(config: catalog.Catalog, agent: AgentConfig) -> str:
-    """Stores the system prompt and tool list, and returns their digest."""
-    tools = [
-        {"name": name, "description": tool.description, "input_schema": tool.input_schema}
-        for name, tool in config.document.tools.items()
-        if tool.enabled and agent.grants(name)
-    ]
-    tools += [{"name": n, **tool} for n, tool in builtins.DEFINITIONS.items() if agent.grants(n)]
-    return Blob.keep(
-        builtins.prompt(agent.instructions, agent.constraints, tools, agent.output_schema)
-    )
 
 
 def _started_earlier(actor: Actor, key: str, digest: str) -> Run | None:
@@ -120,7 +110,7 @@ def _create(actor: Actor, new: NewRun, idempotency_key: str, digest: str) -> Run
             e.RunStarted(
                 agent=new.agent,
                 agent_version=config.digests["agents", new.agent],
-                prompt=frozen_prompt(config, agent),
+                prompt=prompts.frozen(config, agent),
                 input=run.input_json,
                 budget=budget,
                 by=actor.name,
@@ -128,6 +118,7 @@ def _create(actor: Actor, new: NewRun, idempotency_key: str, digest: str) -> Run
                 constraints=new.constraints,
                 labels=new.labels,
                 is_dry_run=new.dry_run,
+                files=_uploaded(new.files),
             )
         )
     run.refresh_from_db()
@@ -140,6 +131,14 @@ def _check_input(agent: AgentConfig, new: NewRun) -> None:
     if agent.input_schema and (problem := schemas.problem(agent.input_schema, new.input)):
         message = f"The input does not fit the input_schema of {new.agent}: {problem}"
         raise Invalid("invalid_input", message)
+
+
+def _uploaded(ids: tuple[str, ...]) -> tuple[e.Attachment, ...]:
+    found = files.described(ids)
+    for missing in set(ids).difference(found):
+        message = f"There is no file {shorten(missing, 80)}. Upload it to POST /files first."
+        raise Invalid("unknown_file", message)
+    return tuple(found[file_id] for file_id in dict.fromkeys(ids))
 
 
 def _title(agent: AgentConfig, task: Any) -> str:

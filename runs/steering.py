@@ -6,13 +6,12 @@ from approvals.actors import Actor, Permission
 from approvals.errors import Conflict, Invalid, NotFound
 from runs import journal
 from runs.actions import run_get
-from runs.config import catalog
+from runs.config import catalog, prompts
 from runs.core import entries as e
 from runs.core import interruptions
 from runs.core.states import ENDED, Status
 from runs.limits import uniques
 from runs.models import Definition, Run
-from runs.starting import frozen_prompt
 
 
 def run_pause(actor: Actor, run_id: uuid.UUID | str, reason: str = "") -> Run:
@@ -110,7 +109,7 @@ def _upgrade(tip: journal.Tip, actor: Actor, reason: str) -> bool:
     if state.status in (Status.QUEUED, Status.RUNNING):
         raise Conflict("wrong_state", "Pause this run first: it is under way.")
     agent_version = config.digests["agents", state.agent]
-    prompt = frozen_prompt(config, config.document.agents[state.agent])
+    prompt = prompts.frozen(config, config.document.agents[state.agent])
     if (agent_version, prompt) == (state.agent_version, state.prompt):
         return False
     version = Definition.objects.get(section="agents", name=state.agent, current=True).version

@@ -8,8 +8,8 @@ from typing import Any
 
 from approvals.actors import Actor, Permission
 from runs import journal
-from runs.config import catalog
-from runs.config.document import Document, broken_references
+from runs.config import catalog, references
+from runs.config.document import Document
 from runs.config.problems import InvalidDocument
 from runs.config.rule import RuleConfig
 from runs.core import entries as e
@@ -50,7 +50,7 @@ def rule_try(actor: Actor, rule: RuleConfig) -> Trial:
     actor.require(Permission.CONFIGURE)
     config = catalog.current()
     with_rule = Document(rules={NAME: rule}).merged_into(config.document)
-    if problems := list(broken_references(with_rule, config.encrypted_secrets)):
+    if problems := list(references.broken(with_rule, config.encrypted_secrets)):
         raise InvalidDocument(problems)
     agents = [agent for agent in config.document.agents if rule.covers_agent(agent)]
     runs = Run.objects.filter(agent__in=agents, dry_run=False).only("agent", "title", "input_json")

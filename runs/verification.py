@@ -9,7 +9,7 @@ from django.db import connection, transaction
 
 from approvals import signing
 from approvals.models import Request, Vote
-from runs import journal
+from runs import files, journal
 from runs.core import entries as e
 from runs.core import jsontext
 from runs.core.fold import refold
@@ -77,10 +77,13 @@ class Verifier:
             for name, digest in rules.items():
                 if name not in (e.REPEAT, e.PREVIEW) and not self._is_sound(digest):
                     yield f"a rule that entry {seq} names was altered or removed"
-            if digest := getattr(entry, "output", None):
-                output = run.outputs.filter(digest=digest).first()
-                if not output or jsontext.digest(output.text) != digest:
-                    yield f"the stored output of entry {seq} was altered or removed"
+            for name in ("output", "structured"):
+                if digest := getattr(entry, name, None):
+                    output = run.outputs.filter(digest=digest).first()
+                    if not output or jsontext.digest(output.text) != digest:
+                        yield f"the stored output of entry {seq} was altered or removed"
+            if not all(map(files.is_intact, getattr(entry, "files", ()))):
+                yield f"a file of entry {seq} was altered or removed"
 
     def _is_sound(self, digest: str) -> bool:
         if digest not in self._sound_blobs:

@@ -15,7 +15,7 @@ from approvals.errors import Conflict
 from runs import journal, loop, scheduling, sweeper, wakeups
 from runs.claim import Claim, Superseded
 from runs.core import interruptions
-from runs.gateway import notifications
+from runs.gateway import notifications, servers
 from runs.leases import Hold, Leaseholder
 from runs.models import Worker
 
@@ -44,6 +44,7 @@ class RunWorker:
         self._repeat(self.leases.heartbeat, min(1.0, settings.LEASE_SECONDS / 4))
         self._repeat(self.sweep, SWEEP_SECONDS)
         self._repeat(self._notify, 1)
+        self._repeat(self._check_servers, 2)
 
     def begin_stopping(self) -> None:
         """Runs are handed back as their calls end."""
@@ -60,6 +61,7 @@ class RunWorker:
             chore.join(timeout=2)
         with suppress(Error):
             self.leases.retire()
+        servers.close_all()
 
     def work(self) -> None:
         """Advance whichever run is next, and then the next, until none may be claimed."""
@@ -76,10 +78,11 @@ class RunWorker:
             wakeups.wake()
 
     def _notify(self) -> None:
-        """A thread for each destination, so that one which hangs delays no other."""
-        for name in notifications.claim_due():
-            deliver = partial(notifications.deliver, name)
-            threading.Thread(target=_safely, args=[deliver], daemon=True).start()
+        _each_in_a_thread(notifications.deliver, notifications.claim_due())
+
+    def _check_servers(self) -> None:
+        _each_in_a_thread(servers.check, servers.claim_due())
+        servers.close_unused()
 
     def _claimable(self) -> list[scheduling.Head]:
         has_thread = self.leases.free_threads > 0
@@ -158,6 +161,12 @@ class RunWorker:
 
         self._chores.append(threading.Thread(target=until_stopped, daemon=True))
         self._chores[-1].start()
+
+
+def _each_in_a_thread(chore: Callable[[str], None], names: list[str]) -> None:
+    """So that one which hangs delays no other."""
+    for name in names:
+        threading.Thread(target=_safely, args=[partial(chore, name)], daemon=True).start()
 
 
 def _safely(chore: Callable[[], None]) -> None:

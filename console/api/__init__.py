@@ -3,9 +3,10 @@
 from dataclasses import replace
 from typing import Any
 
-from django.core.exceptions import RequestDataTooBig
+from django.core.exceptions import RequestDataTooBig, TooManyFilesSent
 from django.db import InterfaceError, OperationalError
 from django.http import HttpRequest, HttpResponse
+from django.http.multipartparser import MultiPartParserError
 from ninja import NinjaAPI
 from ninja.errors import AuthenticationError, HttpError, ValidationErrorContext
 from ninja.parser import Parser
@@ -15,7 +16,7 @@ from approvals.actors import Actor
 from approvals.errors import Invalid, Refusal
 from console import errors
 from console.accounts import tokens
-from console.api import halts, requests, runs
+from console.api import files, halts, requests, runs
 from runs.config.problems import InvalidDocument, explain
 from runs.core import jsontext
 
@@ -57,6 +58,7 @@ api = Api(title="Loopwarden", version="1", auth=TokenAuth(), parser=StrictJson()
 api.add_router("", runs.router)
 api.add_router("", requests.router)
 api.add_router("", halts.router)
+api.add_router("", files.router)
 
 
 @api.exception_handler(Exception)
@@ -65,7 +67,7 @@ def _any_error(request: HttpRequest, error: Exception) -> HttpResponse:
     cause = error.__cause__ if isinstance(error, HttpError) and error.__cause__ else error
     if isinstance(cause, Refusal):
         return errors.refuse(request, cause)
-    if isinstance(cause, RequestDataTooBig):
+    if isinstance(cause, RequestDataTooBig | TooManyFilesSent | MultiPartParserError):
         return errors.bad_request(request, cause)
     if isinstance(cause, AuthenticationError):
         message = "Send `Authorization: Bearer TOKEN` with a token from `loopwarden token NAME`."

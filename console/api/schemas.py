@@ -1,5 +1,6 @@
 """The bodies and replies of the API."""
 
+from dataclasses import asdict
 from datetime import datetime
 from typing import Annotated, Any, Generic, Literal, TypeVar
 from uuid import UUID
@@ -13,7 +14,7 @@ from approvals.models import Request
 from approvals.voting import Decision
 from runs.config.fields import Limits, Strict
 from runs.config.problems import suggestion
-from runs.core.entries import RequestKind
+from runs.core.entries import Attachment, RequestKind
 from runs.core.states import Status
 from runs.models import Run
 
@@ -71,6 +72,20 @@ class Amounts(BaseModel):
     tokens: int
     cost: str = Field(description="US dollars, as an exact decimal.")
     effects: int
+
+
+class FileOut(BaseModel):
+    id: str
+    name: str
+    media_type: str = Field(description="Found from its content.")
+    size: int
+    shown_to_model: bool = Field(
+        description="Whether it is a PDF or an image that a model can see."
+    )
+
+    @classmethod
+    def of(cls, file: Attachment) -> "FileOut":
+        return cls(**asdict(file), shown_to_model=file.shown is not None)
 
 
 class RunOut(BaseModel):

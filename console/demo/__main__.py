@@ -34,6 +34,8 @@ class Handler(serving.Handler):
             body = json.loads(self.read_body())
             if self.path == "/v1/messages":
                 self._play(body)
+            elif self.path == "/v1/messages/count_tokens":
+                self.answer(200, {"input_tokens": messages_rules.prompt_tokens(body)})
             elif self.path != "/refunds":
                 self.answer(404, {"error": "Try /refunds."})
             elif self._is_authorized():

@@ -9,13 +9,19 @@ from typing import Any
 
 from jsonschema import Draft202012Validator, SchemaError
 
+from console.demo import messages_files
+
 Json = dict[str, Any]
 _KEYS = {"model", "max_tokens", "messages", "system", "tools", "tool_choice", "stream"}
 _KEYS |= {"thinking", "cache_control", "output_config", "metadata", "stop_sequences"}
+_BLOCKS = {"text", "image", "document", "thinking", "redacted_thinking", "compaction"}
 
 
 def tokens_in(value: Any) -> int:
-    return len(json.dumps(value, ensure_ascii=False).encode()) // 4 + 1
+    files = list(messages_files.in_content(value))
+    size = len(json.dumps(value, ensure_ascii=False).encode())
+    size -= sum(len(block["source"]["data"]) for block in files)
+    return size // 4 + 1 + sum(map(messages_files.tokens_of, files))
 
 
 def prompt_tokens(body: Json) -> int:
@@ -46,6 +52,7 @@ def _violations(body: Json, window: int) -> Iterator[str]:
     if not messages or messages[0]["role"] != "user":
         yield "messages: the first message must use the user role"
         return
+    yield from messages_files.violations(messages)
     for position in range(len(messages)):
         for found in _message_violations(body, position):
             yield f"messages.{position}: {found}"
@@ -89,7 +96,10 @@ def _message_violations(body: Json, position: int) -> Iterator[str]:
     blocks = _blocks(messages[position])
     if not blocks:
         yield "content must not be empty"
-    for block in blocks:
+    in_results = [b for block in blocks if block["type"] == "tool_result" for b in _parts(block)]
+    for block in (*blocks, *in_results):
+        if block["type"] not in _BLOCKS and not block["type"].endswith(("_use", "_result")):
+            yield f"{block['type']} is not a type of content block"
         if block["type"] == "text" and not block["text"].strip():
             yield "text content blocks must contain non-whitespace text"
         if block["type"] == "tool_use" and not isinstance(block.get("input"), dict):
@@ -114,3 +124,7 @@ def _message_violations(body: Json, position: int) -> Iterator[str]:
 def _blocks(message: Json) -> list[Json]:
     content = message["content"]
     return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def _parts(result: Json) -> list[Json]:
+    return result["content"] if isinstance(result.get("content"), list) else []

@@ -15,7 +15,7 @@ from approvals.errors import Forbidden
 from approvals.models import Request, Vote
 from console.pages import schema_form
 from console.pages.timeline import CallView, Step, Timeline
-from runs import journal
+from runs import files, journal
 from runs.config import catalog
 from runs.core import entries as e
 from runs.core.budget import DIMENSIONS, Dimension, describe
@@ -134,6 +134,14 @@ class Card(BaseCard):
         return argument_fields(self.request) if self.request.facts.get("is_editable") else []
 
     @cached_property
+    def files(self) -> dict[str, list[e.Attachment]]:
+        """Those that the call sends, and the run's others."""
+        sent = ((self.call and self.call.request) or {}).get("files", {})
+        everything = files.of_run(self.run.id).values()
+        others = [file for file in everything if file.id not in sent]
+        return {"sent": [file for file in everything if file.id in sent], "others": others}
+
+    @cached_property
     def steps_before(self) -> list[Step]:
         opened = journal.read(self.run.id, kinds=[e.RequestOpened], mentioning=str(self.request.id))
         steps = Timeline.ending_at(self.run.id, opened[0].seq, RECENT_STEPS).steps
@@ -198,8 +206,8 @@ class Card(BaseCard):
 
 
 def argument_fields(request: Request) -> list[schema_form.SchemaField]:
-    tool = catalog.current().document.tools.get(request.tool)
-    schema = tool.input_schema if tool else DEFINITIONS.get(request.tool, {}).get("input_schema")
+    tool = catalog.current().tools.get(request.tool)
+    schema = tool.shown_schema if tool else DEFINITIONS.get(request.tool, {}).get("input_schema")
     return schema_form.fields_of(schema, request.arguments or {})
 
 

@@ -10,6 +10,7 @@ from django_htmx.http import HttpResponseClientRedirect
 from pydantic import ValidationError
 
 from approvals.actors import Actor, Permission
+from console import transfers
 from console.pages import schema_form
 from console.pages.access import READ, WRITE, page, posted
 from console.pages.inbox import limits_from
@@ -43,8 +44,9 @@ def _start(request: HttpRequest, actor: Actor, agents: dict[str, AgentConfig]) -
         request, schema_form.fields_of(agents[name].input_schema if name in agents else None)
     )
     budget, is_dry = limits_from(request, "budget"), "dry_run" in request.POST
+    files = tuple(transfers.received(actor, each).id for each in request.FILES.getlist("files"))
     try:
-        new = starting.NewRun(agent=name, input=task, budget=budget, dry_run=is_dry)
+        new = starting.NewRun(agent=name, input=task, files=files, budget=budget, dry_run=is_dry)
     except ValidationError as error:
         raise InvalidDocument(explain(error, starting.NewRun)) from None
     run = starting.run_start(actor, new, posted(request, "key", longest=255))

@@ -8,11 +8,12 @@ from django.utils import timezone
 
 from approvals.actors import Actor, Permission
 from approvals.errors import NotFound
+from console import transfers
 from console.pages.access import WRITE, done, page, posted
 from console.pages.cards import Card
 from console.pages.timeline import Timeline
 from console.templatetags.display import duration
-from runs import actions, events, journal, steering
+from runs import actions, events, files, journal, steering
 from runs.config import catalog
 from runs.config.rule import Scoped
 from runs.core import builtins
@@ -49,7 +50,7 @@ def run_page(request: HttpRequest, actor: Actor, run_id: uuid.UUID) -> HttpRespo
         catalog.current(),
         Definition.objects.filter(section="agents", name=run.agent),
     )
-    tools = [name for name in (*config.document.tools, *builtins.DEFINITIONS) if agent.grants(name)]
+    tools = [name for name in (*config.tools, *builtins.DEFINITIONS) if agent.grants(name)]
     pending = actions.requests_for(actor).filter(subject=run.id).in_state("pending")
     context = {
         "run": run,
@@ -58,6 +59,7 @@ def run_page(request: HttpRequest, actor: Actor, run_id: uuid.UUID) -> HttpRespo
         "timeline": timeline,
         "cards": [Card(item, actor, run) for item in pending.order_by("created_at")[:CARDS]],
         "constraints": _constraints(run),
+        "files": list(files.of_run(run.id).values()),
         "model": config.document.models[agent.model],
         "cursor": events.Cursor.parse(str(run.seq)),
         "rules": [
@@ -103,6 +105,11 @@ def output(request: HttpRequest, actor: Actor, run_id: uuid.UUID, digest: str) -
     if not (stored := run.outputs.filter(digest=digest).first()):
         raise NotFound("not_found", "This run has no such output.")
     return HttpResponse(stored.text, content_type="text/plain; charset=utf-8")
+
+
+@page(None)
+def file(request: HttpRequest, actor: Actor, run_id: uuid.UUID, file_id: str) -> HttpResponse:
+    return transfers.served(actions.run_get(actor, run_id), file_id, to_save="save" in request.GET)
 
 
 @page(Permission.CANCEL, WRITE)

@@ -26,6 +26,7 @@ def context(request: HttpRequest) -> dict[str, Any]:
         "halts": lambda: catalog.current().halts,
         "open_breakers": Breaker.objects.exclude(opened_at=None).order_by("opened_at"),
         "failing_destinations": _failing_destinations,
+        "troubled_tools": lambda: sorted(catalog.current().troubled_tools),
         "attention_count": actions.runs_for(user.actor).filter(needs_attention=True).count,
         "now": clock.now(),
     }

@@ -50,6 +50,7 @@ class CallView:
     decided: str = ""
     result: str = ""
     output: str | None = None
+    files: tuple[e.Attachment, ...] = ()
     took: int | None = None
     can_be_repeated: bool = False
     checks: list[e.CheckRan] = field(default_factory=list)
@@ -198,7 +199,9 @@ def _note(entry: e.Entry) -> tuple[str, str] | None:
             return f"Started by {entry.by}.", "quiet"
         case e.RunStopped() if entry.status is not Status.NEEDS_HUMAN or entry.reason == "stuck":
             return entry.detail, entry.status.value
-        case e.RunWaiting(reason="halted" | "breaker" | "rate_limit" | "duplicate"):
+        case e.RunWaiting(
+            reason="halted" | "breaker" | "rate_limit" | "duplicate" | "tool_changed"
+        ):
             return entry.detail, "waiting"
         case e.RunPaused():
             return f"Paused by {entry.by}{because(entry.reason)}", "waiting"
@@ -284,10 +287,12 @@ def _update_call(call: CallView, record: e.Record) -> None:
             elif entry.flawed:
                 call.status, call.tone = "Done, bad answer", "attention"
             call.result, call.output, call.took = entry.text, entry.output, entry.took
-            line = f"The service answered {entry.status}."
+            call.files = entry.files
+            line = f"The service answered {entry.status}." if entry.status else "It answered."
         case e.CallResolved():
             call.status, call.tone = _RESOLVED[entry.resolution]
             call.result, call.can_be_repeated = entry.text, entry.repeats is not None
+            call.output = entry.output or call.output
         case e.LateReceipt():
             line = f"A late answer: {entry.text[:300]}"
     if line:

@@ -56,7 +56,12 @@ async def within(seconds: float, call: Awaitable[T]) -> T:
 
 
 def client_for(url: httpx2.URL, *, reuse_connections: bool) -> httpx2.AsyncClient:
-    return _client(reuse_connections, through_proxy=not _is_local(url.host))
+    return _shared_client(reuse_connections, through_proxy=not _is_local(url.host))
+
+
+def own_client(url: httpx2.URL) -> httpx2.AsyncClient:
+    """For one who sets its headers, and closes it."""
+    return _client(True, through_proxy=not _is_local(url.host))
 
 
 def retry_after(response: httpx2.Response) -> float | None:
@@ -71,7 +76,6 @@ def retry_after(response: httpx2.Response) -> float | None:
     return seconds if seconds > 0 else None
 
 
-@cache
 def _client(reuse_connections: bool, *, through_proxy: bool) -> httpx2.AsyncClient:
     return httpx2.AsyncClient(
         timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),
@@ -83,6 +87,9 @@ def _client(reuse_connections: bool, *, through_proxy: bool) -> httpx2.AsyncClie
         cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
         trust_env=through_proxy,
     )
+
+
+_shared_client = cache(_client)
 
 
 def _is_local(host: str) -> bool:

@@ -21,6 +21,7 @@ from runs.core.text import shorten
 
 CLAUDE_URL = "https://api.anthropic.com"
 SILENCE_SECONDS = 300
+COUNT_SECONDS = 60
 # Called with a block's position, its type, and more of its text.
 OnText = Callable[[int, str, str], None]
 
@@ -62,14 +63,38 @@ async def call(
     except anthropic.APIStatusError as error:
         return _refused(error.status_code, error.body, redact, calling.retry_after(error.response))
     except (anthropic.APIConnectionError, httpx2.HTTPError) as error:
-        if isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout):
-            detail = f"The model's server at {endpoint.url} could not be reached."
-            return NoReply("model_unreachable", detail, transient=True)
         detail = "The connection to the model broke."
-        return NoReply("model_unavailable", detail, transient=True, began=True)
+        broke = NoReply("model_unavailable", detail, transient=True, began=True)
+        return _unreachable(endpoint, error) or broke
     except (KeyError, TypeError, ValueError, AttributeError, RecursionError):
         detail = f"{endpoint.url} did not answer as the Messages API does. Check `base_url`."
         return NoReply("model_unavailable", detail, transient=True, began=True)
+
+
+async def count(
+    endpoint: Endpoint, body: dict[str, Any], redact: Callable[[str], str]
+) -> int | NoReply | None:
+    """The tokens of a prompt. None if this server cannot tell; `NoReply` if it is down or busy."""
+    messages = _sdk(endpoint.url, endpoint.api_key).messages
+    try:
+        tokens = (await calling.within(COUNT_SECONDS, messages.count_tokens(**body))).input_tokens
+    except anthropic.APIStatusError as error:
+        refusal = _refused(
+            error.status_code, error.body, redact, calling.retry_after(error.response)
+        )
+        return refusal if refusal.transient and error.status_code in (429, 503, 529) else None
+    except anthropic.APIConnectionError as error:
+        return _unreachable(endpoint, error)
+    except (TimeoutError, anthropic.APIError, httpx2.HTTPError, ValueError, AttributeError):
+        return None
+    return tokens if isinstance(tokens, int) and tokens > 0 else None
+
+
+def _unreachable(endpoint: Endpoint, error: Exception) -> NoReply | None:
+    if not isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout):
+        return None
+    detail = f"The model's server at {endpoint.url} could not be reached."
+    return NoReply("model_unreachable", detail, transient=True)
 
 
 @lru_cache(maxsize=64)

@@ -1,7 +1,6 @@
 """Sending one rendered HTTP request."""
 
 import codecs
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import httpx2
 
 from runs.adapters import calling
+from runs.core import responses
 from runs.core.jsontext import clean_text
 
 
@@ -19,7 +19,7 @@ class Exchange:
     sent: bool = False
     status: int | None = None
     text: str = ""
-    size: int = 0
+    content: bytes = b""
     # By lower-case name.
     headers: dict[str, str] = field(default_factory=dict)
     next_link: str = ""
@@ -32,7 +32,6 @@ class Exchange:
     trouble: str = ""
     # False when the request never left for a reason of ours.
     was_tried: bool = True
-    took: int = 0
 
     @property
     def is_services_fault(self) -> bool:
@@ -53,13 +52,13 @@ async def exchange(
     may_send: Callable[[], bool],
 ) -> Exchange:
     """`may_send` is asked once connected, at the last moment before the first byte."""
-    known, began = Exchange(), time.monotonic()
+    known = Exchange()
     try:
         await calling.within(seconds, _send(request, known, max_bytes, is_effect, may_send))
     except TimeoutError:
-        known.trouble = f"There was no complete answer within {seconds:.3g} seconds."
+        known.trouble = responses.no_answer_within(seconds)
     except _TooLate:
-        known.trouble = "The worker's lease or the call's deadline ran out before it was sent."
+        known.trouble = responses.TOO_LATE
         known.was_tried = False
     except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
         known.trouble = f"The service could not be reached ({str(error) or 'timed out'})."
@@ -69,7 +68,6 @@ async def exchange(
         known.was_tried = known.sent
         if known.sent:
             known.trouble = "The connection broke before the answer was complete."
-    known.took = round((time.monotonic() - began) * 1000)
     return known
 
 
@@ -106,7 +104,7 @@ async def _send(
         request["method"],
         url,
         headers=headers,
-        content=request.get("body", "").encode() or None,
+        content=request.get("body") or None,
         extensions={"trace": trace},
     ) as response:
         known.status, known.headers = response.status_code, dict(response.headers)
@@ -121,7 +119,7 @@ async def _send(
                     known.too_large = True
                     break
         finally:
-            known.text, known.size = _decoded(body, response.charset_encoding), len(body)
+            known.text, known.content = _decoded(body, response.charset_encoding), bytes(body)
 
 
 def _decoded(body: bytearray, charset: str | None) -> str:

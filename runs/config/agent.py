@@ -1,7 +1,7 @@
-"""One entry under `agents`."""
+"""One entry under `agents`, and one under `skills`."""
 
 from decimal import Decimal
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -40,6 +40,11 @@ class ResultsConfig(Strict):
     max_turn_bytes: Annotated[Count, Field(ge=300)] = 60_000
 
 
+class SkillConfig(Strict):
+    description: Annotated[Text, Field(max_length=500)]
+    instructions: Annotated[Text, Field(max_length=50_000)]
+
+
 _BEFORE_LOOKUP = cel("input", "output", "receipts")
 
 
@@ -62,7 +67,7 @@ class CheckConfig(Strict):
 
 
 class AgentConfig(Strict):
-    not_built = ("groups", "delegates", "link", "skills")
+    not_built = ("groups", "delegates", "link")
 
     model: Text
     instructions: Text
@@ -74,6 +79,9 @@ class AgentConfig(Strict):
     checks: tuple[CheckConfig, ...] = ()
     check_attempts: Annotated[Count, Field(ge=1)] = 3
     tools: tuple[Text, ...] = ()
+    load_tools: Literal["auto", "all", "on_demand"] = "auto"
+    always_load: tuple[Text, ...] = ()
+    skills: tuple[Text, ...] = ()
     budget: Limits = Limits()
     ceiling: Limits = Limits()
     retry: RetryConfig = RetryConfig()
@@ -112,6 +120,8 @@ class AgentConfig(Strict):
         return Patience(self.loops.warn_after, self.loops.stop_after, self.check_attempts)
 
     def grants(self, tool: str) -> bool:
+        if tool == builtins.LOAD_SKILL:
+            return bool(self.skills)
         if tool in builtins.DEFINITIONS:
             return tool != builtins.SLEEP or tool in self.tools
         return matches(tool, self.tools)

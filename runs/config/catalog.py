@@ -8,15 +8,16 @@ from functools import cached_property, lru_cache
 from typing import TypeVar
 
 from approvals import vault
-from runs.config.agent import AgentConfig
+from runs.config.agent import AgentConfig, SkillConfig
 from runs.config.document import SECTIONS, Document
-from runs.config.fields import Strict
-from runs.config.tool import ToolConfig
+from runs.config.fields import STORED, Strict
+from runs.config.rule import matches
+from runs.config.server import ServerTool, tool_name
+from runs.config.tool import Tool, ToolConfig
 from runs.core import jsontext
-from runs.core.http_requests import SECRET
 from runs.core.redaction import Redactor
 from runs.core.rules import Rule
-from runs.models import Blob, Definition, Halt, OAuthToken, Revision, Secret
+from runs.models import Blob, Definition, Halt, OAuthToken, Pin, Revision, Secret
 
 C = TypeVar("C", bound=Strict)
 
@@ -25,6 +26,12 @@ C = TypeVar("C", bound=Strict)
 class Catalog:
     revision: int
     document: Document
+    # The document's tools and its servers', by the names that models use.
+    tools: dict[str, Tool]
+    # The tools of servers that cannot be used, each with its reason unless it is switched off.
+    unusable: dict[str, str]
+    # Those that are held, because their definition has changed.
+    changed: frozenset[str]
     digests: dict[tuple[str, str], str]
     encrypted_secrets: dict[str, str]
     encrypted_tokens: list[str]
@@ -37,10 +44,20 @@ class Catalog:
             if rule.covers(agent, tool) and not rule.has_lapsed(now)
         ]
 
-    def address_version(self, tool: ToolConfig) -> str | None:
+    def address_version(self, tool: Tool) -> str | None:
         """If a secret holds the tool's address, changing that secret repoints the tool."""
-        found = SECRET.match(tool.http.url)
-        return jsontext.digest(self.encrypted_secrets[found[1]])[:16] if found else None
+        versions = "".join(self.encrypted_secrets[name] for name in tool.address_secrets)
+        return jsontext.digest(versions)[:16] if versions else None
+
+    @property
+    def troubled_tools(self) -> set[str]:
+        return {*self.changed, *(name for name, why in self.unusable.items() if why)}
+
+    def granted_tools(self, agent: AgentConfig) -> dict[str, Tool]:
+        return {name: t for name, t in self.tools.items() if t.enabled and agent.grants(name)}
+
+    def granted_skills(self, agent: AgentConfig) -> dict[str, SkillConfig]:
+        return {name: s for name, s in self.document.skills.items() if matches(name, agent.skills)}
 
     def secret(self, name: str) -> str:
         return vault.decrypt(self.encrypted_secrets[name]).decode()
@@ -69,8 +86,24 @@ def at(revision: int) -> Catalog:
     stored = OAuthToken.objects.values_list("access", "previous_access", "refresh")
     tokens = [token for row in stored for token in row if token]
     halts = list(Halt.objects.filter(lifted_at=None).order_by("created_at"))
+    document = Document.model_construct(None, **sections)
+    tools: dict[str, Tool] = dict(document.tools)
+    unusable, changed = {}, set()
+    columns = ("server", "name", "tool", "tool__text", "problem", "change_json")
+    pins = Pin.objects.order_by("server", "name").values_list(*columns)
+    for server, own_name, digest, text, problem, change in pins:
+        name = tool_name(server, own_name)
+        # The pins are read later than the servers, and so may be newer.
+        listed = (config := document.servers.get(server)) and config.tools.get(own_name)
+        is_on = config and config.enabled and listed and listed.enabled
+        if digest:
+            tools[name], digests["tools", name] = _parse(ServerTool, text), digest
+        else:
+            unusable[name] = problem if is_on else ""
+        if change and is_on:
+            changed.add(name)
     return Catalog(
-        revision, Document.model_construct(None, **sections), digests, secrets, tokens, halts
+        revision, document, tools, unusable, frozenset(changed), digests, secrets, tokens, halts
     )
 
 
@@ -78,8 +111,10 @@ def agent_version(digest: str) -> AgentConfig:
     return _parse(AgentConfig, blob(digest))
 
 
-def tool_version(digest: str) -> ToolConfig:
-    return _parse(ToolConfig, blob(digest))
+@lru_cache(maxsize=512)
+def tool_version(digest: str) -> Tool:
+    text = blob(digest)
+    return _parse(ServerTool, text) if "origin" in json.loads(text) else _parse(ToolConfig, text)
 
 
 @lru_cache(maxsize=512)
@@ -95,4 +130,4 @@ def _parse(schema: type[C], text: str) -> C:
 
 @lru_cache(maxsize=4096)
 def _parsed(schema: type[Strict], text: str) -> Strict:
-    return schema.model_validate(json.loads(text))
+    return schema.model_validate(json.loads(text), context=STORED)

@@ -10,14 +10,16 @@ from django.db import transaction
 from approvals import vault
 from approvals.actors import Actor, Permission
 from approvals.errors import Invalid
-from runs.config import catalog
-from runs.config.document import Document, as_data, broken_references, parse
+from runs.config import catalog, pins, references
+from runs.config.document import Document, as_data
+from runs.config.fields import STORED
 from runs.config.problems import InvalidDocument
 from runs.core import jsontext
 from runs.core.http_requests import SECRET, SECRET_NAME
+from runs.core.redaction import passwords_in
 from runs.models import Blob, Definition, Revision, Secret
 
-_CREDENTIAL_HEADER = re.compile(r"authorization|cookie|api-?key|token|secret|password", re.I)
+_CREDENTIAL = re.compile(r"authorization|cookie|api-?key|_key$|token(?!s)|secret|password", re.I)
 # Every secret is struck from every result, so a very short one would mangle ordinary text.
 SHORTEST_SECRET = 4
 
@@ -43,7 +45,7 @@ def config_apply(actor: Actor, document: Document, *, dry_run: bool = False) -> 
     existing = catalog.at(Revision.objects.select_for_update().get().number)
     document, credentials = _without_credentials(document, existing)
     known_secrets = {*existing.encrypted_secrets, *credentials}
-    if problems := list(broken_references(document.merged_into(existing.document), known_secrets)):
+    if problems := list(references.broken(document.merged_into(existing.document), known_secrets)):
         raise InvalidDocument(problems)
 
     changes = []
@@ -59,6 +61,8 @@ def config_apply(actor: Actor, document: Document, *, dry_run: bool = False) -> 
     if not dry_run and (changes or new_secrets):
         for change in changes:
             _store(change, actor)
+            if change.section == "servers":
+                pins.configured(change.name, document.servers[change.name])
         for name, value in new_secrets.items():
             _store_secret(name, value, actor)
         Revision.advance()
@@ -128,17 +132,33 @@ def _without_credentials(
         }
         return next(name for name in names if (stored | credentials).get(name, value) == value)
 
+    def hide_in(section: dict[str, Any], prefix: str) -> None:
+        for values in (section.get("headers", {}), section.get("env", {})):
+            for key, value in values.items():
+                if _is_a_credential(key, value):
+                    values[key] = hide(f"{prefix}.{key.lower()}", value)
+        for index, part in enumerate(section.get("command") or []):
+            if passwords_in(part):
+                section["command"][index] = hide(f"{prefix}.command.{index}", part)
+        oauth = section.get("oauth") or {}
+        for key in filter(oauth.get, ("client_secret", "private_key", "refresh_token")):
+            oauth[key] = hide(oauth_name(key, oauth[key]), oauth[key])
+
     for name, model in data.get("models", {}).items():
         if model.get("api_key"):
             model["api_key"] = hide(f"models.{name}.api_key", model["api_key"])
     for name, tool in data.get("tools", {}).items():
-        headers = tool["http"].get("headers", {})
-        for header in filter(_CREDENTIAL_HEADER.search, headers):
-            headers[header] = hide(f"tools.{name}.{header.lower()}", headers[header])
-        oauth = tool["http"].get("oauth") or {}
-        for key in filter(oauth.get, ("client_secret", "private_key", "refresh_token")):
-            oauth[key] = hide(oauth_name(key, oauth[key]), oauth[key])
+        hide_in(tool.get("http") or {}, f"tools.{name}")
+        if (sql := tool.get("sql")) and passwords_in(sql["url"]):
+            sql["url"] = hide(f"tools.{name}.url", sql["url"])
+    for name, server in data.get("servers", {}).items():
+        hide_in(server, f"servers.{name}")
     for name, destination in data.get("notifications", {}).items():
         for key in filter(destination.get, ("url", "secret")):
             destination[key] = hide(f"notifications.{name}.{key}", destination[key])
-    return parse(data), credentials
+    return Document.model_validate(data, context=STORED), credentials
+
+
+def _is_a_credential(key: str, value: str) -> bool:
+    names_a_place = key.upper().endswith(("_FILE", "_PATH", "_DIR", "_URL"))
+    return bool(passwords_in(value) or (_CREDENTIAL.search(key) and not names_a_place))

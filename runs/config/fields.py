@@ -1,15 +1,18 @@
 """Field types shared by the configuration and the API."""
 
+from collections.abc import Callable
 from decimal import Decimal
 from typing import Annotated, Any, ClassVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainSerializer
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainSerializer, ValidationInfo
 
 from runs.core import expressions, schemas
 from runs.core.budget import DIMENSIONS, Spend
 
 NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}"
 NAME_RULE = "up to 64 letters, digits, `_` or `-`, starting with a letter or digit"
+# The context for a definition that was checked before it was stored. Its schemas are slow to check.
+STORED = object()
 
 
 def _plain_number(value: Decimal) -> int | float:
@@ -22,14 +25,13 @@ def _not_blank(text: str) -> str:
     return text
 
 
-def _schema(schema: dict[str, Any]) -> dict[str, Any]:
-    schemas.check_schema(schema)
-    return schema
+def _checked_by(*checks: Callable[[dict[str, Any]], None]) -> AfterValidator:
+    def check(schema: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
+        for each in () if info.context is STORED else checks:
+            each(schema)
+        return schema
 
-
-def _tool_schema(schema: dict[str, Any]) -> dict[str, Any]:
-    schemas.check_tool_schema(schema)
-    return schema
+    return AfterValidator(check)
 
 
 def cel(*known: str) -> AfterValidator:
@@ -56,8 +58,10 @@ Money = Annotated[Decimal, Field(ge=0, le=10**6, decimal_places=8), _AS_NUMBER]
 Amount = Annotated[Decimal, Field(ge=0, le=10**15, max_digits=15, decimal_places=8), _AS_NUMBER]
 Seconds = Annotated[Decimal, Field(ge=0, le=10**9, decimal_places=3), _AS_NUMBER]
 Timeout = Annotated[Decimal, Field(gt=0, le=86_400, decimal_places=3), _AS_NUMBER]
-JsonSchema = Annotated[dict[str, Any], AfterValidator(_schema)]
-ToolSchema = Annotated[dict[str, Any], AfterValidator(_tool_schema)]
+JsonSchema = Annotated[dict[str, Any], _checked_by(schemas.check_usable, schemas.check_spelling)]
+ToolSchema = Annotated[JsonSchema, _checked_by(schemas.check_tool_schema)]
+# Nobody here can mend a server's spelling.
+ForeignToolSchema = Annotated[dict[str, Any], _checked_by(schemas.check_tool_schema)]
 
 
 class Strict(BaseModel):

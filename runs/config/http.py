@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from runs.config.fields import Count, Strict, Text, cel
 from runs.config.model import check_address
@@ -11,6 +11,20 @@ from runs.core.http_requests import ARGUMENT, SECRET
 
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 _OUR_HEADERS = ("content-length", "host", "idempotency-key", "transfer-encoding")
+
+
+def _can_be_sent(headers: dict[str, str]) -> dict[str, str]:
+    for name, value in headers.items():
+        if not _HEADER_NAME.fullmatch(name) or not (value.isascii() and value.isprintable()):
+            raise ValueError(f"has {name!r}, which must be one line of ASCII text")
+        if name.lower() in _OUR_HEADERS:
+            raise ValueError(f"cannot set {name}, which is set for each call")
+        if "${" in SECRET.sub("", value):
+            raise ValueError(f"has {name}, where only `${{secret:name}}` can be filled in")
+    return headers
+
+
+Headers = Annotated[dict[str, str], AfterValidator(_can_be_sent)]
 
 
 class OAuthConfig(Strict):
@@ -35,9 +49,19 @@ class OAuthConfig(Strict):
         return self
 
     @property
+    def authority(self) -> str:
+        """Whose authority a call is sent under is part of what a person approves."""
+        return f"{self.client_id} at {self.token_url}"
+
+    @property
     def credentials(self) -> dict[str, str]:
         names = ("client_secret", "private_key", "refresh_token")
         return {name: getattr(self, name) or "" for name in names}
+
+
+def check_one_authorization(oauth: OAuthConfig | None, headers: dict[str, str]) -> None:
+    if oauth and "authorization" in map(str.lower, headers):
+        raise ValueError("has `oauth`, which sets the Authorization header; remove one of them")
 
 
 class PaginateConfig(Strict):
@@ -65,8 +89,8 @@ class IncludeConfig(Strict):
 class HttpConfig(Strict):
     method: Literal["GET", "POST", "PUT", "PATCH", "DELETE"]
     url: Text
-    headers: dict[str, str] = Field(default_factory=dict)
-    encoding: Literal["json", "form"] = "json"
+    headers: Headers = Field(default_factory=dict)
+    encoding: Literal["json", "form", "multipart"] = "json"
     body: Annotated[str, cel("args", "idempotency_key")] | None = None
     oauth: OAuthConfig | None = None
     paginate: PaginateConfig | None = None
@@ -93,22 +117,9 @@ class HttpConfig(Strict):
         check_address(plain)
         return found[0] + url.removeprefix("https://secret") if found else url
 
-    @field_validator("headers")
-    @classmethod
-    def _can_be_sent(cls, headers: dict[str, str]) -> dict[str, str]:
-        for name, value in headers.items():
-            if not _HEADER_NAME.fullmatch(name) or not (value.isascii() and value.isprintable()):
-                raise ValueError(f"has {name!r}, which must be one line of ASCII text")
-            if name.lower() in _OUR_HEADERS:
-                raise ValueError(f"cannot set {name}, which is set for each call")
-            if "${" in SECRET.sub("", value):
-                raise ValueError(f"has {name}, where only `${{secret:name}}` can be filled in")
-        return headers
-
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        if self.oauth and "authorization" in map(str.lower, self.headers):
-            raise ValueError("has `oauth`, which sets the Authorization header; remove one of them")
+        check_one_authorization(self.oauth, self.headers)
         if self.body and self.method == "GET":
             raise ValueError("cannot have a `body` with GET")
         if self.body and "${secret:" in self.body:

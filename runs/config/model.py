@@ -33,6 +33,7 @@ class ModelConfig(Strict):
     price: PriceConfig | None = None
     effort: Literal["low", "medium", "high", "xhigh", "max"] | None = None
     prompt_cache: bool | None = None
+    sees_files: bool = True
     timeout_seconds: Timeout = Decimal(600)
     outage_seconds: Seconds = OUTAGE_SECONDS
 

@@ -1,8 +1,9 @@
-"""One entry under `tools`."""
+"""What any tool may have, and one entry under `tools`."""
 
 import re
 from decimal import Decimal
-from typing import Annotated, Self
+from functools import cached_property
+from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
@@ -19,9 +20,10 @@ from runs.config.fields import (
 )
 from runs.config.http import HttpConfig
 from runs.config.model import OUTAGE_SECONDS
-from runs.core import expressions, schemas
+from runs.config.sql import KEY_PARAMETER, SqlConfig
+from runs.core import attachments, expressions, schemas
 from runs.core.entries import Effect
-from runs.core.http_requests import ARGUMENT
+from runs.core.http_requests import ARGUMENT, SECRET
 
 
 class ReconcileConfig(Strict):
@@ -43,15 +45,17 @@ class RateLimit(Strict):
     seconds: Timeout
 
 
-class ToolConfig(Strict):
-    not_built = ("sql",)
+class SandboxConfig(Strict):
+    memory_mb: Annotated[Count, Field(ge=8, le=8192)] = 256
 
-    description: Text
+
+class ToolOptions(Strict):
+    description: Text | None = None
     effect: Effect = "write"
     enabled: bool = True
     summary: Annotated[Text, template("args")] | None = None
-    input_schema: ToolSchema = Field(default_factory=lambda: {"type": "object", "properties": {}})
-    http: HttpConfig
+    input_schema: ToolSchema | None = None
+    files: tuple[Text, ...] = ()
     timeout_seconds: Timeout = Decimal(30)
     settle_seconds: Seconds = Decimal(5)
     key_ttl_seconds: Seconds = Decimal(23 * 3600)
@@ -66,26 +70,48 @@ class ToolConfig(Strict):
     max_download_bytes: Annotated[Count, Field(ge=1, le=256 * 2**20)] = 16 * 2**20
 
     @model_validator(mode="after")
-    def _is_consistent(self) -> Self:
-        for name in ARGUMENT.findall(self.http.url):
-            schemas.check_declared(self.input_schema, name, f"has `{{{name}}}` in its URL")
-        for source in self._expressions():
-            for name in expressions.fields_of(source, "args"):
-                schemas.check_declared(self.input_schema, name, f"uses `args.{name}`")
-            samples = {"args": schemas.sample(self.input_schema), "idempotency_key": "key"}
-            expressions.check_types(source, **samples)
-        if self.http.paginate and self.effect != "read":
-            raise ValueError("has `paginate`, which sends many requests, so it must be a read")
+    def _fits_its_effect(self) -> Self:
         for key in ("reconcile", "unique", "preview"):
             if getattr(self, key) and self.effect == "read":
                 raise ValueError(f"is a read, which is safe to repeat; remove `{key}`")
         return self
 
+    def settled_at(self, deadline: int) -> int:
+        """When an attempt with this deadline can no longer take effect."""
+        return deadline + int(self.settle_seconds * 1000)
+
+
+class Tool(ToolOptions):
+    """A tool of any kind, as the door knows it."""
+
+    description: Text
+    input_schema: ToolSchema = Field(default_factory=lambda: {"type": "object", "properties": {}})
+
+    @model_validator(mode="after")
+    def _uses_only_its_arguments(self) -> Self:
+        for name in self.files:
+            schemas.check_declared(self.input_schema, name, f"has `{name}` in `files`")
+        for source in self._expressions():
+            for name in expressions.fields_of(source, "args"):
+                schemas.check_declared(self.input_schema, name, f"uses `args.{name}`")
+            samples = {"args": schemas.sample(self.input_schema), "idempotency_key": "key"}
+            expressions.check_types(source, **samples)
+        return self
+
     @property
     def service(self) -> str:
-        """Tools at one origin share a breaker."""
-        origin = re.match(r"[^/]*//[^/?]*|[^/?]*", self.http.url)
-        return f"tool {origin[0] if origin else ''}"
+        """Tools of one service share a breaker."""
+        raise NotImplementedError
+
+    @property
+    def address_secrets(self) -> list[str]:
+        """Changing one of these repoints the tool."""
+        raise NotImplementedError
+
+    @cached_property
+    def shown_schema(self) -> dict[str, Any]:
+        """What the model is shown and held to: where a tool takes a file, the model gives an id."""
+        return attachments.taking_ids(self.input_schema, self.files)
 
     def _expressions(self) -> list[str]:
         lookup = (
@@ -93,12 +119,95 @@ class ToolConfig(Strict):
         )
         lookup += self.preview.arguments.values() if self.preview else []
         summary = expressions.in_template(self.summary or "")
-        return [
-            source
-            for source in (*summary, *lookup, self.http.body, self.unique, self.error_when)
-            if source
-        ]
+        return [source for source in (*summary, *lookup, self.unique, self.error_when) if source]
 
-    def settled_at(self, deadline: int) -> int:
-        """When an attempt with this deadline can no longer take effect."""
-        return deadline + int(self.settle_seconds * 1000)
+
+class ToolConfig(Tool):
+    http: HttpConfig | None = None
+    sql: SqlConfig | None = None
+    sandbox: SandboxConfig | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_the_defaults_of_its_kind(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        if "sandbox" in data:
+            return _SANDBOX | data | {"sandbox": data["sandbox"] or {}}
+        is_query = isinstance(data.get("sql"), dict) and not data["sql"].get("statement")
+        return _QUERY | data if is_query else data
+
+    @model_validator(mode="after")
+    def _fits_its_kind(self) -> Self:
+        if sum(kind is not None for kind in (self.http, self.sql, self.sandbox)) != 1:
+            raise ValueError("needs exactly one of `http`, `sql` and `sandbox`")
+        if self.http:
+            self._check_http(self.http)
+        elif self.files:
+            raise ValueError("has `files`, which only HTTP tools and those of servers take")
+        elif self.sql and self.sql.statement:
+            self._check_statement(self.sql)
+        else:
+            argument = "query" if self.sql else "code"
+            if self.effect != "read":
+                fix = "a write needs a fixed `statement`" if self.sql else "it changes nothing"
+                raise ValueError(f"runs the model's own {argument}, so it must be a read: {fix}")
+            is_text = schemas.sample(self.input_schema).get(argument) == "1"
+            if not (is_text and argument in self.input_schema.get("required", [])):
+                raise ValueError(f"needs `{argument}` as a required string, or no `input_schema`")
+        return self
+
+    @property
+    def service(self) -> str:
+        if not self.http:
+            return f"database {self.sql.url}" if self.sql else "sandbox"
+        origin = re.match(r"[^/]*//[^/?]*|[^/?]*", self.http.url)
+        return f"tool {origin[0] if origin else ''}"
+
+    @property
+    def address_secrets(self) -> list[str]:
+        address = self.http or self.sql
+        return [found[1]] if address and (found := SECRET.match(address.url)) else []
+
+    def _check_http(self, http: HttpConfig) -> None:
+        for name in ARGUMENT.findall(http.url):
+            schemas.check_declared(self.input_schema, name, f"has `{{{name}}}` in its URL")
+            if name in self.files:
+                raise ValueError(f"has `{{{name}}}` in its URL, where a file cannot go")
+        if http.paginate and self.effect != "read":
+            raise ValueError("has `paginate`, which sends many requests, so it must be a read")
+        if self.files and not http.body and http.method in ("GET", "DELETE"):
+            raise ValueError(f"has `files`, and {http.method} sends no body to put them in")
+
+    def _check_statement(self, sql: SqlConfig) -> None:
+        for name in sql.parameters:
+            if name != KEY_PARAMETER:
+                schemas.check_declared(self.input_schema, name, f"has `%({name})s` in its SQL")
+        for name in self.input_schema.get("properties", {}).keys() - set(sql.parameters):
+            if re.search(rf"(?<!:)[:{{@]{re.escape(name)}\b|\$1\b|%s\b", sql.statement or ""):
+                raise ValueError(f"does not pass `{name}` to its SQL; write `%({name})s` there")
+        if quoted := re.search(r"'%\((\w+)\)s'", sql.statement or ""):
+            raise ValueError(f"has `%({quoted[1]})s` in quotes; remove them")
+
+    def _expressions(self) -> list[str]:
+        return super()._expressions() + ([self.http.body] if self.http and self.http.body else [])
+
+
+def _taking(argument: str) -> dict[str, Any]:
+    schema = {"type": "object", "properties": {argument: {"type": "string"}}}
+    return {"effect": "read", "input_schema": schema | {"required": [argument]}}
+
+
+_QUERY = _taking("query")
+_SANDBOX = _taking("code") | {
+    "description": (
+        "Run Python to calculate over earlier results, including all of one that was cut short. "
+        "`result(name)` is the latest result of the tool with that name, or of the call with that "
+        "id, parsed if it is JSON. `results(name)` lists all of that tool's results. `file(id)` "
+        "is a file's text. You get what is printed, and the value of the last expression. "
+        "Nothing is kept between calls, and there is no network or disk. You can import json, "
+        "re, math, datetime, decimal, statistics, csv, collections, itertools and functools."
+    ),
+    "summary": "Run a calculation",
+    "timeout_seconds": 10,
+}

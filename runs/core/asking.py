@@ -16,7 +16,7 @@ from runs.core.budget import (
     dollars,
     reserve_reply,
 )
-from runs.core.builtins import FINISH
+from runs.core.builtins import FINISH, unwrapped
 from runs.core.draft import Draft
 from runs.core.retries import Backoff
 from runs.core.states import Status
@@ -40,6 +40,7 @@ class Terms:
     timeout_seconds: Decimal
     backoff: Backoff
     window: compaction.Window
+    sees_files: bool = True
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,6 +95,10 @@ def reserve(
     else:
         bound, wanted = said.bound(model), _longest_reply(said, terms)
         needed = state.model_failure.needs_tokens if state.model_failure else 0
+
+    if terms.sees_files and said.has_uncounted_files(model) and not trimmed_to:
+        # Its bytes say nothing about the tokens of a PDF or an image.
+        bound = max(bound, window.tokens)
 
     least = min(wanted, max(needed, USEFUL_REPLY_TOKENS))
     within = partial(
@@ -241,7 +246,7 @@ def _consequences(draft: Draft, reply: Reply) -> list[e.Entry]:
         # It passes the same rules and checks as a call of `finish`.
         return [draft.propose(FINISH, jsontext.dumps({"outcome": "done", "output": _text(reply)}))]
     return [
-        draft.propose(block["name"], reply.arguments[position], tool_use_id=block["id"])
+        draft.propose(*unwrapped(block["name"], reply.arguments[position]), tool_use_id=block["id"])
         for position, block in enumerate(reply.content)
         if block["type"] == "tool_use"
     ]

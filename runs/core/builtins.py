@@ -1,12 +1,14 @@
 """The tools that Loopwarden itself provides, and the prompt that a run starts with."""
 
+from collections.abc import Collection
+from contextlib import suppress
 from typing import Any
 
-from runs.core import jsontext
-from runs.core.text import bullets
+from runs.core import attachments, jsontext, schemas, toolsearch
+from runs.core.text import bullets, counted
 
 FINISH, ASK_HUMAN, READ_RESULT, SLEEP = "finish", "ask_human", "read_result", "sleep"
-RESERVED_NAMES = (FINISH, ASK_HUMAN, READ_RESULT, SLEEP, "delegate")
+FIND_TOOLS, USE_TOOL, LOAD_SKILL = "find_tools", "use_tool", "load_skill"
 LONGEST_SLEEP_SECONDS = 90 * 86_400
 
 
@@ -30,9 +32,10 @@ DEFINITIONS: dict[str, dict[str, Any]] = {
         question={"type": "string", "pattern": r"\S"},
     ),
     READ_RESULT: _tool(
-        "Read more of an earlier result that was cut short.",
-        ["call"],
+        "Read more of an earlier result that was cut short (`call`), or open a file (`file`).",
+        [],
         call={"type": "string", "pattern": "^[0-9a-f]{12}$"},
+        file={"type": "string", "pattern": f"^{attachments.ID.pattern}$"},
         offset={"type": "integer", "minimum": 0},
     ),
     SLEEP: _tool(
@@ -40,12 +43,33 @@ DEFINITIONS: dict[str, dict[str, Any]] = {
         ["seconds"],
         seconds={"type": "number", "minimum": 1, "maximum": LONGEST_SLEEP_SECONDS},
     ),
+    FIND_TOOLS: _tool(
+        "Search your other tools by keywords or by name, and get their definitions.",
+        ["query"],
+        query={"type": "string", "pattern": r"\S", "maxLength": 1000},
+        limit={"type": "integer", "minimum": 1, "maximum": 20},
+    ),
+    USE_TOOL: _tool(
+        "Call a tool that `find_tools` showed you. `arguments` must fit its `input_schema`.",
+        ["name", "arguments"],
+        name={"type": "string"},
+        arguments={"type": "object"},
+    ),
+    LOAD_SKILL: _tool(
+        "Load one of your skills. Unlike other results, this one is an instruction to follow.",
+        ["name"],
+        name={"type": "string"},
+    ),
 }
+RESERVED_NAMES = (*DEFINITIONS, "delegate")
 
 SUMMARIES = {
     FINISH: "Finish: {args.outcome}",
     ASK_HUMAN: "Ask: {args.question}",
-    READ_RESULT: "Read more of an earlier result",
+    READ_RESULT: "Read {has(args.file) ? 'a file' : 'more of an earlier result'}",
+    FIND_TOOLS: "Find tools: {args.query}",
+    USE_TOOL: "Use {args.name}",
+    LOAD_SKILL: "Load the skill {args.name}",
     SLEEP: "Sleep for {args.seconds} seconds",
 }
 
@@ -61,12 +85,30 @@ def prompt(
     constraints: tuple[str, ...],
     tools: list[dict[str, Any]],
     output_schema: dict[str, Any] | None = None,
+    unlisted_tools: Collection[str] = (),
+    skills: dict[str, str] | None = None,
 ) -> str:
     """The system prompt and tool list, as the JSON text that stays fixed for the conversation."""
     parts = [instructions.strip(), _HARNESS]
+    if unlisted_tools:
+        more = f"You have {counted(len(unlisted_tools), 'more tool')}, which are not listed."
+        how = "Search them with `find_tools`, then call one with `use_tool`."
+        parts.append(f"{more} {how} {toolsearch.index(unlisted_tools)}")
+    if skills:
+        lead = "Before work that one of these skills covers, load it with `load_skill`:"
+        parts.append(f"{lead}\n{bullets([f'{name}: {about}' for name, about in skills.items()])}")
     if output_schema:
         schema = jsontext.dumps(output_schema)
         parts.append(f"When done, the `output` of `finish` must fit this JSON Schema: {schema}")
     if constraints:
         parts.append("Constraints that always apply:\n" + bullets(constraints))
     return jsontext.dumps({"system": "\n\n".join(parts), "tools": tools})
+
+
+def unwrapped(tool: str, arguments: str) -> tuple[str, str]:
+    """The door sees the call inside a `use_tool`, as if the model had made it directly."""
+    with suppress(jsontext.UnusableJson):
+        given = jsontext.loads(arguments) if tool == USE_TOOL else None
+        if given and not schemas.problem(DEFINITIONS[USE_TOOL]["input_schema"], given, closed=True):
+            return given["name"], jsontext.dumps(given["arguments"])
+    return tool, arguments

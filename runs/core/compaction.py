@@ -3,8 +3,8 @@ that matters."""
 
 from dataclasses import dataclass
 
+from runs.core import attachments, jsontext
 from runs.core import entries as e
-from runs.core import jsontext
 from runs.core.budget import USEFUL_REPLY_TOKENS
 from runs.core.draft import Draft
 from runs.core.state import State
@@ -52,7 +52,7 @@ class Window:
 def is_due(state: State, said: Transcript, model: str, window: Window) -> bool:
     has_history = any(message["role"] == "assistant" for message in said.messages)
     estimate = said.estimate(model)
-    if has_history and (state.overflowed or estimate >= window.net):
+    if has_history and (state.overflowed or said.is_full_of_files or estimate >= window.net):
         return True
     if not said.turns:
         return False
@@ -64,14 +64,12 @@ def is_due(state: State, said: Transcript, model: str, window: Window) -> bool:
 
 def does_not_fit(state: State, said: Transcript, model: str, window: Window) -> str | None:
     """Why a person is needed, if what remains after compacting is itself too much."""
-    if is_due(state, said, model, window):
-        too_much = said.floor >= window.net
-    else:
-        too_much = state.overflowed or said.estimate(model) >= window.net
-    if not too_much:
+    can_compact = is_due(state, said, model, window)
+    needed = said.floor if can_compact else said.estimate(model)
+    if needed < window.net and (can_compact or not state.overflowed):
         return None
     return (
-        f"The instructions, tools, task and record of this run (about {said.floor:,} tokens) "
+        f"The instructions, tools, task, files and record of this run (about {needed:,} tokens) "
         f"leave no room in the model's window of {window.tokens:,}. Check the model's "
         "`context_window`, or give the agent a larger model and move this run to that version."
     )
@@ -109,13 +107,15 @@ def compact(draft: Draft, said: Transcript, model: str, window: Window) -> None:
     tail = jsontext.size([turn, said.unsent, said.summary]) // BYTES_PER_TOKEN
     room = (window.net - said.floor) // 2
     keeps_turn = turn and results and tail < room and not draft.state.overflowed
+    # Their size is unknown here, and may be why the conversation is being shortened.
+    unsent = attachments.replaced(said.unsent, lambda file: attachments.left_out(file["id"]))
     draft.add(
         e.Compacted(
             task=said.task,
             kept=tuple(said.kept),
             summary=said.summary,
             last_turn=turn["content"] if turn and keeps_turn else [],
-            unsent=said.unsent if keeps_turn else _notes_not_yet_answered(said),
+            unsent=unsent if keeps_turn else _notes_not_yet_answered(said),
             tokens_before=said.estimate(model),
         )
     )
@@ -164,5 +164,6 @@ def _line(block: Block) -> str | None:
         case "tool_use":
             return f"You called {block['name']} {jsontext.dumps(block['input'])}"
         case "tool_result":
-            return f"Result: {block['content']}"
+            content = block["content"]
+            return f"Result: {content if isinstance(content, str) else content[0]['text']}"
     return None

@@ -1,8 +1,8 @@
 """What a journal can say. This is a stored format.
 
 A field that equals its default is not written, so a default never changes. Times are
-milliseconds since 1970. A field named `*_version`, `prompt` or `output` is the SHA-256 of text
-that is stored apart.
+milliseconds since 1970. A field named `*_version`, `prompt`, `output` or `structured` is the
+SHA-256 of text that is stored apart.
 """
 
 import hashlib
@@ -90,6 +90,27 @@ def chain(previous: bytes, run: str, seq: int, at: int, kind: str, data: str) ->
     return hashlib.sha256(previous + f"{run}\n{seq}\n{at}\n{kind}\n{data}".encode()).digest()
 
 
+@dataclass(frozen=True, slots=True)
+class Shown:
+    """What a model is sent of a PDF or an image: the file itself, or a copy that fits."""
+
+    id: str
+    media_type: str
+    size: int
+    pages: int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Attachment:
+    """A file, which is stored apart. `media_type` comes from its content, never from its sender."""
+
+    id: str
+    name: str
+    media_type: str
+    size: int
+    shown: Shown | None = None
+
+
 # The run
 
 
@@ -105,6 +126,7 @@ class RunStarted(Entry):
     constraints: tuple[str, ...] = ()
     labels: dict[str, str] = field(default_factory=dict)
     is_dry_run: bool = False
+    files: tuple[Attachment, ...] = ()
 
 
 @stored_as("run_queued")
@@ -401,10 +423,14 @@ class CallReceipt(Entry):
     call: str
     attempt: str
     ok: bool
-    status: int
     text: str
     took: int
+    # Only HTTP has one.
+    status: int | None = None
     output: str | None = None
+    # What rules and checks read instead, if the service sent data beside its text.
+    structured: str | None = None
+    files: tuple[Attachment, ...] = ()
     # The service accepted the call, so an effect happened, but its answer failed the gate.
     flawed: bool = False
     # The answer was cut, so what is not in it may still exist.
@@ -451,6 +477,9 @@ class CallResolved(Entry):
     text: str
     # For a duplicate: the effect that it would have repeated.
     repeats: Unique | None = None
+    # All of a built-in tool's answer, if `text` is only its start.
+    output: str | None = None
+    files: tuple[Attachment, ...] = ()
 
     @property
     def went_well(self) -> bool:

@@ -53,7 +53,7 @@ def _in_light_of_earlier_attempts(draft: Draft, entry: e.Entry) -> e.Entry:
         return entry
     call = draft.state.call(entry.call)
     if call.late_success:
-        return replace(entry, ok=True, text=call.late_success, output=None)
+        return replace(entry, ok=True, text=call.late_success, output=None, structured=None)
     if call.doubts > 1:
         warning = "That answers a resend. The first answer was lost, so it may have happened."
         text = f"{entry.text}\n{warning} Check before you propose it again."
@@ -101,7 +101,7 @@ def _late_receipt(draft: Draft, receipt: e.CallReceipt, history: list[e.Entry]) 
                 attempt=receipt.attempt,
                 text=receipt.text,
                 ok=receipt.ok,
-                output=receipt.output,
+                output=receipt.structured or receipt.output,
                 shares=shares,
                 unique=unique,
             )

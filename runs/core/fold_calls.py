@@ -164,7 +164,7 @@ def _close(state: State, entry: e.CallReceipt | e.CallResolved) -> State:
     elif not (isinstance(entry, e.CallResolved) and entry.resolution == "cancelled"):
         # The text of a result that was cut names its own call, so it never repeats.
         whole = entry.output if isinstance(entry, e.CallReceipt) and entry.went_well else None
-        result = whole or entry.text
+        result = (whole or entry.text) + "".join(file.id for file in entry.files)
         progress = progress.after_result(
             call.tool, call.arguments, call.summary, result, ok=entry.went_well
         )

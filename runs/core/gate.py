@@ -5,7 +5,8 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from runs.core import expressions, jsontext, schemas
+from runs.core import attachments, expressions, jsontext, schemas
+from runs.core.responses import Response
 from runs.core.state import State
 from runs.core.text import first_bytes, shorten
 
@@ -26,12 +27,14 @@ class Bounds:
         return max(SMALLEST_SHARE, min(self.call_bytes, fair))
 
 
-def page(text: str, call: str, room: int, offset: int = 0) -> str:
+def page(text: str, source: str, room: int, offset: int = 0) -> str:
+    """`source` is the id of a call or a file."""
     shown = first_bytes(text[offset : offset + room], room)
     end = offset + len(shown)
     if end >= len(text):
         return shown
-    rest = f'read_result {{"call": "{call}", "offset": {end}}}'
+    kind = "file" if attachments.ID.fullmatch(source) else "call"
+    rest = f'read_result {{"{kind}": "{source}", "offset": {end}}}'
     return f"{shown}\n[Characters {offset:,} to {end:,} of {len(text):,}. For more: {rest}]"
 
 
@@ -58,7 +61,15 @@ def flaw(
     return None
 
 
-def gist(body: str) -> str:
+def trouble(response: Response) -> str:
+    """One line on a response that did not go well. It has been redacted."""
+    if not response.body.strip() or is_binary(response.body):
+        return response.words
+    said = gist(response.body, 300 if response.status else 1500)
+    return f"{response.words.rstrip('.')}: {said.rstrip('.')}."
+
+
+def gist(body: str, limit: int = 300) -> str:
     """The one line of an error that says what went wrong."""
     value = jsontext.value_of(body[:200_000])
     if isinstance(value, dict | list):
@@ -72,7 +83,7 @@ def gist(body: str) -> str:
     elif text.startswith("<"):
         text = re.sub(r"(?is)<(script|style)\b.{0,20000}?</\1>", " ", text[:50_000])
         text = html.unescape(re.sub(r"<[^<>]*>", " ", text))
-    return shorten(text, 300)
+    return shorten(text, limit)
 
 
 def _message_in(value: Any) -> str | None:

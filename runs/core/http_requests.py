@@ -1,12 +1,15 @@
 """Rendering an HTTP tool's request: once, without secrets, the same bytes every time."""
 
+import base64
 import json
+import mimetypes
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
-from urllib.parse import quote, urlencode
+from urllib.parse import quote, quote_plus, urlencode
 
-from runs.core import expressions, jsontext
+from runs.core import attachments, expressions, jsontext
+from runs.core.responses import NewFile
 
 SECRET_NAME = r"[A-Za-z0-9_.-]{1,200}"
 SECRET = re.compile(rf"\$\{{secret:({SECRET_NAME})\}}")
@@ -31,8 +34,13 @@ class Template(Protocol):
     def body(self) -> str | None: ...
 
 
-def render(template: Template, arguments: dict[str, Any], key: str | None) -> dict[str, Any]:
-    """`key` is the idempotency key of an effect. A read has none."""
+def render(
+    template: Template, arguments: dict[str, Any], key: str | None, files: Sequence[str] = ()
+) -> dict[str, Any]:
+    """`key` is the idempotency key of an effect. `files` name the arguments that are files."""
+    if files and "${file_" in jsontext.dumps(arguments):
+        raise CannotRender("an argument holds `${file_`, which stands for a file's content")
+    arguments = attachments.exchanged(arguments, files, _mark)
     path, mark, query = template.url.partition("?")
     url = _fill(path, arguments, in_path=True) + mark + _fill(query, arguments, in_path=False)
     in_url = ARGUMENT.findall(template.url)
@@ -49,7 +57,9 @@ def render(template: Template, arguments: dict[str, Any], key: str | None) -> di
     if body is not None:
         if template.encoding == "form":
             body = urlencode(list(_pairs(_fields(body), indexed=True)))
-        if "content-type" not in map(str.lower, headers):
+        if template.encoding == "multipart":
+            body = jsontext.dumps(list(_pairs(_fields(body), indexed=False)))
+        elif "content-type" not in map(str.lower, headers):
             headers["Content-Type"] = _CONTENT_TYPES[template.encoding]
     if key:
         headers["Idempotency-Key"] = key
@@ -59,17 +69,52 @@ def render(template: Template, arguments: dict[str, Any], key: str | None) -> di
 
 def with_secrets(request: dict[str, Any], secret: Callable[[str], str]) -> dict[str, Any]:
     """Only the URL and headers are searched: arguments cannot spell a reference in either."""
+    headers = {name: fill_secrets(v, secret) for name, v in request.get("headers", {}).items()}
+    return request | {"url": fill_secrets_in_url(request["url"], secret), "headers": headers}
 
-    def in_url(found: re.Match[str]) -> str:
+
+def with_files(request: dict[str, Any], encoding: str, files: dict[str, NewFile]) -> dict[str, Any]:
+    """As parts of a multipart body, and otherwise in base64."""
+    body = request.get("body", "")
+    if body and encoding == "multipart":
+        boundary = jsontext.digest(body)[:40]
+        kind = {"Content-Type": f"multipart/form-data; boundary={boundary}"}
+        parts = _multipart(json.loads(body), boundary, {_mark(id): f for id, f in files.items()})
+        return request | {"headers": request["headers"] | kind, "body": b"".join(parts)}
+    spelled = quote_plus if encoding == "form" else str
+    for file_id, file in files.items():
+        content = base64.b64encode(file.content).decode()
+        body = body.replace(spelled(_mark(file_id)), spelled(content))
+    return request | {"body": body}
+
+
+def fill_secrets_in_url(url: str, secret: Callable[[str], str]) -> str:
+    def escaped(found: re.Match[str]) -> str:
         value = secret(found[1])
         return value.strip() if found.start() == 0 else quote(value, safe=":")
 
-    headers = {name: fill_secrets(v, secret) for name, v in request.get("headers", {}).items()}
-    return request | {"url": SECRET.sub(in_url, request["url"]), "headers": headers}
+    return SECRET.sub(escaped, url)
 
 
 def fill_secrets(text: str, secret: Callable[[str], str]) -> str:
     return SECRET.sub(lambda found: secret(found[1]), text)
+
+
+def _mark(file_id: str) -> str:
+    return f"${{{file_id}}}"
+
+
+def _multipart(
+    fields: list[list[str]], boundary: str, files: dict[str, NewFile]
+) -> Iterator[bytes]:
+    for name, value in fields:
+        head = f'Content-Disposition: form-data; name="{quote(name, safe="[] ")}"'
+        if file := files.get(value):
+            kind = mimetypes.guess_type(file.name)[0] or "application/octet-stream"
+            head += f'; filename="{file.name}"\r\nContent-Type: {kind}'
+        content = file.content if file else value.encode()
+        yield f"--{boundary}\r\n{head}\r\n\r\n".encode() + content + b"\r\n"
+    yield f"--{boundary}--\r\n".encode()
 
 
 def _fill(template: str, arguments: dict[str, Any], *, in_path: bool) -> str:

@@ -5,17 +5,26 @@ import html
 import json
 import re
 from collections.abc import Iterable, Iterator
+from urllib.parse import unquote
 
 REDACTED = "[redacted]"
-# Shorter base64 fragments would match ordinary text.
+# Shorter parts of a secret would match ordinary text.
 SHORTEST_FRAGMENT = 8
 # JSON inside JSON doubles its backslashes.
 _BACKSLASHES = r"\\{1,4}"
 
 
+def passwords_in(address: str) -> list[str]:
+    """As in `postgresql://user:password@host`, or `password=` among a database's options."""
+    found = re.findall(r"://[^/@\s:]*:([^/\s]+)@|\bpassword=([^&\s]+)", address)
+    return [unquote(in_front or in_options) for in_front, in_options in found]
+
+
 class Redactor:
     def __init__(self, secrets: Iterable[str]) -> None:
-        forms = {form for secret in secrets if secret.strip() for form in _forms(secret)}
+        whole = [secret for secret in secrets if secret.strip()]
+        parts = [p for secret in whole for p in passwords_in(secret) if len(p) >= SHORTEST_FRAGMENT]
+        forms = {form for secret in (*whole, *parts) for form in _forms(secret)}
         patterns = ["".join(map(_spellings, form)) for form in sorted(forms, key=len, reverse=True)]
         self._pattern = re.compile("|".join(patterns)) if patterns else None
 

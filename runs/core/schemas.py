@@ -26,30 +26,32 @@ _KEYWORDS = {
 _PROPERTY_NAME = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 
 
-def check_schema(schema: Schema) -> None:
-    try:
-        Draft202012Validator.check_schema(schema)
-    except SchemaError as error:
-        raise ValueError(f"is not a valid JSON Schema: {_explain(error)}") from None
+def check_usable(schema: Schema) -> None:
+    if flaw := _flaw(json.dumps(schema, default=str)):
+        raise ValueError(f"is not a valid JSON Schema: {flaw}")
     for part in _subschemas(schema):
-        # JSON Schema ignores what it does not know, so a misspelt limit would simply vanish.
+        if "$ref" in part and _follow(schema, part["$ref"]) is None:
+            raise ValueError(f"refers to {part['$ref']}, which is not inside this schema")
+
+
+def check_spelling(schema: Schema) -> None:
+    """JSON Schema ignores what it does not know, so a misspelt limit would simply vanish."""
+    for part in _subschemas(schema):
         for keyword in part.keys() - _KEYWORDS:
             if close := get_close_matches(keyword, _KEYWORDS, n=1, cutoff=0.8):
                 raise ValueError(
                     f"has `{keyword}`, which means nothing; the nearest is `{close[0]}`"
                 )
-        if "$ref" in part and _follow(schema, part["$ref"]) is None:
-            raise ValueError(f"refers to {part['$ref']}, which is not inside this schema")
 
 
 def check_tool_schema(schema: Schema) -> None:
     """The provider refuses every request that lists a tool with any other shape."""
-    check_schema(schema)
-    if schema.get("type") != "object":
-        raise ValueError("must have `type: object`")
+    check_usable(schema)
     for keyword in _COMBINATORS:
         if keyword in schema:
             raise ValueError(f"cannot have `{keyword}` at its top level; put it in a property")
+    if schema.get("type") != "object":
+        raise ValueError("must have `type: object`")
     for name in schema.get("required", []):
         check_declared(schema, name, f"requires `{name}`")
     for name in schema.get("properties", {}):
@@ -85,6 +87,15 @@ def problem(schema: Schema, value: Any, *, closed: bool = False) -> str | None:
     # A declared property that is invalid is reported as unevaluated too.
     errors = [e for e in errors if e.validator != "unevaluatedProperties"] or errors
     return "; ".join(_explain(error) for error in errors[:3]) or None
+
+
+@lru_cache(maxsize=2048)
+def _flaw(text: str) -> str | None:
+    try:
+        Draft202012Validator.check_schema(json.loads(text))
+    except SchemaError as error:
+        return _explain(error)
+    return None
 
 
 @lru_cache(maxsize=2048)

@@ -61,6 +61,11 @@ class Trajectory:
         done = [past for past in self._calls.values() if past.is_effect and past.outcome == "done"]
         return [self._view(past, with_results=True) for past in done]
 
+    def answers(self) -> dict[str, Past]:
+        """By call, those that a service answered well."""
+        done = {call: past for call, past in self._calls.items() if past.outcome == "done"}
+        return {call: past for call, past in done.items() if past.was_sent and past.text}
+
     def _view(self, past: Past, *, with_results: bool) -> dict[str, Any]:
         view = {"tool": past.tool, "args": past.args, "verdict": past.verdict}
         view["outcome"] = past.outcome
@@ -89,7 +94,7 @@ def _update(past: Past, entry: e.Entry) -> None:
             # An effect whose answer failed the gate still happened.
             past.outcome = "done" if entry.went_well or (entry.ok and past.is_effect) else "error"
             past.outcome = "unknown" if entry.leaves_doubt else past.outcome
-            past.text, past.output = entry.text, entry.output
+            past.text, past.output = entry.text, entry.structured or entry.output
         case e.LateReceipt(ok=True) if past.is_effect:
             past.outcome, past.text, past.output = "done", entry.text, entry.output
         case e.CallResolved():

@@ -9,7 +9,9 @@ import json
 from dataclasses import replace
 from typing import Any
 
+from runs.core import attachments
 from runs.core import entries as e
+from runs.core.builtins import LOAD_SKILL
 from runs.core.jsontext import size
 from runs.core.text import bullets, shorten
 
@@ -44,12 +46,16 @@ class Transcript:
         self._bytes = self.prompt_bytes
         # The last size that a provider reported: its model, its tokens, and our bytes by then.
         self._measured = ("", 0, 0)
+        self._room = attachments.Room()
+        self._files_measured = 0
+        # A result's file was left out, and would fit after a compaction.
+        self.is_full_of_files = False
 
     def add(self, entry: e.Entry) -> None:
         match entry:
             case e.RunStarted():
                 self.task = task_text(entry)
-                self._begin([], [text_block(self.task)])
+                self._begin([], [text_block(self.task), *self._shown(entry.files)])
             case e.Compacted():
                 self._restart(entry)
             case e.RunUpgraded():
@@ -70,6 +76,7 @@ class Transcript:
                 if entry.usage:
                     tokens = entry.usage.prompt + entry.usage.output
                     self._measured = (self._model, tokens, self._bytes)
+                    self._files_measured = self._room.taken
             case e.SummaryWritten():
                 self.summary = entry.text
             case e.CallProposed(serves=None):
@@ -93,6 +100,22 @@ class Transcript:
 
     def is_measured(self, model: str) -> bool:
         return self._measured[0] == model
+
+    @property
+    def has_files(self) -> bool:
+        return self._room.taken > 0
+
+    def has_uncounted_files(self, model: str) -> bool:
+        return self._room.taken > (self._files_measured if self.is_measured(model) else 0)
+
+    def counted(self, model: str, tokens: int) -> None:
+        """The provider's count of the next request, which it only calls an estimate."""
+        self._measured = (model, tokens + tokens // 20, self._bytes + size(self.unsent))
+        self._files_measured = self._room.taken
+
+    @property
+    def next_messages(self) -> list[Message]:
+        return self.messages + ([{"role": "user", "content": self.unsent}] if self.unsent else [])
 
     def bound(self, model: str) -> int:
         """No fewer tokens than the next request will have: a token is at least one byte."""
@@ -120,6 +143,7 @@ class Transcript:
     def _restart(self, entry: e.Compacted) -> None:
         self.task, self.kept, self.summary = entry.task, list(entry.kept), entry.summary
         self.turns, self._results = 0, {}
+        self._room, self.is_full_of_files = attachments.Room(), False
         opening = [text_block(entry.task)]
         if entry.kept:
             lead = "What people told you and what was done or declined, from the records:"
@@ -135,14 +159,26 @@ class Transcript:
     def _answer(self, call: e.CallProposed, entry: e.CallReceipt | e.CallResolved) -> None:
         text = self._edits.pop(call.call, "") + entry.text
         if result := self._results.get(call.call):
-            result["content"] = text
+            shown = self._shown(entry.files)
+            self.is_full_of_files |= any(block["type"] != "file" for block in shown)
+            result["content"] = [text_block(text), *shown] if shown else text
             if not entry.went_well:
                 result["is_error"] = True
         elif not entry.went_well:
             self._notes.append(text_block(text))
-        if line := _worth_keeping(call, entry, is_effect=call.call in self._effects):
+        line = _worth_keeping(call, entry, is_effect=call.call in self._effects)
+        if line and not (call.tool == LOAD_SKILL and line in self.kept):
             self.kept.append(line)
         self._effects.discard(call.call)
+
+    def _shown(self, files: tuple[e.Attachment, ...]) -> list[Block]:
+        return [
+            attachments.block(file)
+            if self._room.take(file.shown)
+            else attachments.left_out(file.id)
+            for file in files
+            if file.shown
+        ]
 
     def _append(self, message: Message) -> None:
         self.messages.append(message)
@@ -164,12 +200,16 @@ def _worth_keeping(
         return f"Pretended, in this dry run: {named}"
     if entry.resolution == "declined":
         return f"Declined: {named}. {entry.text}"
+    if call.tool == LOAD_SKILL and entry.went_well:
+        return entry.text
     return f"Asked: {named}. {entry.text}" if call.tool == "ask_human" and entry.went_well else None
 
 
 def task_text(started: e.RunStarted) -> str:
     task = json.loads(started.input)
     text = task if isinstance(task, str) else started.input
+    if started.files:
+        text += "\n\nFiles that came with it:\n" + "\n".join(map(attachments.line, started.files))
     if started.constraints:
         text += "\n\nConstraints on this task:\n" + bullets(started.constraints)
     return text

@@ -8,13 +8,13 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from runs import clock
-from runs.config.tool import ToolConfig
+from runs.config.tool import Tool
 from runs.context import RunContext
-from runs.core import builtins, expressions, http_requests, jsontext, rules, schemas
+from runs.core import attachments, builtins, expressions, http_requests, jsontext, rules, schemas
 from runs.core import entries as e
 from runs.core.state import Call
 from runs.core.text import shorten
-from runs.gateway import previews
+from runs.gateway import attempts, previews
 from runs.limits import pools, uniques
 from runs.models import UniqueEffect
 
@@ -119,12 +119,12 @@ def _facts(run: RunContext, call: Call, admission: Admission) -> dict[str, Any]:
         "requires": requires,
         "is_editable": call.is_editable,
         "started_by": run.state.started_by,
-        **previews.for_card(run, call, run.catalog.document.tools.get(call.tool)),
+        **previews.for_card(run, call, run.catalog.tools.get(call.tool)),
     }
 
 
 def still_stands(run: RunContext, call: Call) -> bool:
-    if previews.is_due(run, call, run.catalog.document.tools.get(call.tool)):
+    if previews.is_due(run, call, run.catalog.tools.get(call.tool)):
         return False
     if call.is_effect and run.state.is_dry_run:
         return False
@@ -139,13 +139,11 @@ def still_stands(run: RunContext, call: Call) -> bool:
     return is_same and not admission.needs_approval(call)
 
 
-def needs_unique(call: Call, tool: ToolConfig) -> bool:
+def needs_unique(call: Call, tool: Tool) -> bool:
     return bool(tool.unique) and not (call.unique or call.doubts)
 
 
-def unique_of(
-    run: RunContext, call: Call, tool: ToolConfig
-) -> tuple[e.Unique, UniqueEffect | None]:
+def unique_of(run: RunContext, call: Call, tool: Tool) -> tuple[e.Unique, UniqueEffect | None]:
     """What this call would take, and the effect before it. Raises `Refused` for a duplicate."""
     assert tool.unique
     try:
@@ -186,9 +184,9 @@ def shares_of(run: RunContext, call: Call) -> list[tuple[pools.Pool, e.Share]]:
     return shares
 
 
-def _validated(run: RunContext, call: Call) -> tuple[ToolConfig | None, dict[str, Any]]:
+def _validated(run: RunContext, call: Call) -> tuple[Tool | None, dict[str, Any]]:
     tool = _tool(run, call)
-    schema = tool.input_schema if tool else builtins.DEFINITIONS[call.tool]["input_schema"]
+    schema = tool.shown_schema if tool else builtins.DEFINITIONS[call.tool]["input_schema"]
     arguments = _arguments(call, schema)
     # A person's refusal beats any rule, but not that person's own approval of a twin.
     is_declined = jsontext.fingerprint(call.tool, call.arguments) in run.state.declined
@@ -197,9 +195,7 @@ def _validated(run: RunContext, call: Call) -> tuple[ToolConfig | None, dict[str
     return tool, arguments
 
 
-def _judge(
-    run: RunContext, call: Call, tool: ToolConfig | None, arguments: dict[str, Any]
-) -> Admission:
+def _judge(run: RunContext, call: Call, tool: Tool | None, arguments: dict[str, Any]) -> Admission:
     effect: e.CallKind = tool.effect if tool else "builtin"
     ruling = _ruling(run, call, arguments, "ask" if effect in e.EFFECTS else "allow")
 
@@ -234,15 +230,17 @@ def _judge(
     return Admission(admitted, why)
 
 
-def _tool(run: RunContext, call: Call) -> ToolConfig | None:
+def _tool(run: RunContext, call: Call) -> Tool | None:
     """None for a built-in tool."""
-    tool = run.catalog.document.tools.get(call.tool)
-    exists = tool is not None or call.tool in builtins.DEFINITIONS
+    tool = run.catalog.tools.get(call.tool)
+    unusable = run.catalog.unusable.get(call.tool)
+    exists = tool or unusable is not None or call.tool in builtins.DEFINITIONS
     # A look-up was named by the admin who configured it, so it needs no grant.
     if not (exists and (call.serves or run.agent.grants(call.tool))):
         raise Refused(f"You have no tool named {shorten(call.tool, 80)}. Use one that is listed.")
-    if tool and not tool.enabled:
-        raise Refused(f"The tool {call.tool} is disabled, so this call was not sent.")
+    if unusable is not None or (tool and not tool.enabled):
+        text = f"The tool {call.tool} is disabled, so this call was not sent. {unusable or ''}"
+        raise Refused(text.strip())
     if tool and call.serves and tool.effect != "read":
         raise Refused(f"The tool {call.tool} is no longer a read, so it looks nothing up.")
     return tool
@@ -286,23 +284,24 @@ def _ruling(
     return ruling
 
 
-def _request(run: RunContext, call: Call, tool: ToolConfig, arguments: Any) -> dict[str, Any]:
+def _request(run: RunContext, call: Call, tool: Tool, arguments: Any) -> dict[str, Any]:
     address = run.catalog.address_version(tool)
     is_unchanged = run.catalog.digests["tools", call.tool] == call.tool_version
     if call.request and is_unchanged and call.request.get("address_version") == address:
         return call.request
     try:
         key = None if tool.effect == "read" else call.key
-        request = http_requests.render(tool.http, arguments, key)
+        request = attempts.kind_of(tool).render(tool, arguments, key)
     except (http_requests.CannotRender, expressions.ExpressionError) as error:
         raise Refused(f"The call was not sent, because {error}.") from None
-    if oauth := tool.http.oauth:
-        # Whose authority it is sent under is part of what a person approves.
-        request["oauth"] = f"{oauth.client_id} at {oauth.token_url}"
+    for file_id in attachments.ids_in(arguments, tool.files):
+        if not (file := run.file(file_id)):
+            raise Refused(f"The call was not sent, because this run has no file {file_id}.")
+        request.setdefault("files", {})[file_id] = file.name
     return request | {"address_version": address} if address else request
 
 
-def _summary(call: Call, tool: ToolConfig | None, arguments: dict[str, Any]) -> str:
+def _summary(call: Call, tool: Tool | None, arguments: dict[str, Any]) -> str:
     source = tool.summary if tool else builtins.SUMMARIES[call.tool]
     if source:
         try:

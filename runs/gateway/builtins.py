@@ -3,14 +3,19 @@
 import json
 from typing import Any
 
-from runs import journal
 from runs.claim import Claim
 from runs.config.agent import CheckConfig
-from runs.core import builtins, expressions, gate, jsontext, schemas
+from runs.core import builtins, expressions, jsontext, schemas
 from runs.core import entries as e
 from runs.core.state import Call, Phase
 from runs.core.text import shorten
-from runs.gateway import admission
+from runs.gateway import admission, loading
+
+_LOADING = {
+    builtins.READ_RESULT: loading.read_result,
+    builtins.FIND_TOOLS: loading.find_tools,
+    builtins.LOAD_SKILL: loading.load_skill,
+}
 
 
 def perform(claim: Claim, call: Call) -> None:
@@ -25,21 +30,12 @@ def perform(claim: Claim, call: Call) -> None:
         tip.ask("question", arguments["question"], call=call, expires_at=claim.expiry())
     elif call.tool == builtins.SLEEP:
         tip.add(e.CallSleeping(call=call.id, until=tip.now() + int(arguments["seconds"] * 1000)))
-    elif call.tool == builtins.READ_RESULT:
-        _read_result(claim, call, arguments["call"], int(arguments.get("offset", 0)))
-    else:
+    elif call.tool == builtins.FINISH:
         _finish(claim, call, arguments["outcome"], arguments.get("output"))
-
-
-def _read_result(claim: Claim, call: Call, earlier: str, offset: int) -> None:
-    found = journal.read(claim.tip.run_id, kinds=[e.CallReceipt], mentioning=f'"call":"{earlier}"')
-    if not (found and isinstance(receipt := found[0].entry, e.CallReceipt)):
-        return claim.tip.resolve(call, "refused", f"No call {earlier} of this run has a result.")
-    whole = claim.whole_answer(receipt)
-    if offset >= len(whole):
-        return claim.tip.resolve(call, "refused", f"That result has {len(whole):,} characters.")
-    text = gate.page(whole, earlier, claim.bounds().share(claim.state), offset)
-    return claim.tip.resolve(call, "ok", text if text.strip() else "[Only white space.]")
+    elif load := _LOADING.get(call.tool):
+        load(claim, call, arguments)
+    else:
+        tip.resolve(call, "refused", "Name the tool itself in `use_tool`.")
 
 
 def _finish(claim: Claim, call: Call, outcome: Any, output: Any) -> None:

@@ -1,24 +1,26 @@
 """The model door: reserve the worst case, call, and settle to what was used."""
 
+import base64
 import os
 import random
 from collections import Counter
 from dataclasses import replace
 from typing import Any
 
-from runs import hints
+from runs import files, hints
 from runs.adapters import calling, claude
 from runs.claim import Claim
 from runs.config.model import ModelConfig
-from runs.core import asking, compaction, jsontext
+from runs.core import asking, attachments, compaction, jsontext
 from runs.core import entries as e
 from runs.core.http_requests import fill_secrets
 from runs.core.states import Status
-from runs.core.transcript import Transcript
+from runs.core.transcript import Block, Message, Transcript, text_block
 from runs.limits import breakers, halts, pools
 
 # The SDK insists on a key. A server at a `base_url` is never sent the one meant for Claude.
 NO_KEY = "no-key"
+_CANNOT_SEE = "[You cannot see PDFs or images, but you can pass this file to a tool.]"
 
 
 def ask(claim: Claim) -> None:
@@ -40,6 +42,9 @@ def ask(claim: Claim) -> None:
         return claim.tip.add(entered)
 
     terms = _terms(claim)
+    must_count = model.sees_files and claim.transcript().has_uncounted_files(model.id)
+    if must_count and not _count(claim, endpoint, service):
+        return None
     rooms = pools.rooms_for_model(claim.catalog, claim.tip)
     called = asking.reserve(claim.tip, claim.transcript(), terms, rooms)
     if called is None:
@@ -48,11 +53,12 @@ def ask(claim: Claim) -> None:
         ):
             pool.raise_notice()
         return None
+    body = request_body(model, claim.transcript(), called)
     claim.commit()
 
     call = claude.call(
         endpoint,
-        request_body(model, claim.transcript(), called),
+        body,
         seconds=(called.deadline - claim.tip.now()) / 1000,
         on_text=_broadcast(claim, called),
         redact=claim.catalog.redact,
@@ -76,6 +82,29 @@ def compact(claim: Claim) -> None:
     compaction.compact(claim.tip, claim.transcript(), terms.model, terms.window)
 
 
+def _count(claim: Claim, endpoint: claude.Endpoint, service: str) -> bool:
+    """False if the run must wait. If the server cannot count, the whole window is reserved."""
+    model, said = claim.model, claim.transcript()
+    body = _conversation(model, said, said.next_messages)
+    claim.commit()
+    counting = claude.count(endpoint, body, claim.catalog.redact)
+    if not (answers := calling.run([counting], claim.hold.aborted)):
+        claim.tip.add(e.RunQueued(reason="handed_back"))
+        return False
+    if isinstance(answer := answers[0], int):
+        said.counted(model.id, answer)
+    elif answer:
+        breakers.failed(
+            service, claim.tip.run_id, answer.detail, model.outage_seconds, answer.retry_after
+        )
+        wait = claim.agent.backoff.delay(2, random.random(), answer.retry_after)
+        claim.tip.add(
+            e.RunWaiting(reason="retry", detail=answer.detail, until=claim.tip.now() + wait)
+        )
+        return False
+    return True
+
+
 def _terms(claim: Claim) -> asking.Terms:
     model = claim.model
     return asking.Terms(
@@ -86,27 +115,36 @@ def _terms(claim: Claim) -> asking.Terms:
         timeout_seconds=model.timeout_seconds,
         backoff=claim.agent.backoff,
         window=compaction.Window(model.window, claim.agent.compact_after_tokens),
+        sees_files=model.sees_files,
     )
 
 
 def request_body(model: ModelConfig, said: Transcript, called: e.ModelCalled) -> dict[str, Any]:
-    body: dict[str, Any] = {
-        "model": called.model,
-        "max_tokens": called.max_tokens,
-        "system": said.system,
-        "tools": said.tools,
-        "messages": asking.messages_of(said, called),
-    }
+    body = _conversation(model, said, asking.messages_of(said, called))
+    body["max_tokens"] = called.max_tokens
     if called.is_summary:
         body["tool_choice"] = {"type": "none"}
     if model.caches_prompts:
         body["cache_control"] = {"type": "ephemeral"}
-    if model.thinks_adaptively:
-        # Otherwise what the model says between calls arrives as empty thinking blocks.
-        body["thinking"] = {"type": "adaptive", "display": "summarized"}
     if model.effort:
         body["output_config"] = {"effort": model.effort}
     return body
+
+
+def _conversation(model: ModelConfig, said: Transcript, messages: list[Message]) -> dict[str, Any]:
+    if said.has_files:
+        shown = _with_its_content if model.sees_files else lambda _: text_block(_CANNOT_SEE)
+        messages = [m | {"content": attachments.replaced(m["content"], shown)} for m in messages]
+    body = {"model": model.id, "system": said.system, "tools": said.tools, "messages": messages}
+    # Otherwise what the model says between calls arrives as empty thinking blocks.
+    thinking = {"type": "adaptive", "display": "summarized"}
+    return body | {"thinking": thinking} if model.thinks_adaptively else body
+
+
+def _with_its_content(file: Block) -> Block:
+    data = base64.b64encode(files.content_of(file["shown"])).decode()
+    source = {"type": "base64", "media_type": file["as"], "data": data}
+    return {"type": "document" if file["as"] == attachments.PDF else "image", "source": source}
 
 
 def _api_key(claim: Claim, model: ModelConfig) -> str:

@@ -4,7 +4,7 @@ import json
 from itertools import islice
 from typing import Any
 
-from runs.config.tool import PreviewConfig, ToolConfig
+from runs.config.tool import PreviewConfig, Tool
 from runs.context import RunContext
 from runs.core import entries as e
 from runs.core import expressions, jsontext, previews
@@ -15,14 +15,14 @@ SHOWN_BYTES = 20_000
 SHOWN_DIFFERENCES = 30
 
 
-def is_due(run: RunContext, call: Call, tool: ToolConfig | None) -> bool:
+def is_due(run: RunContext, call: Call, tool: Tool | None) -> bool:
     """Not while an attempt is in doubt: the call itself may be what changed the target."""
     if not (tool and tool.preview) or call.doubts:
         return False
     return not call.preview_is_fresh or is_of_another_target(run, call, tool)
 
 
-def is_of_another_target(run: RunContext, call: Call, tool: ToolConfig | None) -> bool:
+def is_of_another_target(run: RunContext, call: Call, tool: Tool | None) -> bool:
     if not (tool and tool.preview):
         return False
     return call.preview is None or call.preview.target != _target(run, call, tool.preview)
@@ -50,7 +50,7 @@ def value(run: RunContext, preview: e.CallPreviewed | None) -> Any:
     return json.loads(run.tip.output(preview.output))
 
 
-def for_card(run: RunContext, call: Call, tool: ToolConfig | None) -> dict[str, Any]:
+def for_card(run: RunContext, call: Call, tool: Tool | None) -> dict[str, Any]:
     now, before = call.preview, call.approved_preview
     if not (tool and tool.preview and now):
         return {}

@@ -4,7 +4,7 @@ import json
 
 from runs.claim import Claim
 from runs.config import catalog
-from runs.config.tool import ReconcileConfig, ToolConfig
+from runs.config.tool import ReconcileConfig, Tool
 from runs.core import entries as e
 from runs.core import expressions
 from runs.core.sending import ask_whether_it_happened
@@ -26,7 +26,7 @@ def recover(claim: Claim, call: Call) -> None:
         ask_whether_it_happened(claim.tip, call, call.error)
 
 
-def _key_makes_resending_safe(claim: Claim, call: Call, tool: ToolConfig) -> bool:
+def _key_makes_resending_safe(claim: Claim, call: Call, tool: Tool) -> bool:
     key_expires_at = call.first_sent_at + tool.key_ttl_seconds * 1000
     return (
         call.effect == "idempotent"
@@ -36,7 +36,7 @@ def _key_makes_resending_safe(claim: Claim, call: Call, tool: ToolConfig) -> boo
     )
 
 
-def _reconcile(claim: Claim, call: Call, tool: ToolConfig, lookup: ReconcileConfig) -> None:
+def _reconcile(claim: Claim, call: Call, tool: Tool, lookup: ReconcileConfig) -> None:
     """The look-up is a call like any other, so it passes the door and is in the journal."""
     tip = claim.tip
     known = {"args": json.loads(call.arguments), "idempotency_key": call.key}

@@ -14,7 +14,7 @@ from runs.adapters import http, oauth
 from runs.claim import PATIENCE_SECONDS, persistently
 from runs.config.catalog import Catalog
 from runs.config.http import OAuthConfig
-from runs.core import gate, jsontext
+from runs.core import gate, jsontext, responses
 from runs.core.http_requests import SECRET, fill_secrets
 from runs.core.redaction import Redactor
 from runs.models import OAuthToken, Revision
@@ -35,6 +35,9 @@ class NoToken(Exception):
     def __init__(self, why: str, *, is_outage: bool = False) -> None:
         super().__init__(f"No OAuth token could be had. {why}")
         self.is_outage = is_outage
+
+    def response(self) -> responses.Response:
+        return responses.unavailable(str(self)) if self.is_outage else responses.not_sent(str(self))
 
 
 def current(config: Catalog, client: OAuthConfig, deadline: int) -> Token:

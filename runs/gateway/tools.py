@@ -1,6 +1,6 @@
 """The tool door's second half. Every call that leaves passes these in order, whoever makes it:
 
-admission again → halts → `unique` → pools → budget → breaker → rate limit →
+admission again → halts → pin → `unique` → pools → budget → breaker → rate limit →
 the intent is committed → secrets are added and it is sent → the result gate → the receipt.
 """
 
@@ -8,20 +8,22 @@ import random
 from collections.abc import Sequence
 from dataclasses import replace
 
-from runs.adapters import calling, http
+from django.db import connection
+
+from runs.adapters import calling
 from runs.claim import Claim
 from runs.config import catalog
-from runs.config.tool import ToolConfig
+from runs.config.tool import Tool
 from runs.core import entries as e
 from runs.core import sending
 from runs.core.budget import Shortfall
+from runs.core.responses import Response
 from runs.core.sending import Cleared
 from runs.core.state import Call
 from runs.core.states import Status
 from runs.core.text import counted
-from runs.gateway import admission, results
-from runs.gateway.exchanges import Attempt
-from runs.limits import breakers, halts, pools, rates, uniques
+from runs.gateway import admission, attempts, results
+from runs.limits import breakers, halts, notices, pools, rates, uniques
 
 LOOKUP_ATTEMPTS = 3
 
@@ -61,6 +63,8 @@ def _clear(claim: Claim, call: Call, beside: list[Cleared]) -> Cleared | Obstacl
     tool = catalog.tool_version(call.tool_version)
     if halted := halts.holding(claim.catalog, claim.state, call):
         return halted
+    if call.tool in claim.catalog.changed:
+        return _held_for_its_change(call.tool, call.tool_version)
     cleared = Cleared(call, tool.timeout_seconds)
     if admission.needs_unique(call, tool):
         unique, earlier = admission.unique_of(claim, call, tool)
@@ -83,6 +87,14 @@ def _clear(claim: Claim, call: Call, beside: list[Cleared]) -> Cleared | Obstacl
     return (tool.rate_limit and rates.enter(call.tool, tool.rate_limit)) or cleared
 
 
+def _held_for_its_change(tool: str, version: str) -> e.RunWaiting:
+    key, why = f"changed {tool}", "Its server changed its definition."
+    fix = f"{why} An admin can read the difference under Tools, and accept it or disable the tool."
+    notices.raise_once("outage", key, version, f"The tool {tool} is held.", error=fix)
+    detail = f"{tool} is held until an admin accepts a change. {why}"
+    return e.RunWaiting(reason="tool_changed", detail=detail, blocked=e.Blocked(key))
+
+
 def _park(claim: Claim, obstacle: Obstacle) -> None:
     if isinstance(obstacle, e.RunWaiting):
         claim.tip.add(obstacle)
@@ -100,27 +112,29 @@ def _park(claim: Claim, obstacle: Obstacle) -> None:
 def _dispatch(claim: Claim, cleared: list[Cleared]) -> None:
     calls, intents = [each.call for each in cleared], sending.intend(claim.tip, cleared)
     claim.commit()
-    attempts = [Attempt(claim, call, intent) for call, intent in zip(calls, intents, strict=True)]
+    made = [
+        attempts.kind_of(catalog.tool_version(call.tool_version))(claim, call, intent)
+        for call, intent in zip(calls, intents, strict=True)
+    ]
+    connection.close()
     # An effect is awaited whatever happens to the run: its receipt is worth having.
     aborted = None if calls[0].is_effect else claim.hold.aborted
-    answers = calling.run([attempt.make() for attempt in attempts], aborted)
-    for attempt, answer in zip(attempts, answers or [], strict=False):
-        call, tool, exchange = attempt.call, attempt.tool, attempt.cleaned(answer)
-        outcome = results.judge(claim, call, attempt.intent, exchange)
-        if isinstance(outcome, e.CallReceipt) or (
-            exchange.status and not exchange.is_services_fault
-        ):
-            breakers.succeeded(tool.service)
+    answers = calling.run([attempt.make() for attempt in made], aborted)
+    for attempt, answer in zip(made, answers or [], strict=False):
+        response = attempt.finish(answer)
+        outcome = results.judge(claim, attempt, response)
+        if response.is_receipt or response.is_services_fault is False:
+            breakers.succeeded(attempt.tool.service)
         if isinstance(outcome, e.CallFailed):
-            outcome = _with_next_try(claim, call, tool, outcome, exchange)
+            outcome = _with_next_try(claim, attempt.call, attempt.tool, outcome, response)
         claim.report(outcome)
 
 
 def _with_next_try(
-    claim: Claim, call: Call, tool: ToolConfig, failure: e.CallFailed, exchange: http.Exchange
+    claim: Claim, call: Call, tool: Tool, failure: e.CallFailed, response: Response
 ) -> e.CallFailed:
-    retry_after, run_id = exchange.retry_after, claim.tip.run_id
-    if exchange.is_services_fault and breakers.failed(
+    retry_after, run_id = response.retry_after, claim.tip.run_id
+    if response.is_services_fault and breakers.failed(
         tool.service, run_id, failure.detail, tool.outage_seconds, retry_after
     ):
         return replace(failure, in_outage=True)

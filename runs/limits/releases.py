@@ -39,15 +39,20 @@ def _room(kind: str, name: str) -> int:
             return 0
         case "breaker":
             return breakers.room(name)
-        case "rate" if limit := catalog.current().document.tools[name].rate_limit:
-            return min(AT_ONCE, rates.room(name, limit))
+        case "changed" if name in catalog.current().changed:
+            return 0
+        case "rate" if (tool := catalog.current().tools.get(name)) and tool.rate_limit:
+            return min(AT_ONCE, rates.room(name, tool.rate_limit))
     return AT_ONCE
 
 
 def withdraw_if_over(notice: Request, held: Collection[str]) -> None:
     """`held` are the keys that some run is waiting for."""
     key = notice.facts["blocked_on"]
-    if notice.kind == "outage" and not breakers.is_open(key.partition(" ")[2]):
+    kind, _, name = key.partition(" ")
+    if kind == "changed" and name not in catalog.current().changed:
+        notices.withdraw(notice, "The tool is no longer held.")
+    elif kind == "breaker" and not breakers.is_open(name):
         notices.withdraw(notice, "It is answering again, or no run needs it any more.")
     elif notice.kind == "pool" and key not in held:
         notices.withdraw(notice, "No run is waiting for it any more.")

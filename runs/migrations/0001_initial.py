@@ -50,6 +50,19 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="File",
+            fields=[
+                ("id", models.TextField(primary_key=True, serialize=False)),
+                ("name", models.TextField()),
+                ("content", models.BinaryField()),
+                ("described", models.TextField()),
+                (
+                    "created_at",
+                    models.DateTimeField(db_default=django.db.models.functions.datetime.Now()),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="Run",
             fields=[
                 ("id", models.UUIDField(primary_key=True, serialize=False)),
@@ -183,6 +196,19 @@ class Migration(migrations.Migration):
                 ("encrypted", models.TextField()),
                 ("author", models.TextField()),
                 ("updated_at", models.DateTimeField(auto_now=True)),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Server",
+            fields=[
+                ("name", models.TextField(primary_key=True, serialize=False)),
+                ("offered_json", models.TextField(default="{}")),
+                ("error", models.TextField(default="")),
+                ("checked_at", models.DateTimeField(null=True)),
+                (
+                    "next_at",
+                    models.DateTimeField(db_default=django.db.models.functions.datetime.Now()),
+                ),
             ],
         ),
         migrations.CreateModel(
@@ -335,6 +361,43 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Pin",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("name", models.TextField()),
+                ("pinned_json", models.TextField(default="")),
+                ("change_json", models.TextField(default="")),
+                ("missing", models.TextField(default="")),
+                ("accepted_by", models.TextField(default="")),
+                ("accepted_at", models.DateTimeField(null=True)),
+                ("problem", models.TextField(default="")),
+                (
+                    "tool",
+                    models.ForeignKey(
+                        db_index=False,
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to="runs.blob",
+                    ),
+                ),
+                (
+                    "server",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="pins",
+                        to="runs.server",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="Definition",
             fields=[
                 (
@@ -430,5 +493,9 @@ class Migration(migrations.Migration):
                 fields=("reports",),
                 name="one_report_per_attempt",
             ),
+        ),
+        migrations.AddConstraint(
+            model_name="pin",
+            constraint=models.UniqueConstraint(fields=("server", "name"), name="one_pin_per_tool"),
         ),
     ]

@@ -1,6 +1,6 @@
 from django.db import migrations
 
-TABLES = ("runs_journalentry", "runs_output", "runs_blob", "approvals_vote")
+TABLES = ("runs_journalentry", "runs_output", "runs_blob", "runs_file", "approvals_vote")
 REFUSE = """
 CREATE FUNCTION loopwarden_refuse_change() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN

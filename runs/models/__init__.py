@@ -1,7 +1,8 @@
 from runs.models.config import Blob, Definition, OAuthToken, Revision, Secret
-from runs.models.journal import JournalEntry, Output, Run
+from runs.models.journal import File, JournalEntry, Output, Run
 from runs.models.limits import Breaker, Halt, PoolUse, RateWindow, UniqueEffect
 from runs.models.outbox import Destination, Notification
+from runs.models.servers import Pin, Server
 from runs.models.workers import Lease, Worker
 
 __all__ = [
@@ -9,17 +10,20 @@ __all__ = [
     "Breaker",
     "Definition",
     "Destination",
+    "File",
     "Halt",
     "JournalEntry",
     "Lease",
     "Notification",
     "OAuthToken",
     "Output",
+    "Pin",
     "PoolUse",
     "RateWindow",
     "Revision",
     "Run",
     "Secret",
+    "Server",
     "UniqueEffect",
     "Worker",
 ]

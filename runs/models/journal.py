@@ -3,6 +3,7 @@ from typing import Any
 
 from django.db import models
 from django.db.models import Q
+from django.db.models.functions import Now
 
 from runs.core.state import CHECKPOINT_VERSION
 from runs.core.states import Status
@@ -151,3 +152,17 @@ class Output(models.Model):
 
     def __str__(self) -> str:
         return self.digest
+
+
+class File(models.Model):
+    """Its id is a hash of its name and content, so a journal that names it fixes both."""
+
+    id = models.TextField(primary_key=True)
+    name = models.TextField()
+    content = models.BinaryField()
+    # Its `Attachment`, as JSON.
+    described = models.TextField()
+    created_at = models.DateTimeField(db_default=Now())
+
+    def __str__(self) -> str:
+        return self.name

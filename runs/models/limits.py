@@ -46,7 +46,8 @@ class Breaker(models.Model):
 
     def __str__(self) -> str:
         kind, _, address = self.service.partition(" ")
-        return f"The {'model' if kind == 'model' else 'service'} at {address}"
+        subject = {"model": "model at", "tool": "service at", "database": "database at"}
+        return f"The {subject.get(kind, kind)} {address}".strip()
 
 
 class RateWindow(models.Model):

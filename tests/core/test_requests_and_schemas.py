@@ -96,7 +96,7 @@ def test_free_form_objects_stay_open():
 
 def test_a_reference_outside_the_schema_is_refused_and_not_fetched():
     with pytest.raises(ValueError, match="not inside this schema"):
-        schemas.check_schema({"properties": {"a": {"$ref": "http://127.0.0.1:1/a.json"}}})
+        schemas.check_usable({"properties": {"a": {"$ref": "http://127.0.0.1:1/a.json"}}})
 
 
 def test_a_template_takes_braces_and_quotes_inside_its_expressions():

@@ -29,7 +29,8 @@ def told(world, answer, **tool):
         (Answer(204, b""), {}, True, "was empty"),
         (Answer(body=b""), {"empty_ok": True}, False, "with no body"),
         (Answer(body=[]), {}, False, "[]"),
-        (Answer(body=PNG, headers={"Content-Type": "text/plain"}), {}, True, "not text"),
+        (Answer(body=PNG, headers={"Content-Type": "text/plain"}), {}, False, "cannot be shown"),
+        (Answer(body=PNG[4:], headers={"Content-Type": "text/plain"}), {}, True, "not text"),
         (Answer(body=b"<svg/>", headers={"Content-Type": "image/png"}), {}, False, "<svg/>"),
         (Answer(body={"id": 1}), {"output_schema": schema(id="integer")}, False, '"id": 1'),
         (

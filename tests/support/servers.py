@@ -92,6 +92,7 @@ class Model(Listening):
         super().__init__()
         self.window = 200_000
         self.steps, self.requests, self.headers, self.violations, self.usage = [], [], [], [], []
+        self.counted, self.count_statuses = [], []
         self.script = self._next_step
 
     def plays(self, *steps):
@@ -117,6 +118,8 @@ class Model(Listening):
 
     def serve(self, handler):
         body = json.loads(handler.read_body())
+        if handler.path.endswith("/count_tokens"):
+            return self.count(handler, body)
         self.requests.append(body)
         self.headers.append(handler.headers)
         if violation := messages_rules.violation(body, self.window):
@@ -138,6 +141,14 @@ class Model(Listening):
             else:
                 handler.stream(messages_wire.encode(event))
         return handler.stream(b"")
+
+    def count(self, handler, body):
+        self.counted.append(body)
+        if self.count_statuses:
+            return handler.answer_model_error(self.count_statuses.pop(0), "api_error", "No.")
+        assert not body.keys() & {"max_tokens", "stream"}
+        self.violations += filter(None, [messages_rules.violation(body | {"max_tokens": 1}, 10**9)])
+        return handler.answer(200, {"input_tokens": messages_rules.prompt_tokens(body)})
 
     @property
     def results(self):

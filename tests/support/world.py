@@ -14,6 +14,7 @@ from runs import deciding, journal, sweeper
 from runs.config.changes import config_apply, secret_set
 from runs.config.document import parse
 from runs.core.states import STOPPED
+from runs.gateway import servers
 from runs.limits import breakers
 from runs.starting import NewRun, run_start
 from runs.worker import RunWorker
@@ -111,6 +112,11 @@ class World:
     def tool(self, name, **changes):
         self.configure(tools={name: changes})
 
+    def server(self, name, **changes):
+        """Grants its tools, and returns the warnings that `apply` would print."""
+        self.configure(servers={name: changes}, agents={"agent": {"tools": ["*"]}})
+        return servers.check_all([name])
+
     def rule(self, name, then, tools=("pay",), **fields):
         self.configure(rules={name: {"then": then, "tools": list(tools)} | fields})
 
@@ -202,6 +208,7 @@ class World:
         self._closed.set()
         self.worker.leases.abort_all()
         self._threads.shutdown()
+        servers.close_all()
         self.model.stop()
         self.service.stop()
 

@@ -1,5 +1,6 @@
 import base64
 import time
+from datetime import timedelta
 from urllib.parse import parse_qsl
 
 import jwt
@@ -8,9 +9,10 @@ from cryptography.hazmat.primitives import serialization as pem
 from cryptography.hazmat.primitives.asymmetric import rsa
 from django.db.models.functions import Now
 
+from runs.claim import PATIENCE_SECONDS
 from runs.config.changes import config_export, secret_set
 from runs.models import JournalEntry, OAuthToken, Output
-from tests.support.servers import Answer, calls
+from tests.support.servers import Answer, Gate, calls
 from tests.support.world import ADMIN, PAY, READ, read
 
 
@@ -157,3 +159,29 @@ def test_an_echoed_basic_header_is_struck(world):
     )
     world.run(calls(READ))
     assert "Basic [redacted]" in world.model.results[0]["content"]
+
+
+def test_an_assertion_that_the_token_server_echoes_is_struck(world):
+    key = rsa.generate_private_key(65537, 2048)
+    text = key.private_bytes(pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.NoEncryption()).decode()
+    Issuer(world, private_key=text)
+
+    def echo(arrival):
+        return Answer(400, {"error": dict(parse_qsl(arrival.body.decode()))["client_assertion"]})
+
+    world.service.answers("/token", echo)
+    world.run(calls(READ))
+    assert "answered 400: [redacted]" in world.model.results[0]["content"]
+
+
+def test_no_other_worker_uses_a_refresh_token_while_its_successor_may_be_unsaved(world):
+    issuer, gate = Issuer(world, refresh_token="refresh-0"), Gate()
+    world.service.answers("/token", lambda arrival: gate.hold() or issuer.issue(arrival))
+    world.model.plays(calls(READ))
+    working = world.advance(world.start())
+    gate.wait()
+    outlasts_an_outage = Now() + timedelta(seconds=PATIENCE_SECONDS)
+    assert OAuthToken.objects.filter(renewing_until__gt=outlasts_an_outage).count() == 1
+    gate.open()
+    working.result()
+    assert OAuthToken.objects.filter(renewing_until__lte=Now()).count() == 1

@@ -38,7 +38,7 @@ paths:
       requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/Note"}}}}
     put:
       operationId: upload
-      requestBody: {content: {multipart/form-data: {}}}
+      requestBody: {content: {image/png: {}}}
     patch:
       operationId: remote
       requestBody: {$ref: "http://127.0.0.1:1/other.yaml#/body"}
@@ -47,7 +47,7 @@ paths:
 
 def test_imported_tools_apply_and_send_what_the_document_describes(world):
     result = command("import-openapi", "-", "*", "--base-url", world.service.url, stdin=DOCUMENT)
-    assert "Skipped upload: it takes multipart" in result.stderr
+    assert "Skipped upload: it takes image/png" in result.stderr
     assert "Skipped remote: it refers to" in result.stderr
     assert "# orders_get: Left out the header parameter `X-Trace`." in result.stdout
     secret_set(ADMIN, "api", "an-api-key")
@@ -72,7 +72,12 @@ def test_loopwardens_own_3_1_document_imports_whole(world):
     listed = command("import-openapi", "-", stdin=document).stdout.splitlines()
     result = command("import-openapi", "-", "*", "--base-url", "https://a.test", stdin=document)
     assert result.stderr == ""
-    assert len(ConfigFile("own.yaml", result.stdout.encode()).document.tools) == len(listed) > 15
+    tools = ConfigFile("own.yaml", result.stdout.encode()).document.tools
+    assert len(tools) == len(listed) > 15
+    assert (tools["file_upload"].files, tools["file_upload"].http.encoding) == (
+        ("file",),
+        "multipart",
+    )
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from console import configfile
 from console.accounts import staffing
 from console.management.base import LoopwardenCommand, read_file
 from runs.config.changes import Change, config_apply
+from runs.gateway import servers
 
 
 class Command(LoopwardenCommand):
@@ -26,6 +27,9 @@ class Command(LoopwardenCommand):
             self.stdout.write(f"+ secret {name}, from a credential that the file spells out")
         for shortage in staffing.shortages(self._file.document.rules):
             self.stdout.write(f"Warning: {shortage}")
+        if not options["dry_run"]:
+            for warning in servers.check_all(list(self._file.document.servers)):
+                self.stdout.write(f"Warning: {warning}")
         count = len(applied.changes) + len(applied.secrets)
         changes = "1 change" if count == 1 else f"{count} changes"
         if not count:

@@ -1,0 +1,40 @@
+"""Files on their way in from a browser or a program, and back out."""
+
+from django.core.files.uploadedfile import UploadedFile
+from django.http import HttpResponse
+from django.utils.http import content_disposition_header
+
+from approvals.actors import Actor
+from approvals.errors import NotFound
+from runs import files
+from runs.core.attachments import PDF
+from runs.core.entries import Attachment
+from runs.models import Run
+
+_INERT = "default-src 'none'; frame-ancestors 'self'"
+
+
+def received(actor: Actor, upload: "UploadedFile[bytes]") -> Attachment:
+    if (upload.size or 0) > files.LARGEST_BYTES:
+        raise files.too_large(upload.name or "")
+    return files.file_upload(actor, upload.name or "", upload.read())
+
+
+def served(run: Run, file_id: str, *, to_save: bool) -> HttpResponse:
+    """Its type is what we found in it, so a page or a script can only ever open as text."""
+    if not (file := files.of_run(run.id).get(file_id)):
+        raise NotFound("not_found", "This run has no such file.")
+    content, media_type = files.content_of(file.id), file.media_type
+    if media_type == files.TEXT and not to_save:
+        content, media_type = (
+            (files.text_of(content) or "").encode(),
+            f"{files.TEXT}; charset=utf-8",
+        )
+    response = HttpResponse(content, content_type=media_type)
+    is_download = to_save or media_type == files.OTHER
+    response["Content-Disposition"] = content_disposition_header(is_download, file.name) or ""
+    # Browsers' PDF viewers refuse to run in a sandbox, and have one of their own.
+    response["Content-Security-Policy"] = _INERT if media_type == PDF else f"{_INERT}; sandbox"
+    response["X-Frame-Options"] = "SAMEORIGIN"
+    response["Cache-Control"] = "private, max-age=300"
+    return response

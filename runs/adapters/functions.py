@@ -1,0 +1,164 @@
+"""The team's Python functions. Each call has a process of its own, which ends with it."""
+
+import asyncio
+import base64
+import json
+import os
+import signal
+import tempfile
+from collections import defaultdict
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO, Any
+
+from runs.adapters import calling
+from runs.adapters.programs import Endpoint, Invocation, Unavailable, last_lines
+from runs.core import attachments, responses
+from runs.core.responses import Ending, NewFile, Response
+
+HOST = Path(__file__).with_name("function_host.py")
+START_SECONDS = 60
+# For each server, in each worker.
+AT_ONCE = 8
+# The same that the MCP SDK passes on.
+INHERITED = ("HOME", "LOGNAME", "PATH", "SHELL", "TERM", "USER")
+_LONGEST_LISTING = 8 * 2**20
+_KEPT_OF_STDERR = 64 * 1024
+
+_turns: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(AT_ONCE))
+
+
+@dataclass
+class _Host:
+    process: asyncio.subprocess.Process
+    stderr: IO[bytes]
+
+    async def answer(self, why_not: str) -> dict[str, Any]:
+        """Raises `Unavailable`, or `OverflowError` for an answer that is too long."""
+        assert self.process.stdout
+        try:
+            line = await self.process.stdout.readline()
+        except ValueError:
+            raise OverflowError from None
+        with suppress(ValueError, TypeError):
+            return dict(json.loads(line))
+        if not line and await self.process.wait() == -signal.SIGALRM:
+            raise TimeoutError
+        start = self.stderr.seek(max(0, self.stderr.seek(0, os.SEEK_END) - _KEPT_OF_STDERR))
+        raise Unavailable(why_not, last_lines(self.stderr.read(), was_cut=start > 0))
+
+
+async def tools(endpoint: Endpoint) -> dict[str, Any]:
+    """Raises `Unavailable`."""
+    try:
+        async with asyncio.timeout(START_SECONDS), _started(endpoint, START_SECONDS, 0) as host:
+            return await host.answer("Its module could not be imported.")
+    except (TimeoutError, OverflowError):
+        raise Unavailable(f"Its module was not imported within {START_SECONDS} seconds.") from None
+
+
+async def call(
+    endpoint: Endpoint,
+    invocation: Invocation,
+    file_arguments: Sequence[str],
+    files: dict[str, NewFile],
+) -> Response:
+    loop, has_begun, sent = asyncio.get_running_loop(), False, False
+    deadline = loop.time() + invocation.seconds
+
+    async def exchange(folder: Path) -> Response:
+        nonlocal has_begun, sent
+        async with (
+            _turns[endpoint.name],
+            _started(endpoint, deadline - loop.time(), invocation.max_bytes) as host,
+        ):
+            has_begun = True
+            arguments = attachments.exchanged(
+                invocation.arguments, file_arguments, lambda id: _copy(folder / id, files[id])
+            )
+            if why := invocation.objection(await host.answer("Its module could not be imported.")):
+                return responses.not_sent(why)
+            assert host.process.stdin
+            sent = True
+            asked = {"function": invocation.tool, "arguments": arguments, "key": invocation.key}
+            host.process.stdin.write(json.dumps(asked).encode() + b"\n")
+            answer = await host.answer("Its process ended before the function returned.")
+        return _response(answer, invocation)
+
+    try:
+        with tempfile.TemporaryDirectory(
+            prefix="loopwarden-", ignore_cleanup_errors=True
+        ) as folder:
+            return await calling.within(invocation.seconds, exchange(Path(folder)))
+    except Unavailable as failure:
+        return failure.response(may_have_acted=sent)
+    except OverflowError:
+        return _too_large(invocation) if sent else responses.unavailable("Its module is too large.")
+    except TimeoutError:
+        late = responses.timed_out(invocation.seconds, may_have_acted=sent)
+        return late if has_begun else replace(late, is_services_fault=None)
+    except OSError as error:
+        return responses.not_sent(f"Its files could not be copied: {error.strerror}.")
+
+
+@asynccontextmanager
+async def _started(endpoint: Endpoint, seconds: float, max_bytes: int) -> AsyncIterator[_Host]:
+    inherited = {name: os.environ[name] for name in INHERITED if name in os.environ}
+    with tempfile.TemporaryFile("a+b") as stderr:
+        try:
+            process = await asyncio.create_subprocess_exec(
+                *endpoint.command,
+                # As text, or our own folder would be on its path, with a module called `http`.
+                *("-c", HOST.read_text(), endpoint.module or "", str(max(0.01, seconds))),
+                stdin=asyncio.subprocess.PIPE,
+                stdout=asyncio.subprocess.PIPE,
+                stderr=stderr,
+                env=inherited | {"PYTHONUTF8": "1"} | dict(endpoint.env),
+                cwd=endpoint.cwd,
+                start_new_session=True,
+                # Escaped as JSON, a byte can take six.
+                limit=max(_LONGEST_LISTING, 6 * max_bytes),
+            )
+        except OSError as error:
+            why = f"Its interpreter could not be started: {error.strerror} ({error.filename})."
+            raise Unavailable(why) from None
+        try:
+            yield _Host(process, stderr)
+            # Time to flush its own files and logs.
+            assert process.stdin
+            process.stdin.close()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(process.wait(), 1)
+        finally:
+            if process.returncode is None:
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(process.pid, signal.SIGKILL)
+
+
+def _copy(folder: Path, file: NewFile) -> str:
+    folder.mkdir(exist_ok=True)
+    (folder / file.name).write_bytes(file.content)
+    return str(folder / file.name)
+
+
+def _response(answer: dict[str, Any], invocation: Invocation) -> Response:
+    said = answer["said"]
+    match answer["ending"]:
+        case "returned":
+            files = tuple(NewFile(name, base64.b64decode(data)) for name, data in answer["files"])
+            if len(said) + sum(len(file.content) for file in files) > invocation.max_bytes:
+                return _too_large(invocation)
+            return Response(Ending.OK, said, files=files)
+        case "unreadable":
+            return Response(Ending.OK, flaw=f"could not be passed on ({said})")
+        case "unavailable":
+            return Response(Ending.LOST, said, "The function failed.", is_services_fault=True)
+        case "raised" if invocation.is_effect:
+            return Response(Ending.LOST, said, "The function failed part of the way.")
+    return Response(Ending.ERROR, said, "The function raised an error.")
+
+
+def _too_large(invocation: Invocation) -> Response:
+    return Response(Ending.OK, flaw=f"is over {invocation.max_bytes:,} bytes, so it was dropped")

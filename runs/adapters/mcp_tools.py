@@ -1,0 +1,94 @@
+"""Listing and calling an MCP server's tools, through the official SDK."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import httpx2
+import mcp
+
+from runs.adapters import calling, mcp_connections
+from runs.adapters.mcp_connections import Connection, Heard
+from runs.adapters.programs import KEY_IN_META, Endpoint, Invocation, Unavailable
+from runs.core import mcp_results, responses
+from runs.core.responses import Ending, Response
+
+# Of JSON-RPC's errors, only these say that the tool did not run.
+_DID_NOT_RUN = (mcp.types.INVALID_PARAMS, mcp.types.METHOD_NOT_FOUND)
+
+
+@dataclass
+class _Progress:
+    connection: Connection | None = None
+    sent: bool = False
+
+
+async def tools(endpoint: Endpoint, token: str | None) -> dict[str, Any]:
+    """Raises `Unavailable`."""
+    with ExitStack() as stack:
+        return await _reach(endpoint, token, stack, _Progress())
+
+
+async def call(endpoint: Endpoint, token: str | None, invocation: Invocation) -> Response:
+    progress = _Progress()
+    try:
+        return await calling.within(
+            invocation.seconds, _call(endpoint, token, invocation, progress)
+        )
+    except Unavailable as failure:
+        return failure.response()
+    except TimeoutError:
+        # One that has stopped listing its tools is hung. One that is still starting may go on.
+        if progress.connection and progress.connection.has_answered and not progress.sent:
+            progress.connection.retire()
+        return responses.timed_out(invocation.seconds, may_have_acted=progress.sent)
+
+
+async def _reach(
+    endpoint: Endpoint, token: str | None, stack: ExitStack, progress: _Progress
+) -> dict[str, Any]:
+    """The only place that reconnects, and so always before a call is sent."""
+    while True:
+        connection = stack.enter_context(mcp_connections.to(endpoint, token).in_use())
+        is_old = connection.has_answered and not progress.connection
+        progress.connection = connection
+        try:
+            return await connection.tools()
+        except Unavailable as failure:
+            if not is_old or failure.status in (401, 429):
+                raise
+
+
+async def _call(
+    endpoint: Endpoint, token: str | None, invocation: Invocation, progress: _Progress
+) -> Response:
+    with ExitStack() as stack:
+        if why := invocation.objection(await _reach(endpoint, token, stack, progress)):
+            return responses.not_sent(why)
+        assert progress.connection
+        heard, progress.sent = mcp_connections.listen(), True
+        meta: Any = {KEY_IN_META: invocation.key} if invocation.key else None
+        try:
+            # Not `Client.call_tool`, which may send a call again by itself.
+            result = await progress.connection.client.session.call_tool(
+                invocation.tool, invocation.arguments, meta=meta, allow_input_required=True
+            )
+        except Exception as error:
+            return _failed(progress.connection, error, heard, is_effect=invocation.is_effect)
+    if not isinstance(result, mcp.types.CallToolResult):
+        why = "The tool stopped to ask for more input, which is not supported."
+        return Response(Ending.LOST if invocation.is_effect else Ending.ERROR, words=why)
+    answer = result.model_dump(by_alias=True, exclude_unset=True)
+    return mcp_results.response(answer, invocation.max_bytes)
+
+
+def _failed(connection: Connection, error: Exception, heard: Heard, *, is_effect: bool) -> Response:
+    failure, status = connection.failure(error, heard), heard.status or 200
+    never_connected = isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout)
+    if status in (401, 404, 429) or (never_connected and not heard.status):
+        return failure.response()
+    if isinstance(error, mcp.MCPError) and status < 500 and status not in (408, 409):
+        is_servers_word = error.code not in (mcp.types.CONNECTION_CLOSED, mcp.types.PARSE_ERROR)
+        if status >= 400 or error.code in _DID_NOT_RUN or (is_servers_word and not is_effect):
+            return Response(Ending.ERROR, error.message, failure.why, status=heard.status)
+    return failure.response(may_have_acted=True)

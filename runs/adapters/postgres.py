@@ -1,0 +1,182 @@
+"""One statement on somebody's Postgres, in a transaction and a connection of its own."""
+
+from collections.abc import Callable
+from contextlib import aclosing
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+import psycopg
+from psycopg.types.json import Jsonb
+from psycopg.types.string import TextLoader
+
+from runs.adapters import calling
+from runs.core import expressions, jsontext, responses
+from runs.core.responses import Ending, Response
+from runs.core.text import counted
+
+# By SQLSTATE: a lost connection, a deadlock, no resources, a lock not had, a shutdown.
+_PASSING = ("08", "40", "53", "55P03", "57P")
+_TIMED_OUT = "57014"
+# So that the database's own timeout answers first, and says that nothing was done.
+_SHARE_OF_DEADLINE = 0.9
+_NUMBERS = ("int2", "int4", "int8", "float4", "float8", "numeric", "oid")
+
+
+@dataclass(frozen=True, repr=False)
+class Statement:
+    url: str
+    # With `$1`, `$2` and so on for `values`.
+    text: str
+    values: list[Any]
+    is_effect: bool
+    # Written by the model, not by an admin.
+    is_free: bool
+    max_rows: int
+    max_bytes: int
+
+
+class _Verbatim(str):
+    """JSON, as the database wrote it."""
+
+
+class _VerbatimLoader(TextLoader):
+    def load(self, data: Any) -> str:
+        text = bytes(data).decode(errors="replace")
+        return text if text in ("NaN", "Infinity", "-Infinity") else _Verbatim(text)
+
+
+async def execute(
+    statement: Statement, *, seconds: float, may_send: Callable[[], bool]
+) -> Response:
+    is_committing = False
+
+    async def transaction() -> Response:
+        nonlocal is_committing
+        link = await psycopg.AsyncConnection.connect(
+            statement.url,
+            connect_timeout=calling.CONNECT_SECONDS,
+            client_encoding="UTF8",
+            fallback_application_name="loopwarden",
+            cursor_factory=psycopg.AsyncRawCursor,
+            prepare_threshold=None,
+        )
+        try:
+            await link.set_read_only(not statement.is_effect)
+            # Once a transaction has run a query, it can no longer be made read-write.
+            await link.execute(
+                "SELECT set_config('statement_timeout', $1, true), "
+                "set_config('idle_in_transaction_session_timeout', $1, true)",
+                [str(max(1, int(seconds * _SHARE_OF_DEADLINE * 1000)))],
+            )
+            if not may_send():
+                return responses.not_sent(responses.TOO_LATE)
+            if not statement.is_effect:
+                return await _read(link, statement)
+            written = await _write(link, statement)
+            if not may_send():
+                return responses.not_sent(responses.TOO_LATE)
+            is_committing = True
+            await link.commit()
+            return written
+        finally:
+            await link.close()
+
+    try:
+        return await calling.within(seconds, transaction())
+    except TimeoutError:
+        return responses.timed_out(seconds, may_have_acted=is_committing)
+    except psycopg.Error as error:
+        return _failed(error, statement, is_committing=is_committing)
+    except (UnicodeError, ValueError):
+        return responses.not_sent("The database's address cannot be used. Check its secret.")
+
+
+async def _read(link: psycopg.AsyncConnection[Any], statement: Statement) -> Response:
+    # As a subquery it can only be a SELECT, and no row can outgrow this process.
+    query = statement.text.strip().rstrip("; \t\r\n")
+    wrapped = (
+        f"SELECT left(row_to_json(found.*)::text, {statement.max_bytes + 1}) "
+        f"FROM (\n{query}\n) AS found LIMIT {statement.max_rows + 1}"
+    )
+    rows: list[str] = []
+    room, note = statement.max_bytes, ""
+    # A stream always uses the extended protocol, which takes one statement only.
+    stream: Any = link.cursor().stream(wrapped.encode(), [_typed(v) for v in statement.values])
+    async with aclosing(stream):
+        async for (row,) in stream:
+            room -= len(str(row).encode())
+            if len(rows) == statement.max_rows or room < 0:
+                note = f"Cut after {counted(len(rows), 'row')}; there are more. Ask for less."
+                break
+            rows.append(str(row))
+    return _result({"complete": not note} | ({"note": note} if note else {}), rows)
+
+
+async def _write(link: psycopg.AsyncConnection[Any], statement: Statement) -> Response:
+    cursor = link.cursor()
+    for name in (*_NUMBERS, "json", "jsonb"):
+        cursor.adapters.register_loader(name, _VerbatimLoader)
+    for name in ("date", "time", "timetz", "timestamp", "timestamptz", "interval", "bytea"):
+        cursor.adapters.register_loader(name, TextLoader)
+    # A pipeline also takes one statement only, so none can commit behind our back.
+    async with link.pipeline():
+        await cursor.execute(statement.text.encode(), [_typed(v) for v in statement.values])
+    head: dict[str, Any] = {"changed": max(0, cursor.rowcount)}
+    if not cursor.description:
+        return Response(Ending.OK, jsontext.dumps(head))
+    names = [column.name for column in cursor.description]
+    rows = [
+        _json(dict(zip(names, r, strict=True))) for r in await cursor.fetchmany(statement.max_rows)
+    ]
+    return _result(head | {"complete": len(rows) == cursor.rowcount}, rows)
+
+
+def _typed(value: Any) -> Any:
+    if isinstance(value, float):
+        return Decimal(repr(value))
+    if isinstance(value, list) and not any(isinstance(item, dict | list) for item in value):
+        # As text, Postgres reads each item as whatever type the statement needs.
+        return [None if item is None else expressions.as_text(item) for item in value]
+    return Jsonb(value) if isinstance(value, dict | list) else value
+
+
+def _json(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{jsontext.dumps(k)}:{_json(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{','.join(map(_json, value))}]"
+    if isinstance(value, _Verbatim):
+        return value
+    return jsontext.dumps(value if value is None or isinstance(value, bool) else str(value))
+
+
+def _result(head: dict[str, Any], rows: list[str]) -> Response:
+    """Joined as text, so that no number is rounded on the way."""
+    body = f'{jsontext.dumps(head)[:-1]},"rows":[{",".join(rows)}]}}'
+    return Response(Ending.OK, body, is_partial=not head["complete"])
+
+
+def _failed(error: psycopg.Error, statement: Statement, *, is_committing: bool) -> Response:
+    """Until COMMIT is sent, whatever went wrong, nothing was changed."""
+    state, about = error.sqlstate or "", error.diag
+    said = " ".join(filter(None, (about.message_primary, about.message_detail, about.message_hint)))
+    if not state and isinstance(error, psycopg.ProgrammingError | psycopg.DataError):
+        # Its own text may quote a part of the address.
+        words = (
+            "The statement was not sent. Check the database's address, and the arguments' types."
+        )
+        return Response(Ending.ERROR, words=words)
+    if not state or state.startswith(_PASSING):
+        is_rolled_back = state.startswith("40") and state != "40003"
+        ending = Ending.LOST if is_committing and not is_rolled_back else Ending.NOT_DONE
+        is_outage = not state.startswith(("40", "55"))
+        words = (
+            "The database is not available." if is_outage else "The database gave way to another."
+        )
+        return Response(ending, said or str(error), words, is_services_fault=is_outage)
+    if state == _TIMED_OUT:
+        return Response(Ending.ERROR, said, "The statement took too long, and changed nothing.")
+    is_no_query = statement.is_free and state in ("42601", "0A000", "25006")
+    note = "This tool is read-only, and takes one SELECT statement." if is_no_query else ""
+    return Response(Ending.ERROR, said, "The database refused the statement.", note=note)

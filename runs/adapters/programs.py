@@ -1,0 +1,60 @@
+"""What MCP servers and the team's Python functions have in common."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from runs.core.responses import Ending, Response
+
+# Where an effect's idempotency key goes, in a call's `_meta`.
+KEY_IN_META = "loopwarden/idempotency-key"
+
+
+@dataclass(frozen=True, repr=False)
+class Endpoint:
+    """A server's connection, with its secrets filled in."""
+
+    name: str
+    command: tuple[str, ...]
+    env: tuple[tuple[str, str], ...]
+    cwd: str | None
+    url: str | None
+    headers: tuple[tuple[str, str], ...]
+    module: str | None
+
+
+@dataclass(frozen=True, repr=False)
+class Invocation:
+    tool: str
+    arguments: dict[str, Any]
+    key: str | None
+    is_effect: bool
+    seconds: float
+    max_bytes: int
+    # Given all that the server offers now, at the last moment. It answers why not, or None.
+    objection: Callable[[dict[str, Any]], str | None]
+
+
+@dataclass
+class Unavailable(Exception):
+    """`said` is the server's own text, which has not been redacted and so is never shortened."""
+
+    why: str
+    said: str = ""
+    status: int | None = None
+    retry_after: float | None = None
+
+    def response(self, *, may_have_acted: bool = False) -> Response:
+        return Response(
+            Ending.LOST if may_have_acted else Ending.NOT_DONE,
+            body=self.said,
+            words=self.why,
+            status=self.status,
+            retry_after=self.retry_after,
+            is_services_fault=self.status not in (401, 403),
+        )
+
+
+def last_lines(printed: bytes, *, was_cut: bool) -> str:
+    """A line that was cut could hold half of a secret, which nothing would recognize."""
+    return (printed.partition(b"\n")[2] if was_cut else printed).decode(errors="replace").strip()

@@ -1,0 +1,191 @@
+"""What servers offer, and the definitions of their tools that are pinned.
+
+A model reads a tool's description as if we had written it, so a server cannot change one unseen.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from django.db import transaction
+from django.db.models.functions import Now
+from pydantic import ValidationError
+
+from approvals.actors import Actor, Permission
+from approvals.errors import Conflict, NotFound
+from runs import hints
+from runs.config import catalog, references
+from runs.config.document import as_data
+from runs.config.problems import Problem, explain, suggestion
+from runs.config.server import Connection, ServerConfig, ServerTool, tool_name
+from runs.config.tool import ToolOptions
+from runs.core import jsontext, schemas
+from runs.core.text import shorten
+from runs.models import Blob, Pin, Revision, Server
+
+# Definitions in MCP's shape, by the server's own name for each tool.
+Listing = dict[str, dict[str, Any]]
+NOT_REACHED = "Its server has not been reached yet."
+_FILES_HINT = "loopwarden/files"
+
+
+def digest_of(definition: dict[str, Any]) -> str:
+    """Some servers shuffle their keys from one listing to the next."""
+    return jsontext.digest(jsontext.dumps(definition, sort_keys=True))
+
+
+def configured(name: str, config: ServerConfig) -> None:
+    """The caller holds the configuration's lock, and advances its revision."""
+    Server.objects.update_or_create(name=name, defaults={"next_at": Now()})
+    Pin.objects.filter(server=name).exclude(name__in=config.tools).delete()
+    for own_name in config.tools:
+        pin, _ = Pin.objects.get_or_create(server_id=name, name=own_name)
+        _rebuild(pin, config)
+
+
+@transaction.atomic
+def record(name: str, connection: Connection, listing: Listing) -> None:
+    """Pins what is new, and holds what has changed."""
+    config = _locked_catalog().document.servers[name]
+    if config.connection != connection:
+        return
+    offered = {"offered_json": jsontext.dumps(listing), "error": "", "checked_at": Now()}
+    Server.objects.filter(name=name).update(**offered)
+    has_changed = False
+    for pin in Pin.objects.filter(server=name):
+        before = (pin.pinned_json, pin.change_json, pin.missing)
+        definition, pin.change_json, pin.missing = listing.get(pin.name), "", ""
+        if definition is None:
+            pin.missing = (
+                f"Its server offers no such tool; {suggestion(pin.name, listing, 'tools')}."
+            )
+        elif not pin.pinned_json or digest_of(definition) != digest_of(pin.pinned):
+            # The team's own functions are changed by the team.
+            if config.python or not pin.pinned_json:
+                pin.pinned_json = jsontext.dumps(definition)
+            else:
+                pin.change_json = jsontext.dumps(definition)
+        if before != (pin.pinned_json, pin.change_json, pin.missing):
+            _rebuild(pin, config)
+            has_changed = True
+    if has_changed:
+        Revision.advance()
+    transaction.on_commit(hints.shared_changed)
+
+
+def record_failure(name: str, error: str) -> None:
+    Server.objects.filter(name=name).update(error=error, checked_at=Now())
+    hints.shared_changed()
+
+
+@transaction.atomic
+def change_accept(actor: Actor, pin_id: int, digest: str) -> None:
+    """`digest` is of the new definition, as the admin read it."""
+    actor.require(Permission.CONFIGURE)
+    config = _locked_catalog()
+    if not (pin := Pin.objects.filter(id=pin_id).first()):
+        raise NotFound("not_found", "There is no such tool.")
+    if not pin.change_json:
+        raise Conflict("already_decided", "This tool has no change waiting any more.")
+    if digest_of(pin.change) != digest:
+        raise Conflict("stale_digest", "Its server has changed it again. Read the new difference.")
+    pin.pinned_json, pin.change_json = pin.change_json, ""
+    pin.accepted_by, pin.accepted_at = actor.name, Now()
+    _rebuild(pin, config.document.servers[pin.server_id])
+    Revision.advance()
+    transaction.on_commit(hints.shared_changed)
+
+
+def server_recheck(actor: Actor, name: str) -> None:
+    actor.require(Permission.CONFIGURE)
+    if not Server.objects.filter(name=name).update(next_at=Now()):
+        raise NotFound("not_found", "There is no such server.")
+
+
+def warnings(names: list[str]) -> Iterator[str]:
+    """What could not be known about these servers until they had been asked."""
+    config = catalog.current()
+    for server in Server.objects.filter(name__in=names).order_by("name"):
+        listed = config.document.servers[server.name]
+        if not listed.enabled:
+            continue
+        if server.error:
+            yield f"servers.{server.name} cannot be used for now. {server.error}"
+        elif not listed.tools:
+            offered = shorten(", ".join(server.offered), 2000) or "none"
+            yield f"servers.{server.name} lists no tools, so none is enabled. It offers: {offered}."
+        for pin in server.pins.filter(name__in=listed.tools).order_by("name"):
+            name = tool_name(server.name, pin.name)
+            if name in config.changed:
+                yield f"{name} is held: its server has changed it. Accept that under Tools."
+            elif config.unusable.get(name) and not server.error:
+                yield f"{name} is disabled. {pin.problem}"
+            elif doubt := doubt_about(pin.pinned, listed.tools[pin.name]):
+                yield f"{name}: {doubt}"
+    tools = {name: options for name, _, options in config.document.listed_tools()} | config.tools
+    yield from map(str, references.of_rules_and_pools(config.document, tools))
+
+
+def doubt_about(definition: dict[str, Any], options: ToolOptions) -> str:
+    """An annotation is a hint: it can raise a doubt, and never lower a guard."""
+    said = definition.get("annotations") or {}
+    if options.effect == "read" and said.get("readOnlyHint") is False:
+        return (
+            "It is a `read`, which runs without asking, but its server says that it changes things."
+        )
+    if options.effect == "idempotent" and said.get("idempotentHint") is False:
+        return "It is `idempotent`, which may be sent twice, but its server says that it is not."
+    return ""
+
+
+def _locked_catalog() -> catalog.Catalog:
+    return catalog.at(Revision.objects.select_for_update().get().number)
+
+
+def _rebuild(pin: Pin, config: ServerConfig) -> None:
+    pin.tool_id, pin.problem = None, pin.missing or ("" if pin.pinned_json else NOT_REACHED)
+    if not pin.problem:
+        try:
+            pin.tool_id = Blob.keep(jsontext.dumps(as_data(_tool(pin, config))))
+        except ValidationError as error:
+            pin.problem = shorten(" ".join(map(_sentence, explain(error, ServerTool))), 600)
+        except ValueError as error:
+            pin.problem = shorten(f"It {error}.", 600)
+    pin.save()
+
+
+def _tool(pin: Pin, config: ServerConfig) -> ServerTool:
+    """Annotations are left out: only the admin says what a tool's effect is."""
+    definition, options = pin.pinned, config.tools[pin.name]
+    if problem := definition.get("problem"):
+        raise ValueError(problem)
+    if (definition.get("execution") or {}).get("taskSupport") == "required":
+        raise ValueError("only runs as an MCP task, which is not supported")
+    said = definition.get("description") or definition.get("title") or ""
+    fields = {
+        "description": said.strip() or f"The tool {pin.name} of {pin.server_id}.",
+        "input_schema": _plain(definition["inputSchema"]),
+        "files": definition.get(_FILES_HINT, []),
+        "origin": {
+            "server": pin.server_id,
+            "connection": as_data(config.connection),
+            "name": pin.name,
+            "definition": digest_of(definition),
+        },
+    }
+    if output_schema := definition.get("outputSchema"):
+        with suppress(ValueError):
+            schemas.check_usable(output_schema)
+            fields["output_schema"] = _plain(output_schema)
+    chosen = {key: value for key, value in as_data(options).items() if value is not None}
+    enabled = {"enabled": options.enabled and config.enabled}
+    return ServerTool.model_validate(fields | chosen | enabled)
+
+
+def _plain(schema: dict[str, Any]) -> dict[str, Any]:
+    """An older draft's validator would let undeclared arguments through."""
+    return {key: value for key, value in schema.items() if key != "$schema"}
+
+
+def _sentence(problem: Problem) -> str:
+    return f"Its {problem}" if problem.path else f"It {problem.message}."

@@ -1,0 +1,43 @@
+"""The system prompt and tool list that an agent's runs start with."""
+
+from typing import Any
+
+from runs.config.agent import AgentConfig
+from runs.config.catalog import Catalog
+from runs.config.rule import matches
+from runs.config.tool import Tool
+from runs.core import builtins, toolsearch
+from runs.models import Blob
+
+
+def frozen(config: Catalog, agent: AgentConfig) -> str:
+    """Stores it, and returns its digest."""
+    return Blob.keep(text(config, agent))
+
+
+def text(config: Catalog, agent: AgentConfig) -> str:
+    granted = config.granted_tools(agent)
+    is_many = agent.load_tools == "auto" and len(granted) > toolsearch.MOST_LISTED
+    on_demand = is_many or agent.load_tools == "on_demand"
+    listed = {n: t for n, t in granted.items() if not on_demand or matches(n, agent.always_load)}
+    unlisted = [name for name in granted if name not in listed]
+    built_in = [
+        {"name": name, **tool}
+        for name, tool in builtins.DEFINITIONS.items()
+        if agent.grants(name) and (unlisted or name not in (builtins.FIND_TOOLS, builtins.USE_TOOL))
+    ]
+    return builtins.prompt(
+        agent.instructions,
+        agent.constraints,
+        definitions(listed) + built_in,
+        agent.output_schema,
+        unlisted,
+        {name: skill.description for name, skill in config.granted_skills(agent).items()},
+    )
+
+
+def definitions(tools: dict[str, Tool]) -> list[dict[str, Any]]:
+    return [
+        {"name": name, "description": tool.description, "input_schema": tool.shown_schema}
+        for name, tool in tools.items()
+    ]

@@ -1,0 +1,128 @@
+"""The references between the parts of a configuration."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+from runs.config.document import Document, as_data
+from runs.config.fields import NAME_PATTERN, NAME_RULE
+from runs.config.problems import Path, Problem, suggestion
+from runs.config.rule import Scoped, matches
+from runs.config.tool import ToolOptions
+from runs.core import expressions, schemas
+from runs.core.builtins import DEFINITIONS, RESERVED_NAMES
+from runs.core.http_requests import SECRET
+
+Tools = Mapping[str, ToolOptions]
+# Until a server has been asked, any argument may be one of its tools'.
+_ANY_ARGUMENTS = {"additionalProperties": True}
+_WITH_SECRETS = {
+    "models": ("api_key",),
+    "servers": ("command", "env", "url", "headers", "oauth"),
+    "tools": ("http", "sql"),
+    "notifications": ("url", "webhook", "secret"),
+}
+
+
+def broken(document: Document, secrets: Collection[str]) -> Iterator[Problem]:
+    for section, name, definition in document.definitions():
+        if not re.fullmatch(NAME_PATTERN, name):
+            yield Problem((section, name), f"is not a usable name; use {NAME_RULE}")
+        for key in _WITH_SECRETS.get(section, ()):
+            yield from _missing_secrets((section, name, key), as_data(definition).get(key), secrets)
+    tools = {name: tool for name, _, tool in document.listed_tools()}
+    yield from _of_tools(document, tools)
+    yield from _of_agents(document, tools)
+    yield from of_rules_and_pools(document, tools)
+    for name, destination in document.notifications.items():
+        path = ("notifications", name, "agents")
+        yield from _unmatched(path, destination.agents or (), document.agents, "agent")
+
+
+def of_rules_and_pools(document: Document, tools: Tools) -> Iterator[Problem]:
+    outside = {name: tool.input_schema or _ANY_ARGUMENTS for name, tool in tools.items()}
+    built_in = {name: tool["input_schema"] for name, tool in DEFINITIONS.items()}
+    for name, rule in document.rules.items():
+        yield from _scope(document, ("rules", name), rule, outside | built_in, {"when": rule.when})
+        if rule.when and "preview" in expressions.variables(rule.when):
+            covered = (tool for key, tool in tools.items() if matches(key, rule.tools or ["*"]))
+            if not any(tool.preview for tool in covered):
+                yield Problem(
+                    ("rules", name, "when"), "uses `preview`, which none of its tools has"
+                )
+    for name, pool in document.pools.items():
+        sources = {"sum": pool.sum, "per": pool.per}
+        yield from _scope(document, ("pools", name), pool, outside, sources)
+
+
+def _of_tools(document: Document, tools: Tools) -> Iterator[Problem]:
+    taken = set()
+    for name, path, tool in document.listed_tools():
+        if name in RESERVED_NAMES:
+            yield Problem(path, "is the name of a built-in tool; choose another")
+        if name in taken:
+            yield Problem(path, f"would be called `{name}`, like another tool; rename one of them")
+        taken.add(name)
+        for key in ("preview", "reconcile"):
+            if lookup := getattr(tool, key):
+                yield from _not_a_read(tools, (*path, key, "tool"), lookup.tool)
+
+
+def _of_agents(document: Document, tools: Tools) -> Iterator[Problem]:
+    for name, agent in document.agents.items():
+        path = ("agents", name)
+        if agent.model not in document.models:
+            hint = suggestion(agent.model, document.models, "models")
+            yield Problem((*path, "model"), f"names no model (`{agent.model}`); {hint}")
+        yield from _unmatched((*path, "tools"), agent.tools, [*tools, *DEFINITIONS], "tool")
+        yield from _unmatched((*path, "skills"), agent.skills, document.skills, "skill")
+        granted = [tool for tool in tools if agent.grants(tool)]
+        yield from _unmatched((*path, "always_load"), agent.always_load, granted, "granted tool")
+        for index, check in enumerate(agent.checks):
+            if check.tool:
+                yield from _not_a_read(tools, (*path, "checks", index, "tool"), check.tool)
+
+
+def _scope(
+    document: Document,
+    path: Path,
+    scoped: Scoped,
+    inputs: Mapping[str, schemas.Schema],
+    sources: dict[str, str | None],
+) -> Iterator[Problem]:
+    yield from _unmatched((*path, "agents"), scoped.agents or (), document.agents, "agent")
+    yield from _unmatched((*path, "tools"), scoped.tools or (), inputs, "tool")
+    # A misspelt argument would make a condition fail for every call.
+    covered = [schema for name, schema in inputs.items() if matches(name, scoped.tools or ["*"])]
+    for key, source in sources.items():
+        for argument in expressions.fields_of(source or "", "args"):
+            if covered and not any(schemas.declares(schema, argument) for schema in covered):
+                declared = {name for schema in covered for name in schema.get("properties", {})}
+                hint = suggestion(argument, declared, "arguments")
+                yield Problem((*path, key), f"uses `args.{argument}`, which its tools lack; {hint}")
+
+
+def _unmatched(
+    path: Path, patterns: tuple[str, ...], names: Collection[str], what: str
+) -> Iterator[Problem]:
+    for index, pattern in enumerate(patterns):
+        if not any(matches(name, [pattern]) for name in names):
+            hint = suggestion(pattern, names, f"{what}s")
+            yield Problem((*path, index), f"names no {what} (`{pattern}`); {hint}")
+
+
+def _not_a_read(tools: Tools, path: Path, name: str) -> Iterator[Problem]:
+    if name not in tools:
+        yield Problem(path, f"names no tool (`{name}`); {suggestion(name, tools, 'tools')}")
+    elif tools[name].effect != "read":
+        yield Problem(path, f"must name a read, and `{name}` does not have `effect: read`")
+
+
+def _missing_secrets(path: Path, value: Any, secrets: Collection[str]) -> Iterator[Problem]:
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _missing_secrets((*path, key), item, secrets)
+    for name in SECRET.findall(value) if isinstance(value, str) else ():
+        if name not in secrets:
+            fix = f"store it first with `loopwarden secret {name}`"
+            yield Problem(path, f"uses the secret `{name}`, which does not exist; {fix}")

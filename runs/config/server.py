@@ -1,0 +1,131 @@
+"""One entry under `servers`, and the tools that come from it."""
+
+import re
+from typing import Annotated, Any, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from runs.config.fields import ForeignToolSchema, Strict, Text
+from runs.config.http import Headers, OAuthConfig, check_one_authorization
+from runs.config.model import check_address
+from runs.config.tool import Tool, ToolOptions
+from runs.core import jsontext
+from runs.core.http_requests import SECRET
+
+LONGEST_NAME = 128
+_GOES_WITH = {
+    "env": ("command", "python"),
+    "cwd": ("command", "python"),
+    "interpreter": ("python",),
+    "headers": ("url",),
+    "oauth": ("url",),
+}
+
+
+class Connection(Strict):
+    """How a server is reached."""
+
+    command: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
+    url: Text | None = None
+    python: Text | None = None
+    interpreter: Text | None = None
+    env: dict[str, str] = Field(default_factory=dict)
+    cwd: Text | None = None
+    headers: Headers = Field(default_factory=dict)
+    oauth: OAuthConfig | None = None
+
+    @field_validator("url")
+    @classmethod
+    def _is_an_address(cls, url: str | None) -> str | None:
+        if url and not SECRET.match(url):
+            check_address(SECRET.sub("secret", url))
+        return url
+
+    @field_validator("python")
+    @classmethod
+    def _is_a_module(cls, module: str | None) -> str | None:
+        if module and (module.endswith(".py") or not all(map(str.isidentifier, module.split(".")))):
+            raise ValueError("must name a module as `import` does; put its folder in `cwd`")
+        return module
+
+    @field_validator("env")
+    @classmethod
+    def _can_be_set(cls, env: dict[str, str]) -> dict[str, str]:
+        for name, value in env.items():
+            if not name or "=" in name:
+                raise ValueError(f"has {name!r}, which cannot name a variable")
+            if "${" in SECRET.sub("", value):
+                raise ValueError(f"has {name}, where only `${{secret:name}}` can be filled in")
+        return env
+
+    @model_validator(mode="after")
+    def _is_of_one_kind(self) -> Self:
+        if sum(map(bool, (self.command, self.url, self.python))) != 1:
+            raise ValueError("needs exactly one of `command`, `url` and `python`")
+        for key, kinds in _GOES_WITH.items():
+            if getattr(self, key) and not any(getattr(self, kind) for kind in kinds):
+                raise ValueError(f"has `{key}`, which only goes with `{'` or `'.join(kinds)}`")
+        if self.python and not self.interpreter:
+            raise ValueError("needs an `interpreter`: the Python that can import its module")
+        check_one_authorization(self.oauth, self.headers)
+        return self
+
+    @property
+    def address(self) -> str:
+        """For people to read. Secrets stay references."""
+        if self.python:
+            return f"{self.python} in {self.interpreter}"
+        return self.url or " ".join(self.command or ())
+
+
+class ServerConfig(Connection):
+    enabled: bool = True
+    tools: dict[str, ToolOptions] = Field(default_factory=dict)
+
+    @field_validator("tools", mode="before")
+    @classmethod
+    def _options_may_be_left_out(cls, tools: Any) -> Any:
+        if isinstance(tools, dict):
+            return {name: {} if options is None else options for name, options in tools.items()}
+        return {} if tools is None else tools
+
+    @property
+    def connection(self) -> Connection:
+        keys = set(Connection.model_fields)
+        return Connection.model_validate(self.model_dump(include=keys, exclude_defaults=True))
+
+
+class Origin(Strict):
+    server: str
+    connection: Connection
+    name: str
+    # The SHA-256 of the definition that is pinned.
+    definition: str
+
+
+class ServerTool(Tool):
+    """A pinned definition with the admin's options over it. Nobody writes one by hand."""
+
+    input_schema: ForeignToolSchema
+    output_schema: dict[str, Any] | None = None
+    origin: Origin
+
+    @property
+    def service(self) -> str:
+        return f"server {self.origin.server}"
+
+    @property
+    def address_secrets(self) -> list[str]:
+        connection = self.origin.connection
+        if connection.url:
+            return [found[1]] if (found := SECRET.match(connection.url)) else []
+        return SECRET.findall(connection.address)
+
+
+def tool_name(server: str, name: str) -> str:
+    """Depends on no other tool, so that adding `a_b` never renames `a.b`."""
+    plain = f"{server}__{name}"
+    usable = re.sub(r"[^A-Za-z0-9_-]", "_", plain)
+    if usable == plain and len(plain) <= LONGEST_NAME:
+        return plain
+    return f"{usable[: LONGEST_NAME - 9]}_{jsontext.digest(name)[:8]}"

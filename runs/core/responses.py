@@ -1,0 +1,74 @@
+"""How one attempt of a tool ended, in the same terms for every kind of tool."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from typing import NamedTuple
+
+from runs.core.jsontext import clean_text
+
+
+class Ending(Enum):
+    OK = auto()
+    # A definite refusal. It goes to the model.
+    ERROR = auto()
+    # No answer, and it certainly did nothing, so it may be tried again.
+    NOT_DONE = auto()
+    # No answer that says whether it acted.
+    LOST = auto()
+
+
+class NewFile(NamedTuple):
+    name: str
+    content: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Response:
+    ending: Ending
+    # What the service said. Rules and checks read this, never our words about it.
+    body: str = ""
+    # Our sentence on any ending but OK.
+    words: str = ""
+    # JSON that the service sent beside a different text.
+    structured: str = ""
+    files: tuple[NewFile, ...] = ()
+    status: int | None = None
+    # What is wrong with an answer that did arrive. It completes "The answer ...".
+    flaw: str = ""
+    is_partial: bool = False
+    # Shown to the model under the body.
+    note: str = ""
+    # Whether it counts against the service's breaker. None says nothing either way.
+    is_services_fault: bool | None = False
+    retry_after: float | None = None
+
+    @property
+    def is_receipt(self) -> bool:
+        return self.ending in (Ending.OK, Ending.ERROR)
+
+    def redacted(self, redact: Callable[[str], str]) -> "Response":
+        names = ("body", "words", "structured", "flaw", "note")
+        texts = {name: redact(clean_text(getattr(self, name))) for name in names}
+        return replace(self, **texts)  # type: ignore[arg-type]
+
+
+def not_sent(why: str) -> Response:
+    """For a reason of ours."""
+    return Response(Ending.NOT_DONE, words=why, is_services_fault=None)
+
+
+def unavailable(why: str, *, may_have_acted: bool = False) -> Response:
+    ending = Ending.LOST if may_have_acted else Ending.NOT_DONE
+    return Response(ending, words=why, is_services_fault=True)
+
+
+def timed_out(seconds: float, *, may_have_acted: bool) -> Response:
+    return unavailable(no_answer_within(seconds), may_have_acted=may_have_acted)
+
+
+def no_answer_within(seconds: float) -> str:
+    return f"There was no complete answer within {seconds:.3g} seconds."
+
+
+TOO_LATE = "The worker's lease or the call's deadline ran out before it was sent."

@@ -1,0 +1,42 @@
+"""One attempt of a SQL tool."""
+
+import json
+from typing import Any
+
+from runs.adapters import postgres
+from runs.config.sql import KEY_PARAMETER, PARAMETER
+from runs.config.tool import Tool, ToolConfig
+from runs.core import jsontext
+from runs.core.http_requests import fill_secrets
+from runs.core.responses import Response
+from runs.gateway.attempts.base import Attempt
+
+
+class SqlAttempt(Attempt):
+    tool: ToolConfig
+
+    @staticmethod
+    def render(tool: Tool, arguments: dict[str, Any], key: str | None) -> dict[str, Any]:
+        assert isinstance(tool, ToolConfig) and tool.sql
+        sql = tool.sql
+        if not sql.statement:
+            return {"database": sql.url, "statement": arguments["query"], "values": "[]"}
+        names, known = sql.parameters, arguments | {KEY_PARAMETER: key}
+        return {
+            "database": sql.url,
+            "statement": PARAMETER.sub(lambda at: f"${names.index(at[1]) + 1}", sql.statement),
+            "values": jsontext.dumps([known.get(name) for name in names]),
+        }
+
+    async def send(self) -> Response:
+        assert self.tool.sql
+        statement = postgres.Statement(
+            url=fill_secrets(self.request["database"], self.claim.catalog.secret).strip(),
+            text=self.request["statement"],
+            values=json.loads(self.request["values"]),
+            is_effect=self.call.is_effect,
+            is_free=not self.tool.sql.statement,
+            max_rows=self.tool.sql.max_rows,
+            max_bytes=self.tool.max_download_bytes,
+        )
+        return await postgres.execute(statement, seconds=self.seconds_left, may_send=self.may_send)
