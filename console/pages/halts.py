@@ -25,7 +25,7 @@ def halt_list(request: HttpRequest, actor: Actor) -> HttpResponse:
     context = {
         "in_force": [(halt, held.get(f"halt {halt.id}", 0)) for halt in config.halts],
         "lifted": Halt.objects.exclude(lifted_at=None).order_by("-lifted_at")[:LIFTED_SHOWN],
-        "targets": {s: list(getattr(config.document, f"{s}s")) for s in ("agent", "tool", "model")},
+        "targets": halts.targets(config),
     }
     return render(request, "halts/page.html", context)
 

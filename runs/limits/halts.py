@@ -55,13 +55,19 @@ def holding(config: catalog.Catalog, state: State, call: Call | None) -> e.RunWa
     return None
 
 
+def targets(config: catalog.Catalog) -> dict[str, list[str]]:
+    """What can be halted by name, for each scope."""
+    tools = [name for name, _, _ in config.document.listed_tools()]
+    return {"agent": [*config.document.agents], "tool": tools, "model": [*config.document.models]}
+
+
 def is_in_force(halt_id: str) -> bool:
     return Halt.objects.filter(id=halt_id, lifted_at=None).exists()
 
 
 def halt_create(actor: Actor, new: NewHalt) -> Halt:
     actor.require(Permission.HALT)
-    if new.name and new.name not in (names := getattr(catalog.current().document, f"{new.scope}s")):
+    if new.name and new.name not in (names := targets(catalog.current())[new.scope]):
         hint = suggestion(new.name, names, f"{new.scope}s")
         raise Invalid("unknown_name", f"There is no {new.scope} `{shorten(new.name, 80)}`; {hint}.")
     with transaction.atomic():

@@ -9,12 +9,13 @@ from runs.config import catalog
 from runs.config.changes import config_export
 from runs.core import entries as e
 from runs.gateway import servers
+from runs.limits import halts
 from runs.models import Server
 from tests.support import samples
 from tests.support.mcp_http import says
 from tests.support.servers import Answer, calls
 from tests.support.waiting import until
-from tests.support.world import schema
+from tests.support.world import OPERATOR, schema
 
 LOOK, PAY = ("shop__look", {"item": "a"}), ("shop__pay", {"cents": 10})
 
@@ -184,3 +185,9 @@ def test_a_worker_finds_the_tools_of_a_server_that_comes_up_later(world, mcp, st
     Server.objects.update(next_at=Server.objects.get(name="late").checked_at)
     start_worker()
     until(lambda: "late__look" in catalog.current().tools)
+
+
+def test_a_servers_tool_can_be_halted(world, mcp):
+    halts.halt_create(OPERATOR, halts.NewHalt(scope="tool", name="shop__look", reason="Wait."))
+    world.model.plays(calls(LOOK))
+    assert (world.until_parked(world.start()), mcp.calls) == (("waiting", "halted"), [])
