@@ -61,7 +61,7 @@ def tool_set(url: str) -> dict[str, dict[str, Any]]:
 
 def main() -> None:
     parsed = document.parse({"tools": tool_set("http://localhost")})
-    config = catalog.Catalog(0, parsed, dict(parsed.tools), {}, frozenset(), {}, {}, [], [])
+    config = catalog.Catalog(0, parsed, dict(parsed.tools), {}, {}, {}, {}, [], [])
     for loading in ("all", "on_demand"):
         agent = AgentConfig(model="m", instructions="Help.", tools=("*",), load_tools=loading)
         size = len(prompts.text(config, agent).encode())

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from approvals.errors import Invalid
 from runs.config.problems import explain
 from runs.config.tool import ToolConfig
+from runs.core import schemas
 from runs.core.http_requests import SECRET
 from runs.core.text import shorten
 
@@ -19,6 +20,8 @@ METHODS = ("get", "post", "put", "patch", "delete")
 _ENCODINGS = {
     "application/json": "json",
     "application/x-www-form-urlencoded": "form",
+    "application/merge-patch+json": "json",
+    "application/vnd.api+json": "json",
     "multipart/form-data": "multipart",
 }
 _NOT_JSON_SCHEMA = ("nullable", "example", "discriminator", "xml", "externalDocs")
@@ -100,7 +103,9 @@ class Operation:
             is_required = place == "path" or parameter.get("required", False)
             # After GET and DELETE the other arguments go in the query by themselves.
             goes_by_itself = place == "query" and self.method in ("get", "delete")
-            if not (place == "path" or goes_by_itself or (place == "query" and is_required)):
+            part = self._schema(parameter.get("schema", {}))
+            can_go = place == "path" or goes_by_itself or (place == "query" and is_required)
+            if not (can_go and schemas.PROPERTY_NAME.fullmatch(name)):
                 what = f"the {place} parameter `{name}`"
                 self.notes.append(
                     f"It requires {what}: add it by hand." if is_required else f"Left out {what}."
@@ -108,12 +113,11 @@ class Operation:
                 continue
             if place == "query" and not goes_by_itself:
                 http["url"] += f"{'&' if '?' in http['url'] else '?'}{quote(name)}={{{name}}}"
-            described = (
-                {"description": parameter["description"]} if parameter.get("description") else {}
-            )
-            _declare(
-                schema, name, self._schema(parameter.get("schema", {})) | described, is_required
-            )
+            about = parameter.get("description", "")
+            if part.get("type") == "array" and (joiner := _joiner(parameter)):
+                about = f"{about} Several values, joined by {joiner!r}.".strip()
+                part = {"type": "string"}
+            _declare(schema, name, part | ({"description": about} if about else {}), is_required)
 
     def _add_body(self, schema: Json, http: Json) -> None:
         content = self._resolved(self.spec.get("requestBody", {})).get("content", {})
@@ -124,6 +128,8 @@ class Operation:
             raise CannotImport(f"takes {', '.join(content)}, and only JSON and forms can be sent")
         if _ENCODINGS[kind] != "json":
             http["encoding"] = _ENCODINGS[kind]
+        elif kind != "application/json":
+            http.setdefault("headers", {})["Content-Type"] = kind
         source = content[kind].get("schema", {})
         body = self._schema(self._resolved(source))
         is_plain = "properties" in body and not body.keys() & {"allOf", "anyOf", "oneOf"}
@@ -228,6 +234,14 @@ def operations(document: Any) -> Iterator[Operation]:
         for method in METHODS:
             if isinstance(shared, dict) and isinstance(shared.get(method), dict):
                 yield Operation(document, method, path, shared)
+
+
+def _joiner(parameter: Json) -> str | None:
+    """None if each value is sent as a parameter of its own, which is how a list is sent."""
+    style = parameter.get("style", "form" if parameter["in"] == "query" else "simple")
+    if parameter["in"] == "query" and parameter.get("explode", style == "form"):
+        return None
+    return {"spaceDelimited": " ", "pipeDelimited": "|"}.get(style, ",")
 
 
 def _files_in(schema: Json) -> list[str]:

@@ -79,7 +79,7 @@ def _edit_and_approve(
     try:
         admission.revise(RunContext(tip), tip.state.call(request.part), str(request.id))
     except admission.Refused as refusal:
-        raise Invalid("invalid_arguments", f"The edit was not made. {refusal.text}") from None
+        raise Invalid("invalid_arguments", f"The edit was not made. {refusal.for_people}") from None
     # The vote below is on the request as revised.
     interruptions.carry_on(tip, "edited")
     journal.append(tip)

@@ -23,6 +23,7 @@ IMAGES = {"PNG": "image/png", "JPEG": "image/jpeg", "GIF": "image/gif", "WEBP": 
 TEXT, OTHER = "text/plain", "application/octet-stream"
 # Claude takes 5 MB of base64 for an image, and gains nothing from more pixels than these.
 _IMAGE_BYTES, _IMAGE_SIDE = 3_700_000, 2000
+_ORIENTATION = 0x0112
 _MOST_PIXELS = 64_000_000
 _CARRIERS = (e.RunStarted, e.CallReceipt)
 _DESCRIPTION = TypeAdapter(e.Attachment)
@@ -111,9 +112,14 @@ def _as_pdf(file_id: str, content: bytes) -> tuple[str, e.Shown | None] | None:
 
     try:
         reader = pypdf.PdfReader(io.BytesIO(content))
-        pages = 0 if reader.is_encrypted else len(reader.pages)
+        pages = len(reader.pages)
+        # Many statements open without a password, and are encrypted all the same.
+        if reader.is_encrypted:
+            pypdf.PdfWriter(clone_from=reader).write(unlocked := io.BytesIO())
     except Exception:  # A damaged file can raise anything.
-        pages = 0
+        return attachments.PDF, None
+    if reader.is_encrypted:
+        return attachments.PDF, keep("copy.pdf", unlocked.getvalue()).shown
     shown = e.Shown(file_id, attachments.PDF, len(content), pages)
     return attachments.PDF, shown if pages and attachments.Room().take(shown) else None
 
@@ -131,9 +137,14 @@ def _as_image(file_id: str, content: bytes) -> tuple[str, e.Shown] | None:
         image.load()
         # Some phones' photos are JPEGs with more frames, which Pillow calls MPO.
         media_type = IMAGES.get(image.format or "", IMAGES["JPEG"])
-        if sound == content and max(image.size) <= _IMAGE_SIDE and len(content) <= _IMAGE_BYTES:
+        is_as_it_looks = sound == content and image.getexif().get(_ORIENTATION, 1) == 1
+        if is_as_it_looks and max(image.size) <= _IMAGE_SIDE and len(content) <= _IMAGE_BYTES:
             return media_type, e.Shown(file_id, media_type, len(content))
-        upright = ImageOps.exif_transpose(image).convert("RGBA")
+        upright = ImageOps.exif_transpose(image)
+        if upright.mode.startswith("I"):
+            # Converting 16 bits to 8 would clip them, not scale them.
+            upright = upright.convert("I").point(lambda value: value / 256)
+        upright = upright.convert("RGBA")
         upright.thumbnail((_IMAGE_SIDE, _IMAGE_SIDE))
         on_paper = Image.alpha_composite(Image.new("RGBA", upright.size, "white"), upright)
         on_paper.convert("RGB").save(smaller := io.BytesIO(), "JPEG", quality=80)

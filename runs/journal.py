@@ -222,7 +222,8 @@ def _write_beside(tip: Tip, head: bytes) -> None:
     state, before = tip.state, tip.committed
     if tip.outputs:
         rows = [Output(run_id=tip.run_id, digest=d, text=text) for d, text in tip.outputs.items()]
-        Output.objects.bulk_create(rows, ignore_conflicts=True)
+        # Several at once go as an array, which takes many seconds to escape if they are large.
+        Output.objects.bulk_create(rows, ignore_conflicts=True, batch_size=1)
     requests.mirror(tip.run_id, state, tip.records)
     outbox.run_stopped(tip.run_id, before, state)
     if tip.bookings and not ledger.book(tip.run_id, tip.bookings):

@@ -11,7 +11,8 @@ from django.db import InterfaceError, OperationalError, connection, transaction
 from django.db.models.functions import Now
 
 from approvals.models import Request
-from runs import journal
+from runs import journal, rejudging
+from runs.config import catalog
 from runs.core import entries as e
 from runs.core import interruptions
 from runs.core.state import CHECKPOINT_VERSION
@@ -20,6 +21,7 @@ from runs.limits import breakers, releases
 from runs.models import Lease
 
 logger = logging.getLogger(__name__)
+_followed: dict[str, set[str]] = {}
 
 # One statement, because an idle installation asks this twice a second. `held` steps from one key
 # to the next through the index, however many runs wait for each.
@@ -44,6 +46,7 @@ UNION ALL
  FROM approvals_request AS request JOIN runs_run AS run ON run.id = subject
  WHERE request.state = 'pending' AND expires_at <= now() AND checkpoint_version <= %(version)s
  LIMIT 200)
+UNION ALL SELECT 'revision', number::text FROM runs_revision
 UNION ALL SELECT 'held', key FROM held WHERE key IS NOT NULL
 UNION ALL SELECT 'troubled', service FROM runs_breaker WHERE failures > 0
 UNION ALL SELECT 'open', service FROM runs_breaker WHERE opened_at IS NOT NULL
@@ -63,6 +66,7 @@ def sweep(*, held: list[uuid.UUID]) -> bool:
     for what, handle in (("lease", _recover), ("timer", _fire), ("request", _expire)):
         for run_id in due[what]:
             _under_lock(uuid.UUID(run_id), handle)
+    _follow_rules(catalog.at(int(due["revision"][0])))
     for key in due["held"]:
         with _apart(key):
             for run_id in releases.releasable(key):
@@ -73,6 +77,16 @@ def sweep(*, held: list[uuid.UUID]) -> bool:
     for notice in Request.objects.filter(id__in=due["notice"]):
         releases.withdraw_if_over(notice, due["held"])
     return bool(due["overdue"])
+
+
+def _follow_rules(config: catalog.Catalog) -> None:
+    """Until one look finds nothing left: a run may be locked, and is then skipped."""
+    if (versions := rejudging.rule_versions(config)) != _followed.get("rules"):
+        runs = list(rejudging.outdated(config))[:200]
+        for run_id in runs:
+            _under_lock(run_id, rejudging.rejudge)
+        if not runs:
+            _followed["rules"] = versions
 
 
 @contextmanager

@@ -153,7 +153,8 @@ class Card(BaseCard):
 
     @property
     def recent_calls(self) -> list[CallView]:
-        return [call for step in self.steps_before for call in step.calls if call.result][-4:]
+        calls = (call for step in self.steps_before for call in step.calls)
+        return [call for call in calls if call.result and not call.is_lookup][-4:]
 
     @property
     def repeats(self) -> int:

@@ -58,7 +58,8 @@ class SchemaField:
         except jsontext.UnusableJson as error:
             if self.name and not self.schema.get("type"):
                 return text
-            problem = "must be a number, as in 2.5" if self.is_number else error
+            kinds = {"integer": "must be a whole number", "number": "must be a number, as in 2.5"}
+            problem = kinds.get(str(self.schema.get("type")), error)
             raise Invalid("invalid_input", f"{self.label} {problem}.") from None
 
     def _as_typed(self, value: Any) -> str:

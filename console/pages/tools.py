@@ -77,6 +77,7 @@ def tool_list(request: HttpRequest, actor: Actor) -> HttpResponse:
         Server.objects.filter(name__in=document.servers).order_by("name").prefetch_related("pins")
     )
     servers = [ServerView(row, document.servers[row.name]) for row in rows]
+    servers.sort(key=lambda server: not any(pin.change_json for pin in server.row.pins.all()))
     return render(request, "tools/page.html", {"servers": servers, "tools": document.tools})
 
 
@@ -93,4 +94,5 @@ def server_recheck(request: HttpRequest, actor: Actor, server: str) -> HttpRespo
 
 
 def _lines(definition: dict[str, Any]) -> list[str]:
-    return json.dumps(definition, indent=2, sort_keys=True, ensure_ascii=False).split("\n")
+    shown = {key: value for key, value in definition.items() if key != pins.AS_SENT}
+    return json.dumps(shown, indent=2, sort_keys=True, ensure_ascii=False).split("\n")

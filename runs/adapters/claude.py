@@ -71,18 +71,12 @@ async def call(
         return NoReply("model_unavailable", detail, transient=True, began=True)
 
 
-async def count(
-    endpoint: Endpoint, body: dict[str, Any], redact: Callable[[str], str]
-) -> int | NoReply | None:
-    """The tokens of a prompt. None if this server cannot tell; `NoReply` if it is down or busy."""
-    messages = _sdk(endpoint.url, endpoint.api_key).messages
+async def count(endpoint: Endpoint, body: dict[str, Any]) -> int | NoReply | None:
+    """The tokens of a prompt. None if this server does not tell; `NoReply` if it is not there."""
+    # Counting is free, so the SDK may try again by itself.
+    messages = _sdk(endpoint.url, endpoint.api_key).with_options(max_retries=2).messages
     try:
         tokens = (await calling.within(COUNT_SECONDS, messages.count_tokens(**body))).input_tokens
-    except anthropic.APIStatusError as error:
-        refusal = _refused(
-            error.status_code, error.body, redact, calling.retry_after(error.response)
-        )
-        return refusal if refusal.transient and error.status_code in (429, 503, 529) else None
     except anthropic.APIConnectionError as error:
         return _unreachable(endpoint, error)
     except (TimeoutError, anthropic.APIError, httpx2.HTTPError, ValueError, AttributeError):

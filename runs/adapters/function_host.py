@@ -21,6 +21,7 @@ import pathlib
 import re
 import signal
 import sys
+import threading
 import traceback
 import types
 import typing
@@ -58,6 +59,15 @@ _SIMPLE: dict[Any, Reading] = {
     datetime.datetime: ({"type": "string", "format": "date-time"}, _moment),
     uuid.UUID: ({"type": "string", "format": "uuid"}, uuid.UUID),
 }
+_BOUNDS = {
+    "gt": "exclusiveMinimum",
+    "ge": "minimum",
+    "lt": "exclusiveMaximum",
+    "le": "maximum",
+    "multiple_of": "multipleOf",
+    "pattern": "pattern",
+    "description": "description",
+}
 _LISTS = (list, set, frozenset, tuple, collections.abc.Sequence, collections.abc.Iterable)
 
 
@@ -68,8 +78,9 @@ def reading(kind: Any, within: tuple[Any, ...] = ()) -> Reading:
         raise TypeError(f"{kind.__name__} contains itself")
     if origin is typing.Annotated:
         schema, read = reading(parts[0], within)
-        said = [part for part in parts[1:] if isinstance(part, str)]
-        return ({**schema, "description": said[0]} if said else schema), read
+        return {**schema, **_constraints(parts[1:], schema)}, read
+    if _marker(kind):
+        return reading(parts[0], within)
     if hasattr(kind, "__supertype__"):
         return reading(kind.__supertype__, within)
     if origin in _SIMPLE:
@@ -89,6 +100,26 @@ def reading(kind: Any, within: tuple[Any, ...] = ()) -> Reading:
     return _class_reading(kind, (*within, kind))
 
 
+def _marker(kind: Any) -> str:
+    name = getattr(typing.get_origin(kind), "_name", "")
+    return name if name in ("Required", "NotRequired") else ""
+
+
+def _constraints(notes: Any, schema: Schema) -> Schema:
+    """From a string, pydantic's `Field`, or annotated-types' `Gt`, `MaxLen` and the like."""
+    found: Schema = {}
+    sized = "Items" if schema.get("type") == "array" else "Length"
+    keywords = {**_BOUNDS, "min_length": f"min{sized}", "max_length": f"max{sized}"}
+    for note in notes:
+        found.update(_constraints(getattr(note, "metadata", ()), schema))
+        if isinstance(note, str):
+            found["description"] = note
+        for name, keyword in keywords.items():
+            if isinstance(value := getattr(note, name, None), (int, float, str)):
+                found[keyword] = value
+    return found
+
+
 def _class_reading(kind: Any, within: tuple[Any, ...]) -> Reading:
     if inspect.isclass(kind) and issubclass(kind, enum.Enum):
         return {"enum": [member.value for member in kind]}, kind
@@ -99,10 +130,17 @@ def _class_reading(kind: Any, within: tuple[Any, ...]) -> Reading:
         parameters = inspect.signature(typing.cast(type, kind)).parameters.values()
         optional = {each.name: each.default is not each.empty for each in parameters}
     elif hasattr(kind, "__required_keys__"):
-        optional = {name: name not in kind.__required_keys__ for name in kind.__annotations__}
+        # With annotations as strings, the class itself cannot see the markers.
+        marked = typing.get_type_hints(kind, include_extras=True).items()
+        optional = {
+            name: _marker(hint) == "NotRequired"
+            if _marker(hint)
+            else name not in kind.__required_keys__
+            for name, hint in marked
+        }
     else:
         raise TypeError(f"JSON cannot stand for {getattr(kind, '__name__', kind)}")
-    hints = typing.get_type_hints(kind)
+    hints = typing.get_type_hints(kind, include_extras=True)
     fields = {name: reading(hints[name], within) for name in optional}
     make: Any = kind
     schema = _object(fields, [name for name in optional if not optional[name]])
@@ -145,9 +183,10 @@ def _file_reading(kind: Any) -> Reading | None:
         }, lambda p: pathlib.Path(p).read_bytes() if kind is bytes else kind(p)
     if not (parts and (inner := _file_reading(parts[0]))):
         return None
-    if typing.get_origin(kind) is list:
+    if typing.get_origin(kind) in _LISTS:
         return {"type": "array", "items": inner[0]}, lambda paths: list(map(inner[1], paths))
-    return inner if len(parts) == 1 or typing.get_origin(kind) is typing.Annotated else None
+    is_optional = len(parts) == 1 and type(None) in typing.get_args(kind)
+    return inner if is_optional or typing.get_origin(kind) is typing.Annotated else None
 
 
 class Function:
@@ -160,12 +199,22 @@ class Function:
         if not inspect.getdoc(function):
             raise TypeError("has no docstring, which is what tells the model its purpose")
         try:
-            hints = typing.get_type_hints(function, include_extras=True)
+            # Not its return type, which may be imported for type checkers only.
+            written = {
+                n: p.annotation for n, p in self.parameters.items() if p.annotation is not p.empty
+            }
+            taking, names = (
+                types.SimpleNamespace(__annotations__=written),
+                inspect.unwrap(function).__globals__,
+            )
+            hints = typing.get_type_hints(taking, names, include_extras=True)
         except Exception as error:
             raise TypeError(f"has annotations that cannot be evaluated: {error}") from None
         for name, parameter in self.parameters.items():
             if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
                 raise TypeError(f"has `{parameter}`, which cannot be passed by name")
+            if type(parameter.default).__name__ == "FieldInfo":
+                raise TypeError(f"has `Field` as the default of `{name}`; put it in `Annotated`")
             if name == KEY:
                 continue
             if name not in hints:
@@ -201,14 +250,12 @@ class Function:
                 result = asyncio.run(result)
             if inspect.isgenerator(result):
                 result = list(result)
-        except Exception as error:
-            # Not its subclasses: a JSONDecodeError may come after the work was done.
+        except BaseException as error:
+            # By name, so that it needs no import, and cannot be raised by accident.
+            is_refusal = any(kind.__name__ == "Refused" for kind in type(error).__mro__)
             is_outage = isinstance(error, (ConnectionError, TimeoutError))
-            other = "unavailable" if is_outage else "raised"
-            return {
-                "ending": "refused" if type(error) is ValueError else other,
-                "said": _told(error),
-            }
+            ending = "refused" if is_refusal else "unavailable" if is_outage else "raised"
+            return {"ending": ending, "said": str(error) if is_refusal else _told(error)}
         try:
             return _returned(result)
         except Exception as error:
@@ -232,36 +279,59 @@ def _returned(result: Any) -> Schema:
             return value.model_dump(mode="json")
         if isinstance(value, (set, frozenset)):
             return sorted(value, key=str)
-        if isinstance(value, (decimal.Decimal, uuid.UUID)):
+        if isinstance(value, (decimal.Decimal, uuid.UUID, datetime.timedelta)):
             return str(value)
         if hasattr(value, "isoformat"):
             return value.isoformat()
         raise TypeError(f"JSON cannot stand for {type(value).__name__}")
 
     if not (result is None or isinstance(result, str)):
-        result = json.dumps(result, default=plain, ensure_ascii=False, separators=(",", ":"))
+        result = json.dumps(
+            _with_text_keys(result), default=plain, ensure_ascii=False, separators=(",", ":")
+        )
     return {"ending": "returned", "said": result or "", "files": files}
+
+
+def _with_text_keys(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {str(key): _with_text_keys(item) for key, item in value.items()}
+    return [_with_text_keys(item) for item in value] if isinstance(value, list) else value
 
 
 def _told(error: BaseException) -> str:
     return "".join(traceback.format_exception_only(type(error), error)).strip()
 
 
+def _is_the_teams(member: Any) -> bool:
+    if not (callable(member) and inspect.isfunction(inspect.unwrap(member))):
+        return False
+    package = str(getattr(member, "__module__", "")).partition(".")[0]
+    return package not in getattr(sys, "stdlib_module_names", ())
+
+
 def main(module_name: str, seconds: str) -> None:
-    # Its worker may be killed, and it must not act after its deadline all the same.
-    signal.setitimer(signal.ITIMER_REAL, float(seconds))
+    # Its worker may be killed, and neither it nor its children may act after its deadline.
+    deadline = threading.Timer(float(seconds), os.killpg, (os.getpgrp(), signal.SIGKILL))
+    deadline.daemon = True
+    deadline.start()
+    # For code that holds the interpreter, and so keeps that thread from running.
+    signal.setitimer(signal.ITIMER_REAL, float(seconds) + 1)
     # The module's own printing and reading must not get into the exchange.
     answers, calls = os.fdopen(os.dup(1), "w"), os.fdopen(os.dup(0))
     os.dup2(2, 1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     sys.path[0] = os.getcwd()
 
+    try:
+        members = vars(importlib.import_module(module_name)).copy()
+    except SyntaxError as error:
+        sys.exit(f"SyntaxError in {error.filename}, line {error.lineno}: {error.msg}")
     functions, listing = {}, {}
-    for name, member in vars(importlib.import_module(module_name)).copy().items():
-        if callable(member) and inspect.isfunction(inspect.unwrap(member)) and name[0] != "_":
+    for name, member in members.items():
+        if name[0] != "_" and _is_the_teams(member):
             try:
                 functions[name] = Function(member)
-                listing[name] = functions[name].definition()
+                listing[name] = json.loads(json.dumps(functions[name].definition()))
             except Exception as error:
                 listing[name] = {"problem": str(error)}
     print(json.dumps(listing), file=answers, flush=True)

@@ -14,18 +14,25 @@ from pathlib import Path
 from typing import IO, Any
 
 from runs.adapters import calling
-from runs.adapters.programs import Endpoint, Invocation, Unavailable, last_lines
+from runs.adapters.programs import (
+    KEPT_OF_STDERR,
+    START_SECONDS,
+    Endpoint,
+    Invocation,
+    Unavailable,
+    last_lines,
+)
 from runs.core import attachments, responses
 from runs.core.responses import Ending, NewFile, Response
 
 HOST = Path(__file__).with_name("function_host.py")
-START_SECONDS = 60
 # For each server, in each worker.
 AT_ONCE = 8
 # The same that the MCP SDK passes on.
 INHERITED = ("HOME", "LOGNAME", "PATH", "SHELL", "TERM", "USER")
 _LONGEST_LISTING = 8 * 2**20
-_KEPT_OF_STDERR = 64 * 1024
+# The process ends itself this much later, in case its worker is gone.
+_OWN_DEADLINE_SECONDS = 0.3
 
 _turns: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(AT_ONCE))
 
@@ -44,9 +51,9 @@ class _Host:
             raise OverflowError from None
         with suppress(ValueError, TypeError):
             return dict(json.loads(line))
-        if not line and await self.process.wait() == -signal.SIGALRM:
-            raise TimeoutError
-        start = self.stderr.seek(max(0, self.stderr.seek(0, os.SEEK_END) - _KEPT_OF_STDERR))
+        if not line:
+            await self.process.wait()
+        start = self.stderr.seek(max(0, self.stderr.seek(0, os.SEEK_END) - KEPT_OF_STDERR))
         raise Unavailable(why_not, last_lines(self.stderr.read(), was_cut=start > 0))
 
 
@@ -65,21 +72,24 @@ async def call(
     file_arguments: Sequence[str],
     files: dict[str, NewFile],
 ) -> Response:
-    loop, has_begun, sent = asyncio.get_running_loop(), False, False
+    loop, turns, sent = asyncio.get_running_loop(), _turns[endpoint.name], False
     deadline = loop.time() + invocation.seconds
+    try:
+        # With little of its time left, a healthy write would be killed half-way.
+        await asyncio.wait_for(turns.acquire(), min(1, invocation.seconds / 10))
+    except TimeoutError:
+        return responses.held_up(f"{AT_ONCE} other calls of its module were running.")
 
     async def exchange(folder: Path) -> Response:
-        nonlocal has_begun, sent
-        async with (
-            _turns[endpoint.name],
-            _started(endpoint, deadline - loop.time(), invocation.max_bytes) as host,
-        ):
-            has_begun = True
+        nonlocal sent
+        async with _started(endpoint, deadline - loop.time(), invocation.max_bytes) as host:
             arguments = attachments.exchanged(
                 invocation.arguments, file_arguments, lambda id: _copy(folder / id, files[id])
             )
-            if why := invocation.objection(await host.answer("Its module could not be imported.")):
-                return responses.not_sent(why)
+            if refusal := invocation.objection(
+                await host.answer("Its module could not be imported.")
+            ):
+                return refusal
             assert host.process.stdin
             sent = True
             asked = {"function": invocation.tool, "arguments": arguments, "key": invocation.key}
@@ -91,16 +101,23 @@ async def call(
         with tempfile.TemporaryDirectory(
             prefix="loopwarden-", ignore_cleanup_errors=True
         ) as folder:
-            return await calling.within(invocation.seconds, exchange(Path(folder)))
+            return await calling.within(deadline - loop.time(), exchange(Path(folder)))
     except Unavailable as failure:
-        return failure.response(may_have_acted=sent)
+        # One function's trouble must not open the breaker for the rest of its module.
+        return replace(failure.response(may_have_acted=sent), is_services_fault=not sent)
     except OverflowError:
-        return _too_large(invocation) if sent else responses.unavailable("Its module is too large.")
+        return (
+            responses.too_large(invocation.max_bytes)
+            if sent
+            else responses.unavailable("Its module is too large.")
+        )
     except TimeoutError:
         late = responses.timed_out(invocation.seconds, may_have_acted=sent)
-        return late if has_begun else replace(late, is_services_fault=None)
+        return replace(late, is_services_fault=not sent)
     except OSError as error:
         return responses.not_sent(f"Its files could not be copied: {error.strerror}.")
+    finally:
+        turns.release()
 
 
 @asynccontextmanager
@@ -111,7 +128,12 @@ async def _started(endpoint: Endpoint, seconds: float, max_bytes: int) -> AsyncI
             process = await asyncio.create_subprocess_exec(
                 *endpoint.command,
                 # As text, or our own folder would be on its path, with a module called `http`.
-                *("-c", HOST.read_text(), endpoint.module or "", str(max(0.01, seconds))),
+                *(
+                    "-c",
+                    HOST.read_text(),
+                    endpoint.module or "",
+                    str(seconds + _OWN_DEADLINE_SECONDS),
+                ),
                 stdin=asyncio.subprocess.PIPE,
                 stdout=asyncio.subprocess.PIPE,
                 stderr=stderr,
@@ -122,7 +144,7 @@ async def _started(endpoint: Endpoint, seconds: float, max_bytes: int) -> AsyncI
                 limit=max(_LONGEST_LISTING, 6 * max_bytes),
             )
         except OSError as error:
-            why = f"Its interpreter could not be started: {error.strerror} ({error.filename})."
+            why = f"It could not be started: {error.strerror} ({error.filename})."
             raise Unavailable(why) from None
         try:
             yield _Host(process, stderr)
@@ -132,9 +154,9 @@ async def _started(endpoint: Endpoint, seconds: float, max_bytes: int) -> AsyncI
             with suppress(TimeoutError):
                 await asyncio.wait_for(process.wait(), 1)
         finally:
-            if process.returncode is None:
-                with suppress(ProcessLookupError, PermissionError):
-                    os.killpg(process.pid, signal.SIGKILL)
+            # Also whatever it has started, which must not act once the call has been judged.
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
 
 
 def _copy(folder: Path, file: NewFile) -> str:
@@ -149,16 +171,14 @@ def _response(answer: dict[str, Any], invocation: Invocation) -> Response:
         case "returned":
             files = tuple(NewFile(name, base64.b64decode(data)) for name, data in answer["files"])
             if len(said) + sum(len(file.content) for file in files) > invocation.max_bytes:
-                return _too_large(invocation)
+                return responses.too_large(invocation.max_bytes)
             return Response(Ending.OK, said, files=files)
         case "unreadable":
             return Response(Ending.OK, flaw=f"could not be passed on ({said})")
         case "unavailable":
-            return Response(Ending.LOST, said, "The function failed.", is_services_fault=True)
+            return Response(Ending.LOST, said, "The function failed.")
+        case "refused":
+            return Response(Ending.ERROR, said, "The function refused, and did nothing.")
         case "raised" if invocation.is_effect:
             return Response(Ending.LOST, said, "The function failed part of the way.")
     return Response(Ending.ERROR, said, "The function raised an error.")
-
-
-def _too_large(invocation: Invocation) -> Response:
-    return Response(Ending.OK, flaw=f"is over {invocation.max_bytes:,} bytes, so it was dropped")

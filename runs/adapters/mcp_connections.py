@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import uuid
 from collections.abc import AsyncIterator, Collection, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from contextvars import ContextVar
@@ -14,15 +15,17 @@ import mcp
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.types import Implementation
+from mcp_types import methods
+from pydantic import ValidationError
 
 from runs.adapters import calling
-from runs.adapters.programs import Endpoint, Unavailable, last_lines
+from runs.adapters.programs import KEPT_OF_STDERR, START_SECONDS, Endpoint, Unavailable, last_lines
 
-START_SECONDS = 60
 LIST_SECONDS = 30
 MOST_PAGES = 1000
 LARGEST_MESSAGE_BYTES = 300 * 2**20
-_KEPT_OF_STDERR = 64 * 1024
+_AS_SENT = f"as-sent-{uuid.uuid4()}"
+_KIND_OF_MESSAGE = "mcp.message_kind"
 
 
 @dataclass
@@ -93,7 +96,7 @@ class Connection:
     def failure(self, error: BaseException, heard: Heard) -> Unavailable:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
-        said = last_lines(bytes(self._stderr), was_cut=len(self._stderr) >= _KEPT_OF_STDERR)
+        said = last_lines(bytes(self._stderr), was_cut=len(self._stderr) >= KEPT_OF_STDERR)
         if heard.status and heard.status >= 300:
             why = f"The server answered {heard.status}."
         elif isinstance(error, TimeoutError):
@@ -121,6 +124,7 @@ class Connection:
                 client = mcp.Client(
                     await self._transport(stack),
                     cache=None,
+                    middleware=[_set_aside_malformed_tools],
                     # The SDK would raise after the tool had run. The result gate checks instead.
                     validate_tool_results=False,
                     client_info=Implementation(name="loopwarden", version=version("loopwarden")),
@@ -167,8 +171,8 @@ class Connection:
         loop = asyncio.get_running_loop()
 
         def read() -> None:
-            self._stderr += os.read(reader, _KEPT_OF_STDERR)
-            del self._stderr[:-_KEPT_OF_STDERR]
+            self._stderr += os.read(reader, KEPT_OF_STDERR)
+            del self._stderr[:-KEPT_OF_STDERR]
 
         loop.add_reader(reader, read)
         try:
@@ -197,7 +201,7 @@ class Connection:
             params = mcp.types.PaginatedRequestParams(cursor=cursor) if cursor else None
             page = await self.client.session.list_tools(params=params)
             for tool in page.tools:
-                listing[tool.name] = tool.model_dump(
+                listing[tool.name] = (tool.meta or {}).get(_AS_SENT) or tool.model_dump(
                     mode="json", by_alias=True, exclude_none=True, exclude={"meta", "icons"}
                 )
             if not (cursor := page.next_cursor):
@@ -222,6 +226,26 @@ async def close_all_but(names: Collection[str]) -> None:
         await asyncio.wait([connection.task for connection in unwanted], timeout=6)
 
 
+async def _set_aside_malformed_tools(context: Any, call_next: Any) -> Any:
+    """The SDK refuses a whole page for one of them. Pinning says what is wrong with it."""
+    result = await call_next(context)
+    if context.method != "tools/list" or not isinstance(result.get("tools"), list):
+        return result
+    named = (t for t in result["tools"] if isinstance(t, dict) and isinstance(t.get("name"), str))
+    return result | {"tools": [_well_formed(tool) for tool in named]}
+
+
+def _well_formed(tool: dict[str, Any]) -> dict[str, Any]:
+    try:
+        page = {"tools": [tool]}
+        methods.validate_server_result("tools/list", "2025-11-25", page)
+    except ValidationError:
+        return {"name": tool["name"], "inputSchema": {"type": "object"}, "_meta": {_AS_SENT: tool}}
+    return tool
+
+
 async def _note(response: httpx2.Response) -> None:
-    if response.request.method == "POST" and (heard := _heard.get(None)):
+    # Not our reply to a server's ping, whose 429 would pass for that of the call around it.
+    is_ours = response.request.extensions.get(_KIND_OF_MESSAGE) == "request"
+    if is_ours and (heard := _heard.get(None)):
         heard.status, heard.retry_after = response.status_code, calling.retry_after(response)

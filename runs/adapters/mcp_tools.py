@@ -1,7 +1,8 @@
 """Listing and calling an MCP server's tools, through the official SDK."""
 
+import asyncio
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import httpx2
@@ -13,8 +14,7 @@ from runs.adapters.programs import KEY_IN_META, Endpoint, Invocation, Unavailabl
 from runs.core import mcp_results, responses
 from runs.core.responses import Ending, Response
 
-# Of JSON-RPC's errors, only these say that the tool did not run.
-_DID_NOT_RUN = (mcp.types.INVALID_PARAMS, mcp.types.METHOD_NOT_FOUND)
+_REFUSALS = (mcp.types.INVALID_PARAMS, mcp.types.METHOD_NOT_FOUND)
 
 
 @dataclass
@@ -32,7 +32,7 @@ async def tools(endpoint: Endpoint, token: str | None) -> dict[str, Any]:
 async def call(endpoint: Endpoint, token: str | None, invocation: Invocation) -> Response:
     progress = _Progress()
     try:
-        return await calling.within(
+        answer = await calling.within(
             invocation.seconds, _call(endpoint, token, invocation, progress)
         )
     except Unavailable as failure:
@@ -42,6 +42,15 @@ async def call(endpoint: Endpoint, token: str | None, invocation: Invocation) ->
         if progress.connection and progress.connection.has_answered and not progress.sent:
             progress.connection.retire()
         return responses.timed_out(invocation.seconds, may_have_acted=progress.sent)
+    if not isinstance(answer, Response):
+        answer = await asyncio.to_thread(_read, answer, invocation.max_bytes)
+    # Servers' SDKs report a crash in mid-write, or a bad result after it, as they do a refusal.
+    is_doubtful = answer.ending is Ending.ERROR and (answer.status or 200) < 400
+    return replace(answer, leaves_doubt=is_doubtful and not invocation.trusts_errors)
+
+
+def _read(result: mcp.types.CallToolResult, max_bytes: int) -> Response:
+    return mcp_results.response(result.model_dump(by_alias=True, exclude_unset=True), max_bytes)
 
 
 async def _reach(
@@ -61,10 +70,10 @@ async def _reach(
 
 async def _call(
     endpoint: Endpoint, token: str | None, invocation: Invocation, progress: _Progress
-) -> Response:
+) -> Response | mcp.types.CallToolResult:
     with ExitStack() as stack:
-        if why := invocation.objection(await _reach(endpoint, token, stack, progress)):
-            return responses.not_sent(why)
+        if refusal := invocation.objection(await _reach(endpoint, token, stack, progress)):
+            return refusal
         assert progress.connection
         heard, progress.sent = mcp_connections.listen(), True
         meta: Any = {KEY_IN_META: invocation.key} if invocation.key else None
@@ -78,8 +87,7 @@ async def _call(
     if not isinstance(result, mcp.types.CallToolResult):
         why = "The tool stopped to ask for more input, which is not supported."
         return Response(Ending.LOST if invocation.is_effect else Ending.ERROR, words=why)
-    answer = result.model_dump(by_alias=True, exclude_unset=True)
-    return mcp_results.response(answer, invocation.max_bytes)
+    return result
 
 
 def _failed(connection: Connection, error: Exception, heard: Heard, *, is_effect: bool) -> Response:
@@ -89,6 +97,6 @@ def _failed(connection: Connection, error: Exception, heard: Heard, *, is_effect
         return failure.response()
     if isinstance(error, mcp.MCPError) and status < 500 and status not in (408, 409):
         is_servers_word = error.code not in (mcp.types.CONNECTION_CLOSED, mcp.types.PARSE_ERROR)
-        if status >= 400 or error.code in _DID_NOT_RUN or (is_servers_word and not is_effect):
+        if status >= 400 or error.code in _REFUSALS or (is_servers_word and not is_effect):
             return Response(Ending.ERROR, error.message, failure.why, status=heard.status)
     return failure.response(may_have_acted=True)

@@ -1,7 +1,9 @@
 """One statement on somebody's Postgres, in a transaction and a connection of its own."""
 
+import json
+import re
 from collections.abc import Callable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -18,8 +20,14 @@ from runs.core.text import counted
 # By SQLSTATE: a lost connection, a deadlock, no resources, a lock not had, a shutdown.
 _PASSING = ("08", "40", "53", "55P03", "57P")
 _TIMED_OUT = "57014"
-# So that the database's own timeout answers first, and says that nothing was done.
-_SHARE_OF_DEADLINE = 0.9
+# libpq's own words may quote a part of the address, and so of its password.
+_CAUSES = {
+    "authentication failed": "refused its user name or password",
+    "no password supplied": "wants a password",
+    "pg_hba.conf": "does not admit this machine",
+    "does not exist": "has no such role or database",
+    "permission denied": "does not let this role connect",
+}
 _NUMBERS = ("int2", "int4", "int8", "float4", "float8", "numeric", "oid")
 
 
@@ -67,7 +75,7 @@ async def execute(
             await link.execute(
                 "SELECT set_config('statement_timeout', $1, true), "
                 "set_config('idle_in_transaction_session_timeout', $1, true)",
-                [str(max(1, int(seconds * _SHARE_OF_DEADLINE * 1000)))],
+                [str(max(1, int(seconds * responses.SHARE_OF_DEADLINE * 1000)))],
             )
             if not may_send():
                 return responses.not_sent(responses.TOO_LATE)
@@ -93,16 +101,17 @@ async def execute(
 
 
 async def _read(link: psycopg.AsyncConnection[Any], statement: Statement) -> Response:
-    # As a subquery it can only be a SELECT, and no row can outgrow this process.
-    query = statement.text.strip().rstrip("; \t\r\n")
+    # As a subquery it can only be a SELECT, and a vast row is cut before it is sent.
+    query = re.sub(r";[;\s]*(--[^\n']*\s*)*$", "", statement.text)
     wrapped = (
         f"SELECT left(row_to_json(found.*)::text, {statement.max_bytes + 1}) "
         f"FROM (\n{query}\n) AS found LIMIT {statement.max_rows + 1}"
     )
+    values = await _values(link, statement, wrapped)
     rows: list[str] = []
     room, note = statement.max_bytes, ""
     # A stream always uses the extended protocol, which takes one statement only.
-    stream: Any = link.cursor().stream(wrapped.encode(), [_typed(v) for v in statement.values])
+    stream: Any = link.cursor().stream(wrapped.encode(), values)
     async with aclosing(stream):
         async for (row,) in stream:
             room -= len(str(row).encode())
@@ -110,26 +119,55 @@ async def _read(link: psycopg.AsyncConnection[Any], statement: Statement) -> Res
                 note = f"Cut after {counted(len(rows), 'row')}; there are more. Ask for less."
                 break
             rows.append(str(row))
+    names = (
+        json.loads(rows[0], object_pairs_hook=lambda pairs: [k for k, _ in pairs]) if rows else []
+    )
+    if twice := [name for name in names if names.count(name) > 1]:
+        return Response(
+            Ending.ERROR, words=f"Two columns are called {twice[0]}. Name them with AS."
+        )
     return _result({"complete": not note} | ({"note": note} if note else {}), rows)
 
 
 async def _write(link: psycopg.AsyncConnection[Any], statement: Statement) -> Response:
-    cursor = link.cursor()
+    values, cursor = await _values(link, statement, statement.text), link.cursor()
     for name in (*_NUMBERS, "json", "jsonb"):
         cursor.adapters.register_loader(name, _VerbatimLoader)
     for name in ("date", "time", "timetz", "timestamp", "timestamptz", "interval", "bytea"):
         cursor.adapters.register_loader(name, TextLoader)
     # A pipeline also takes one statement only, so none can commit behind our back.
     async with link.pipeline():
-        await cursor.execute(statement.text.encode(), [_typed(v) for v in statement.values])
-    head: dict[str, Any] = {"changed": max(0, cursor.rowcount)}
+        await cursor.execute(statement.text.encode(), values)
+    # A procedure has no count, and 0 would invite a repeat.
+    head: dict[str, Any] = {"changed": cursor.rowcount} if cursor.rowcount >= 0 else {"done": True}
     if not cursor.description:
         return Response(Ending.OK, jsontext.dumps(head))
     names = [column.name for column in cursor.description]
     rows = [
         _json(dict(zip(names, r, strict=True))) for r in await cursor.fetchmany(statement.max_rows)
     ]
-    return _result(head | {"complete": len(rows) == cursor.rowcount}, rows)
+    rows = rows if sum(map(len, rows)) <= statement.max_bytes else []
+    return _result(
+        head | {"complete": len(rows) >= max(1, cursor.rowcount) or not cursor.rowcount}, rows
+    )
+
+
+async def _values(link: psycopg.AsyncConnection[Any], statement: Statement, text: str) -> list[Any]:
+    """A list is an array or JSON, and `[]` as an array would be read as the JSON `{}`."""
+    as_json = {int(number) for number in re.findall(r"\$(\d+)\s*::\s*jsonb?\b(?!\[)", text)}
+    if any(isinstance(value, list) for value in statement.values):
+        with suppress(psycopg.ProgrammingError):
+            async with link.transaction(), link.pipeline():
+                await link.execute(f"PREPARE typed AS {text}".encode())
+                asked = await link.execute(
+                    "SELECT parameter_types::text[] FROM pg_prepared_statements"
+                )
+                types = (await asked.fetchall())[0][0]
+            as_json |= {n for n, name in enumerate(types, 1) if name in ("json", "jsonb")}
+    return [
+        jsontext.dumps(value) if number in as_json and isinstance(value, list) else _typed(value)
+        for number, value in enumerate(statement.values, 1)
+    ]
 
 
 def _typed(value: Any) -> Any:
@@ -167,6 +205,12 @@ def _failed(error: psycopg.Error, statement: Statement, *, is_committing: bool) 
             "The statement was not sent. Check the database's address, and the arguments' types."
         )
         return Response(Ending.ERROR, words=words)
+    if (
+        not state
+        and (cause := next((c for sign, c in _CAUSES.items() if sign in str(error)), None))
+        and not is_committing
+    ):
+        return Response(Ending.ERROR, words=f"The database {cause}, which only a person can fix.")
     if not state or state.startswith(_PASSING):
         is_rolled_back = state.startswith("40") and state != "40003"
         ending = Ending.LOST if is_committing and not is_rolled_back else Ending.NOT_DONE
@@ -174,7 +218,7 @@ def _failed(error: psycopg.Error, statement: Statement, *, is_committing: bool) 
         words = (
             "The database is not available." if is_outage else "The database gave way to another."
         )
-        return Response(ending, said or str(error), words, is_services_fault=is_outage)
+        return Response(ending, said, words, is_services_fault=is_outage)
     if state == _TIMED_OUT:
         return Response(Ending.ERROR, said, "The statement took too long, and changed nothing.")
     is_no_query = statement.is_free and state in ("42601", "0A000", "25006")

@@ -8,6 +8,8 @@ from runs.core.responses import Ending, Response
 
 # Where an effect's idempotency key goes, in a call's `_meta`.
 KEY_IN_META = "loopwarden/idempotency-key"
+START_SECONDS = 60
+KEPT_OF_STDERR = 64 * 1024
 
 
 @dataclass(frozen=True, repr=False)
@@ -29,10 +31,11 @@ class Invocation:
     arguments: dict[str, Any]
     key: str | None
     is_effect: bool
+    trusts_errors: bool
     seconds: float
     max_bytes: int
     # Given all that the server offers now, at the last moment. It answers why not, or None.
-    objection: Callable[[dict[str, Any]], str | None]
+    objection: Callable[[dict[str, Any]], Response | None]
 
 
 @dataclass

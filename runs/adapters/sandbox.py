@@ -44,8 +44,10 @@ def run(
                 session.feed_run(part, external_lookup=functions, print_callback=printed)
     except (monty.MontyRuntimeError, monty.MontySyntaxError) as error:
         frames = error.traceback()
-        where = f" on line {frames[-1].line}" if frames else ""
-        return Response(Ending.ERROR, error.display("type-msg"), f"The code failed{where}.")
+        where = f" on line {frames[-1].line}" if frames and part is not _SHOW else ""
+        said = error.display("type-msg")
+        said += f" Before that it printed: {printed.output}" if printed.output else ""
+        return Response(Ending.ERROR, said, f"The code failed{where}.")
     except monty.MontyError as error:
         return Response(Ending.ERROR, str(error), "The code was stopped.")
     if not printed.output.strip():

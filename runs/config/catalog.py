@@ -30,8 +30,8 @@ class Catalog:
     tools: dict[str, Tool]
     # The tools of servers that cannot be used, each with its reason unless it is switched off.
     unusable: dict[str, str]
-    # Those that are held, because their definition has changed.
-    changed: frozenset[str]
+    # Those that are held, each with the digest of what its server offers instead.
+    changed: dict[str, str]
     digests: dict[tuple[str, str], str]
     encrypted_secrets: dict[str, str]
     encrypted_tokens: list[str]
@@ -82,13 +82,12 @@ def at(revision: int) -> Catalog:
     for section, name, digest, text in rows.values_list("section", "name", "body", "body__text"):
         sections[section][name] = _parse(SECTIONS[section], text)
         digests[section, name] = digest
-    secrets = dict(Secret.objects.values_list("name", "encrypted"))
     stored = OAuthToken.objects.values_list("access", "previous_access", "refresh")
     tokens = [token for row in stored for token in row if token]
     halts = list(Halt.objects.filter(lifted_at=None).order_by("created_at"))
     document = Document.model_construct(None, **sections)
     tools: dict[str, Tool] = dict(document.tools)
-    unusable, changed = {}, set()
+    unusable, changed = {}, {}
     columns = ("server", "name", "tool", "tool__text", "problem", "change_json")
     pins = Pin.objects.order_by("server", "name").values_list(*columns)
     for server, own_name, digest, text, problem, change in pins:
@@ -101,10 +100,10 @@ def at(revision: int) -> Catalog:
         else:
             unusable[name] = problem if is_on else ""
         if change and is_on:
-            changed.add(name)
-    return Catalog(
-        revision, document, tools, unusable, frozenset(changed), digests, secrets, tokens, halts
-    )
+            changed[name] = jsontext.digest(change)
+    # Last, so that it has every secret that anything above names.
+    secrets = dict(Secret.objects.values_list("name", "encrypted"))
+    return Catalog(revision, document, tools, unusable, changed, digests, secrets, tokens, halts)
 
 
 def agent_version(digest: str) -> AgentConfig:

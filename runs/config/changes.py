@@ -19,7 +19,7 @@ from runs.core.http_requests import SECRET, SECRET_NAME
 from runs.core.redaction import passwords_in
 from runs.models import Blob, Definition, Revision, Secret
 
-_CREDENTIAL = re.compile(r"authorization|cookie|api-?key|_key$|token(?!s)|secret|password", re.I)
+_CREDENTIAL = re.compile(r"authorization|cookie|api-?key|token|secret|password", re.I)
 # Every secret is struck from every result, so a very short one would mangle ordinary text.
 SHORTEST_SECRET = 4
 
@@ -133,9 +133,12 @@ def _without_credentials(
         return next(name for name in names if (stored | credentials).get(name, value) == value)
 
     def hide_in(section: dict[str, Any], prefix: str) -> None:
-        for values in (section.get("headers", {}), section.get("env", {})):
+        for values, is_one in (
+            (section.get("headers", {}), _in_header),
+            (section.get("env", {}), _in_env),
+        ):
             for key, value in values.items():
-                if _is_a_credential(key, value):
+                if passwords_in(value) or is_one(key, value):
                     values[key] = hide(f"{prefix}.{key.lower()}", value)
         for index, part in enumerate(section.get("command") or []):
             if passwords_in(part):
@@ -159,6 +162,12 @@ def _without_credentials(
     return Document.model_validate(data, context=STORED), credentials
 
 
-def _is_a_credential(key: str, value: str) -> bool:
-    names_a_place = key.upper().endswith(("_FILE", "_PATH", "_DIR", "_URL"))
-    return bool(passwords_in(value) or (_CREDENTIAL.search(key) and not names_a_place))
+def _in_header(name: str, value: str) -> bool:
+    return bool(_CREDENTIAL.search(name))
+
+
+def _in_env(name: str, value: str) -> bool:
+    """Sparingly: as a secret, the `true` of `COOKIE_SECURE` would be struck from every result."""
+    if re.search(r"(token|secret|password|passwd|api_?key)$", name, re.I):
+        return len(value) >= 8
+    return name.upper().endswith("_KEY") and len(value) >= 16 and bool(re.search(r"\d", value))

@@ -26,12 +26,18 @@ from runs.models import Blob, Pin, Revision, Server
 # Definitions in MCP's shape, by the server's own name for each tool.
 Listing = dict[str, dict[str, Any]]
 NOT_REACHED = "Its server has not been reached yet."
+# From before secrets were struck, or storing a new secret could look like a change.
+AS_SENT = "loopwarden/sha256"
 _FILES_HINT = "loopwarden/files"
 
 
-def digest_of(definition: dict[str, Any]) -> str:
+def fingerprint(as_sent: dict[str, Any]) -> str:
     """Some servers shuffle their keys from one listing to the next."""
-    return jsontext.digest(jsontext.dumps(definition, sort_keys=True))
+    return jsontext.digest(jsontext.dumps(jsontext.clean(as_sent), sort_keys=True))
+
+
+def digest_of(stored: dict[str, Any]) -> str:
+    return str(stored.get(AS_SENT, ""))
 
 
 def configured(name: str, config: ServerConfig) -> None:
@@ -128,7 +134,7 @@ def warnings(names: list[str]) -> Iterator[str]:
 
 def doubt_about(definition: dict[str, Any], options: ToolOptions) -> str:
     """An annotation is a hint: it can raise a doubt, and never lower a guard."""
-    said = definition.get("annotations") or {}
+    said = given if isinstance(given := definition.get("annotations"), dict) else {}
     if options.effect == "read" and said.get("readOnlyHint") is False:
         return (
             "It is a `read`, which runs without asking, but its server says that it changes things."
@@ -151,6 +157,8 @@ def _rebuild(pin: Pin, config: ServerConfig) -> None:
             pin.problem = shorten(" ".join(map(_sentence, explain(error, ServerTool))), 600)
         except ValueError as error:
             pin.problem = shorten(f"It {error}.", 600)
+        except (TypeError, AttributeError, KeyError, RecursionError):
+            pin.problem = "Its definition is not one that MCP allows."
     pin.save()
 
 
@@ -164,7 +172,7 @@ def _tool(pin: Pin, config: ServerConfig) -> ServerTool:
     said = definition.get("description") or definition.get("title") or ""
     fields = {
         "description": said.strip() or f"The tool {pin.name} of {pin.server_id}.",
-        "input_schema": _plain(definition["inputSchema"]),
+        "input_schema": _plain(definition.get("inputSchema") or {"type": "object"}),
         "files": definition.get(_FILES_HINT, []),
         "origin": {
             "server": pin.server_id,

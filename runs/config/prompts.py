@@ -16,7 +16,7 @@ def frozen(config: Catalog, agent: AgentConfig) -> str:
 
 
 def text(config: Catalog, agent: AgentConfig) -> str:
-    granted = config.granted_tools(agent)
+    granted, model = config.granted_tools(agent), config.document.models.get(agent.model)
     is_many = agent.load_tools == "auto" and len(granted) > toolsearch.MOST_LISTED
     on_demand = is_many or agent.load_tools == "on_demand"
     listed = {n: t for n, t in granted.items() if not on_demand or matches(n, agent.always_load)}
@@ -33,6 +33,7 @@ def text(config: Catalog, agent: AgentConfig) -> str:
         agent.output_schema,
         unlisted,
         {name: skill.description for name, skill in config.granted_skills(agent).items()},
+        sees_files=model.sees_files if model else False,
     )
 
 

@@ -15,7 +15,7 @@ from runs.core.http_requests import SECRET
 
 Tools = Mapping[str, ToolOptions]
 # Until a server has been asked, any argument may be one of its tools'.
-_ANY_ARGUMENTS = {"additionalProperties": True}
+_ANY_ARGUMENTS: schemas.Schema = {"additionalProperties": True}
 _WITH_SECRETS = {
     "models": ("api_key",),
     "servers": ("command", "env", "url", "headers", "oauth"),
@@ -66,6 +66,7 @@ def _of_tools(document: Document, tools: Tools) -> Iterator[Problem]:
         for key in ("preview", "reconcile"):
             if lookup := getattr(tool, key):
                 yield from _not_a_read(tools, (*path, key, "tool"), lookup.tool)
+                yield from _misfits(tools, (*path, key, "arguments"), lookup.tool, lookup.arguments)
 
 
 def _of_agents(document: Document, tools: Tools) -> Iterator[Problem]:
@@ -81,6 +82,8 @@ def _of_agents(document: Document, tools: Tools) -> Iterator[Problem]:
         for index, check in enumerate(agent.checks):
             if check.tool:
                 yield from _not_a_read(tools, (*path, "checks", index, "tool"), check.tool)
+                where = (*path, "checks", index, "arguments")
+                yield from _misfits(tools, where, check.tool, check.arguments)
 
 
 def _scope(
@@ -116,6 +119,15 @@ def _not_a_read(tools: Tools, path: Path, name: str) -> Iterator[Problem]:
         yield Problem(path, f"names no tool (`{name}`); {suggestion(name, tools, 'tools')}")
     elif tools[name].effect != "read":
         yield Problem(path, f"must name a read, and `{name}` does not have `effect: read`")
+
+
+def _misfits(tools: Tools, path: Path, name: str, given: Collection[str]) -> Iterator[Problem]:
+    schema = (tools[name].input_schema if name in tools else None) or _ANY_ARGUMENTS
+    if unknown := [argument for argument in given if not schemas.declares(schema, argument)]:
+        hint = suggestion(unknown[0], schema.get("properties", {}), "arguments")
+        yield Problem((*path, unknown[0]), f"is not an argument of `{name}`; {hint}")
+    elif missing := [argument for argument in schema.get("required", []) if argument not in given]:
+        yield Problem(path, f"lacks `{missing[0]}`, which `{name}` requires")
 
 
 def _missing_secrets(path: Path, value: Any, secrets: Collection[str]) -> Iterator[Problem]:

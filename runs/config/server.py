@@ -13,6 +13,7 @@ from runs.core import jsontext
 from runs.core.http_requests import SECRET
 
 LONGEST_NAME = 128
+_A_PLACE = re.compile(r"url|uri|host|dsn|endpoint|server|connection", re.I)
 _GOES_WITH = {
     "env": ("command", "python"),
     "cwd": ("command", "python"),
@@ -119,7 +120,8 @@ class ServerTool(Tool):
         connection = self.origin.connection
         if connection.url:
             return [found[1]] if (found := SECRET.match(connection.url)) else []
-        return SECRET.findall(connection.address)
+        places = [value for name, value in connection.env.items() if _A_PLACE.search(name)]
+        return SECRET.findall(" ".join([connection.address, *places]))
 
 
 def tool_name(server: str, name: str) -> str:

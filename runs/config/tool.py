@@ -64,6 +64,7 @@ class ToolOptions(Strict):
     unique: Annotated[Text, cel("args", "input")] | None = None
     rate_limit: RateLimit | None = None
     outage_seconds: Seconds = OUTAGE_SECONDS
+    trust_errors: bool = False
     empty_ok: bool = False
     output_schema: JsonSchema | None = None
     error_when: Annotated[Text, cel("args", "result", "status")] | None = None
@@ -166,8 +167,9 @@ class ToolConfig(Tool):
 
     @property
     def address_secrets(self) -> list[str]:
-        address = self.http or self.sql
-        return [found[1]] if address and (found := SECRET.match(address.url)) else []
+        if self.sql:
+            return SECRET.findall(self.sql.url)
+        return [found[1]] if self.http and (found := SECRET.match(self.http.url)) else []
 
     def _check_http(self, http: HttpConfig) -> None:
         for name in ARGUMENT.findall(http.url):
@@ -206,7 +208,8 @@ _SANDBOX = _taking("code") | {
         "id, parsed if it is JSON. `results(name)` lists all of that tool's results. `file(id)` "
         "is a file's text. You get what is printed, and the value of the last expression. "
         "Nothing is kept between calls, and there is no network or disk. You can import json, "
-        "re, math, datetime, decimal, statistics, csv, collections, itertools and functools."
+        "re, math, datetime, decimal, statistics, csv, collections, itertools and functools; "
+        "not io, so give `csv.reader` the text's `splitlines()`."
     ),
     "summary": "Run a calculation",
     "timeout_seconds": 10,

@@ -40,7 +40,6 @@ class Terms:
     timeout_seconds: Decimal
     backoff: Backoff
     window: compaction.Window
-    sees_files: bool = True
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,7 +95,7 @@ def reserve(
         bound, wanted = said.bound(model), _longest_reply(said, terms)
         needed = state.model_failure.needs_tokens if state.model_failure else 0
 
-    if terms.sees_files and said.has_uncounted_files(model) and not trimmed_to:
+    if said.has_uncounted_files(model) and not trimmed_to:
         # Its bytes say nothing about the tokens of a PDF or an image.
         bound = max(bound, window.tokens)
 

@@ -12,6 +12,7 @@ ID = re.compile(r"file_[0-9a-f]{32}")
 PDF = "application/pdf"
 # What one request to Claude may hold. Past 20 images, each must also be smaller.
 MOST_FILES, MOST_PAGES, MOST_BYTES = 20, 100, 20 * 2**20
+CANNOT_SEE = "[You cannot see PDFs or images, but you can pass them to a tool.]"
 _AN_ID = {"type": "string", "pattern": f"^{ID.pattern}$"}
 
 
@@ -41,7 +42,12 @@ def line(file: Attachment) -> str:
     elif file.media_type.startswith("text/"):
         how = f' To read it: read_result {{"file": "{file.id}"}}'
     else:
-        how = " It cannot be shown to you, but it can be passed to a tool."
+        why = (
+            f"damaged, locked or over {MOST_PAGES} pages"
+            if file.media_type == PDF
+            else "not text, a PDF or an image that you can read"
+        )
+        how = f" It is {why}, so it cannot be shown to you. It can be passed to a tool."
     return f"[{file.id}: {file.name}, {file.media_type}, {file.size:,} bytes.{how}]"
 
 
@@ -53,7 +59,10 @@ def block(file: Attachment) -> Block:
 
 def left_out(file_id: str) -> Block:
     again = f'read_result {{"file": "{file_id}"}}'
-    return {"type": "text", "text": f"[A file is not shown here, to save room. To see it: {again}]"}
+    return {
+        "type": "text",
+        "text": f"[A file is not shown here, to save room. To see it, ask for it alone: {again}]",
+    }
 
 
 def replaced(blocks: Iterable[Block], by: Callable[[Block], Block]) -> list[Block]:

@@ -87,6 +87,8 @@ def prompt(
     output_schema: dict[str, Any] | None = None,
     unlisted_tools: Collection[str] = (),
     skills: dict[str, str] | None = None,
+    *,
+    sees_files: bool = True,
 ) -> str:
     """The system prompt and tool list, as the JSON text that stays fixed for the conversation."""
     parts = [instructions.strip(), _HARNESS]
@@ -102,7 +104,7 @@ def prompt(
         parts.append(f"When done, the `output` of `finish` must fit this JSON Schema: {schema}")
     if constraints:
         parts.append("Constraints that always apply:\n" + bullets(constraints))
-    return jsontext.dumps({"system": "\n\n".join(parts), "tools": tools})
+    return jsontext.dumps({"system": "\n\n".join(parts), "tools": tools, "sees_files": sees_files})
 
 
 def unwrapped(tool: str, arguments: str) -> tuple[str, str]:

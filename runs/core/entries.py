@@ -435,7 +435,7 @@ class CallReceipt(Entry):
     flawed: bool = False
     # The answer was cut, so what is not in it may still exist.
     is_partial: bool = False
-    # It refuses a resend, and says nothing of an earlier attempt whose answer was lost.
+    # The error may have come after the work, or it answers a resend and says nothing of the first.
     leaves_doubt: bool = False
 
     @property
@@ -531,7 +531,7 @@ class Signed:
 
 @stored_as("request_revised")
 class RequestRevised(Entry):
-    """Its call was edited. The votes so far no longer count."""
+    """Its call or one of its rules was edited. The votes so far no longer count."""
 
     request: str
     call: str

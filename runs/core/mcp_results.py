@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from runs.core import jsontext
-from runs.core.responses import Ending, NewFile, Response
+from runs.core.responses import Ending, NewFile, Response, too_large
 
 
 def response(result: dict[str, Any], max_bytes: int) -> Response:
@@ -33,9 +33,11 @@ def response(result: dict[str, Any], max_bytes: int) -> Response:
         texts.append(structured)
     body = "\n".join(texts)
     if result.get("isError"):
-        return Response(Ending.ERROR, body, "The tool reported an error.")
+        return Response(
+            Ending.ERROR, body if len(body) <= max_bytes else "", "The tool reported an error."
+        )
     if sum(len(file.content) for file in files) + max(len(body), len(structured)) > max_bytes:
-        return Response(Ending.OK, flaw=f"is over {max_bytes:,} bytes, so it was dropped")
+        return too_large(max_bytes)
     return Response(
         Ending.OK,
         body,

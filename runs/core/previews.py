@@ -1,9 +1,12 @@
 """What a preview showed, and what differs between two of them."""
 
 from collections.abc import Iterator
+from difflib import SequenceMatcher
+from itertools import takewhile, zip_longest
 from typing import Any
 
 from runs.core import jsontext
+from runs.core.text import shorten
 
 ABSENT = "(absent)"
 
@@ -16,12 +19,37 @@ def watched(value: Any, fields: tuple[str, ...]) -> Any:
 
 
 def differences(before: Any, after: Any, path: str = "") -> Iterator[tuple[str, Any, Any]]:
-    if isinstance(before, dict) and isinstance(after, dict):
-        for key in before | after:
+    """Down to single values, so that no change is lost inside a long one."""
+    sides = [side for side in (before, after) if side is not ABSENT]
+    if any(sides) and all(isinstance(side, dict) for side in sides):
+        old, new = (side if isinstance(side, dict) else {} for side in (before, after))
+        for key in old | new:
             inner = f"{path}.{key}" if path else key
-            yield from differences(before.get(key, ABSENT), after.get(key, ABSENT), inner)
-    elif jsontext.dumps(before, sort_keys=True) != jsontext.dumps(after, sort_keys=True):
+            yield from differences(old.get(key, ABSENT), new.get(key, ABSENT), inner)
+    elif isinstance(before, list) and isinstance(after, list):
+        yield from _in_lists(before, after, path)
+    elif _text(before) != _text(after):
         yield path or "all of it", before, after
+
+
+def from_where_they_differ(before: str, after: str, limit: int) -> list[str]:
+    same = len(list(takewhile(lambda pair: pair[0] == pair[1], zip(before, after, strict=False))))
+    start = max(0, same - 40) if max(len(before), len(after)) > limit else 0
+    return [shorten("…" * bool(start) + side[start:], limit) for side in (before, after)]
+
+
+def _in_lists(before: list[Any], after: list[Any], path: str) -> Iterator[tuple[str, Any, Any]]:
+    """An item that is put in front must not make all the others look changed."""
+    matcher = SequenceMatcher(None, [*map(_text, before)], [*map(_text, after)])
+    for kind, old_start, old_end, new_start, new_end in matcher.get_opcodes():
+        pairs = zip_longest(before[old_start:old_end], after[new_start:new_end], fillvalue=ABSENT)
+        for offset, (old, new) in enumerate(() if kind == "equal" else pairs):
+            index = (old_start if new is ABSENT else new_start) + offset
+            yield from differences(old, new, f"{path}.{index}".lstrip("."))
+
+
+def _text(value: Any) -> str:
+    return jsontext.dumps(value, sort_keys=True)
 
 
 def _at(value: Any, dotted: str) -> Any:

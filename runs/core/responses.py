@@ -7,6 +7,9 @@ from typing import NamedTuple
 
 from runs.core.jsontext import clean_text
 
+# For a limit inside a call, so that it answers first and can say what it stopped.
+SHARE_OF_DEADLINE = 0.9
+
 
 class Ending(Enum):
     OK = auto()
@@ -37,6 +40,10 @@ class Response:
     # What is wrong with an answer that did arrive. It completes "The answer ...".
     flaw: str = ""
     is_partial: bool = False
+    # An error that an effect may have met after doing some or all of its work.
+    leaves_doubt: bool = False
+    # It never got its turn, so this is not one of its attempts.
+    was_held_up: bool = False
     # Shown to the model under the body.
     note: str = ""
     # Whether it counts against the service's breaker. None says nothing either way.
@@ -56,6 +63,14 @@ class Response:
 def not_sent(why: str) -> Response:
     """For a reason of ours."""
     return Response(Ending.NOT_DONE, words=why, is_services_fault=None)
+
+
+def held_up(why: str) -> Response:
+    return replace(not_sent(why), was_held_up=True)
+
+
+def too_large(max_bytes: int) -> Response:
+    return Response(Ending.OK, flaw=f"is over {max_bytes:,} bytes, so it was dropped")
 
 
 def unavailable(why: str, *, may_have_acted: bool = False) -> Response:

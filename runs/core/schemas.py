@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from jsonschema import Draft202012Validator, FormatChecker, SchemaError, ValidationError
+from jsonschema.exceptions import best_match
 from jsonschema.protocols import Validator
 from referencing import Registry
 from referencing.exceptions import Unresolvable
@@ -23,7 +24,7 @@ _KEYWORDS = {
     *("$comment", "$defs", "$id", "$schema", "default", "definitions", "description", "else"),
     *("example", "examples", "id", "maxContains", "minContains", "then", "title"),
 }
-_PROPERTY_NAME = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
+PROPERTY_NAME = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 
 
 def check_usable(schema: Schema) -> None:
@@ -55,7 +56,7 @@ def check_tool_schema(schema: Schema) -> None:
     for name in schema.get("required", []):
         check_declared(schema, name, f"requires `{name}`")
     for name in schema.get("properties", {}):
-        if not _PROPERTY_NAME.fullmatch(name):
+        if not PROPERTY_NAME.fullmatch(name):
             raise ValueError(f"names {name!r}; use up to 64 letters, digits, `_`, `.` or `-`")
 
 
@@ -86,6 +87,7 @@ def problem(schema: Schema, value: Any, *, closed: bool = False) -> str | None:
         return "the schema refers to itself without end"
     # A declared property that is invalid is reported as unevaluated too.
     errors = [e for e in errors if e.validator != "unevaluatedProperties"] or errors
+    errors = [best_match([error]) for error in errors]
     return "; ".join(_explain(error) for error in errors[:3]) or None
 
 
@@ -135,7 +137,7 @@ def _follow(root: Schema, reference: str) -> Any:
     resolver = Registry().resolver_with_root(DRAFT202012.create_resource(root))
     try:
         return resolver.lookup(reference).contents
-    except Unresolvable:
+    except (Unresolvable, TypeError, ValueError):
         return None
 
 

@@ -30,6 +30,8 @@ class Transcript:
         frozen = json.loads(prompt)
         self.system: str = frozen["system"]
         self.tools: list[Block] = frozen["tools"]
+        # Fixed with the prompt: it changes what earlier messages hold, and so their size.
+        self._sees_files: bool = frozen["sees_files"]
         self.prompt_bytes = len(prompt.encode())
         self.task = ""
         # What people said, and what was done or declined: never left to a summary.
@@ -47,7 +49,7 @@ class Transcript:
         # The last size that a provider reported: its model, its tokens, and our bytes by then.
         self._measured = ("", 0, 0)
         self._room = attachments.Room()
-        self._files_measured = 0
+        self._files_sent = self._files_measured = 0
         # A result's file was left out, and would fit after a compaction.
         self.is_full_of_files = False
 
@@ -70,6 +72,7 @@ class Transcript:
                 if self.unsent:
                     self._append({"role": "user", "content": self.unsent})
                 self._results, self._notes, self._model = {}, [], entry.model
+                self._files_sent = self._room.taken
             case e.ModelReplied():
                 self._append({"role": "assistant", "content": replayable(entry.content)})
                 self.turns += 1
@@ -143,7 +146,7 @@ class Transcript:
     def _restart(self, entry: e.Compacted) -> None:
         self.task, self.kept, self.summary = entry.task, list(entry.kept), entry.summary
         self.turns, self._results = 0, {}
-        self._room, self.is_full_of_files = attachments.Room(), False
+        self._room, self._files_sent, self.is_full_of_files = attachments.Room(), 0, False
         opening = [text_block(entry.task)]
         if entry.kept:
             lead = "What people told you and what was done or declined, from the records:"
@@ -160,7 +163,8 @@ class Transcript:
         text = self._edits.pop(call.call, "") + entry.text
         if result := self._results.get(call.call):
             shown = self._shown(entry.files)
-            self.is_full_of_files |= any(block["type"] != "file" for block in shown)
+            is_left_out = self._sees_files and any(block["type"] != "file" for block in shown)
+            self.is_full_of_files |= is_left_out and self._files_sent > 0
             result["content"] = [text_block(text), *shown] if shown else text
             if not entry.went_well:
                 result["is_error"] = True
@@ -172,6 +176,8 @@ class Transcript:
         self._effects.discard(call.call)
 
     def _shown(self, files: tuple[e.Attachment, ...]) -> list[Block]:
+        if not self._sees_files:
+            return [text_block(attachments.CANNOT_SEE)] * any(file.shown for file in files)
         return [
             attachments.block(file)
             if self._room.take(file.shown)

@@ -5,6 +5,7 @@ It is passed when a call is proposed, and again just before the call leaves.
 
 import json
 from dataclasses import asdict, dataclass
+from difflib import get_close_matches
 from typing import Any
 
 from runs import clock
@@ -18,6 +19,8 @@ from runs.gateway import attempts, previews
 from runs.limits import pools, uniques
 from runs.models import UniqueEffect
 
+_NO_WAY_AROUND = " Do not try to get around it."
+
 
 @dataclass
 class Refused(Exception):
@@ -26,6 +29,10 @@ class Refused(Exception):
     text: str
     resolution: e.Resolution = "refused"
     repeats: e.Unique | None = None
+
+    @property
+    def for_people(self) -> str:
+        return self.text.removesuffix(_NO_WAY_AROUND)
 
     def result_of(self, call: Call) -> e.CallResolved:
         return e.CallResolved(
@@ -69,11 +76,11 @@ def admit(run: RunContext, call: Call) -> None:
 
 
 def revise(run: RunContext, call: Call, request: str) -> None:
-    """Judge a call whose arguments were edited, and renew its request. Raises `Refused`."""
+    """After an edit of a call or its rules, judge it and renew its request. Raises `Refused`."""
     tool, arguments = _validated(run, call)
     if previews.is_of_another_target(run, call, tool):
         _ruling(run, call, arguments, "ask", without_preview=True)
-        why = "It was edited, and is judged again once its new target has been read."
+        why = "It has a new target, and is asked about again once that has been read."
         return run.tip.withdraw(run.state.request_for(call.id), why)
     admission = _judge(run, call, tool, arguments)
     run.tip.add(admission.entry)
@@ -221,7 +228,7 @@ def _judge(run: RunContext, call: Call, tool: Tool | None, arguments: dict[str, 
         call=call.id,
         tool_version=run.catalog.digests["tools", call.tool] if tool else "",
         effect=effect,
-        summary=_summary(call, tool, arguments),
+        summary=_summary(call, tool, _with_file_names(arguments, tool, request)),
         request=request,
         digest=jsontext.digest(jsontext.dumps([call.tool, effect, arguments, request])),
         asks=asks,
@@ -237,7 +244,9 @@ def _tool(run: RunContext, call: Call) -> Tool | None:
     exists = tool or unusable is not None or call.tool in builtins.DEFINITIONS
     # A look-up was named by the admin who configured it, so it needs no grant.
     if not (exists and (call.serves or run.agent.grants(call.tool))):
-        raise Refused(f"You have no tool named {shorten(call.tool, 80)}. Use one that is listed.")
+        name, granted = shorten(call.tool, 80), run.catalog.granted_tools(run.agent)
+        advice = [f"The nearest is {close}." for close in get_close_matches(name, granted, n=1)]
+        raise Refused(f"You have no tool named {name}. {(advice or ['Use one of yours.'])[0]}")
     if unusable is not None or (tool and not tool.enabled):
         text = f"The tool {call.tool} is disabled, so this call was not sent. {unusable or ''}"
         raise Refused(text.strip())
@@ -278,9 +287,7 @@ def _ruling(
         in_force = [r for r in in_force if "preview" not in expressions.variables(r.when or "true")]
     ruling = rules.rule_on(in_force, variable, default)
     if ruling.then == "deny":
-        raise Refused(
-            f"Not sent: denied by the {ruling.why}. Do not try to get around it.", "denied"
-        )
+        raise Refused(f"Not sent: denied by the {ruling.why}.{_NO_WAY_AROUND}", "denied")
     return ruling
 
 
@@ -299,6 +306,11 @@ def _request(run: RunContext, call: Call, tool: Tool, arguments: Any) -> dict[st
             raise Refused(f"The call was not sent, because this run has no file {file_id}.")
         request.setdefault("files", {})[file_id] = file.name
     return request | {"address_version": address} if address else request
+
+
+def _with_file_names(arguments: Any, tool: Tool | None, request: dict[str, Any]) -> Any:
+    names = request.get("files", {})
+    return attachments.exchanged(arguments, tool.files, names.get) if tool else arguments
 
 
 def _summary(call: Call, tool: Tool | None, arguments: dict[str, Any]) -> str:

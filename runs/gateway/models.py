@@ -15,12 +15,11 @@ from runs.core import asking, attachments, compaction, jsontext
 from runs.core import entries as e
 from runs.core.http_requests import fill_secrets
 from runs.core.states import Status
-from runs.core.transcript import Block, Message, Transcript, text_block
+from runs.core.transcript import Block, Message, Transcript
 from runs.limits import breakers, halts, pools
 
 # The SDK insists on a key. A server at a `base_url` is never sent the one meant for Claude.
 NO_KEY = "no-key"
-_CANNOT_SEE = "[You cannot see PDFs or images, but you can pass this file to a tool.]"
 
 
 def ask(claim: Claim) -> None:
@@ -42,7 +41,7 @@ def ask(claim: Claim) -> None:
         return claim.tip.add(entered)
 
     terms = _terms(claim)
-    must_count = model.sees_files and claim.transcript().has_uncounted_files(model.id)
+    must_count = claim.transcript().has_uncounted_files(model.id)
     if must_count and not _count(claim, endpoint, service):
         return None
     rooms = pools.rooms_for_model(claim.catalog, claim.tip)
@@ -87,7 +86,7 @@ def _count(claim: Claim, endpoint: claude.Endpoint, service: str) -> bool:
     model, said = claim.model, claim.transcript()
     body = _conversation(model, said, said.next_messages)
     claim.commit()
-    counting = claude.count(endpoint, body, claim.catalog.redact)
+    counting = claude.count(endpoint, body)
     if not (answers := calling.run([counting], claim.hold.aborted)):
         claim.tip.add(e.RunQueued(reason="handed_back"))
         return False
@@ -115,7 +114,6 @@ def _terms(claim: Claim) -> asking.Terms:
         timeout_seconds=model.timeout_seconds,
         backoff=claim.agent.backoff,
         window=compaction.Window(model.window, claim.agent.compact_after_tokens),
-        sees_files=model.sees_files,
     )
 
 
@@ -133,8 +131,9 @@ def request_body(model: ModelConfig, said: Transcript, called: e.ModelCalled) ->
 
 def _conversation(model: ModelConfig, said: Transcript, messages: list[Message]) -> dict[str, Any]:
     if said.has_files:
-        shown = _with_its_content if model.sees_files else lambda _: text_block(_CANNOT_SEE)
-        messages = [m | {"content": attachments.replaced(m["content"], shown)} for m in messages]
+        messages = [
+            m | {"content": attachments.replaced(m["content"], _with_its_content)} for m in messages
+        ]
     body = {"model": model.id, "system": said.system, "tools": said.tools, "messages": messages}
     # Otherwise what the model says between calls arrives as empty thinking blocks.
     thinking = {"type": "adaptive", "display": "summarized"}

@@ -1,18 +1,18 @@
 """Reading the current state of a call's target: before anyone is asked, and before it is sent."""
 
 import json
-from itertools import islice
 from typing import Any
 
 from runs.config.tool import PreviewConfig, Tool
 from runs.context import RunContext
 from runs.core import entries as e
 from runs.core import expressions, jsontext, previews
+from runs.core.expressions import as_text
 from runs.core.state import Call
-from runs.core.text import first_bytes, shorten
+from runs.core.text import first_bytes
 
 SHOWN_BYTES = 20_000
-SHOWN_DIFFERENCES = 30
+SHOWN_DIFFERENCES = 60
 
 
 def is_due(run: RunContext, call: Call, tool: Tool | None) -> bool:
@@ -62,10 +62,13 @@ def for_card(run: RunContext, call: Call, tool: Tool | None) -> dict[str, Any]:
         facts["whole_preview"] = now.output
     if before and before.output and before.watched != now.watched:
         sides = [previews.watched(value(run, side), tool.preview.fields) for side in (before, now)]
+        found = list(previews.differences(*sides))
         facts["preview_changes"] = [
-            [path, *(shorten(expressions.as_text(side), 500) for side in pair)]
-            for path, *pair in islice(previews.differences(*sides), SHOWN_DIFFERENCES)
+            [path, *previews.from_where_they_differ(as_text(old), as_text(new), 500)]
+            for path, old, new in found[:SHOWN_DIFFERENCES]
         ]
+        if more := len(found[SHOWN_DIFFERENCES:]):
+            facts["preview_changes"].append([f"and {more:,} more", "", ""])
     return facts
 
 

@@ -11,6 +11,8 @@ from runs.core import entries as e
 from runs.core.responses import Ending, Response
 from runs.gateway.attempts import Attempt
 
+_IN_DOUBT = "It may have acted before it failed. Check before you propose it again."
+
 
 def judge(claim: Claim, attempt: Attempt, response: Response) -> e.CallReceipt | e.CallFailed:
     call, body, keep = attempt.call, response.body, claim.tip.keep
@@ -25,9 +27,10 @@ def judge(claim: Claim, attempt: Attempt, response: Response) -> e.CallReceipt |
         )
 
     is_ok, flaw = response.ending is Ending.OK, None
+    in_doubt = response.leaves_doubt and call.is_effect
     kept: tuple[e.Attachment, ...] = ()
     if not is_ok:
-        text = f"{gate.trouble(response)} {response.note}".strip()
+        text = f"{gate.trouble(response)} {_IN_DOUBT if in_doubt else response.note}".strip()
     elif flaw := response.flaw or _flaw(attempt, response):
         text = f"The answer {flaw}. Do not rely on it."
         if call.is_effect:
@@ -41,6 +44,7 @@ def judge(claim: Claim, attempt: Attempt, response: Response) -> e.CallReceipt |
         ok=is_ok,
         flawed=flaw is not None,
         is_partial=response.is_partial,
+        leaves_doubt=in_doubt,
         status=response.status,
         text=text,
         took=attempt.took,

@@ -98,13 +98,20 @@ def endpoint_of(config: catalog.Catalog, name: str, to: Connection) -> Endpoint:
     )
 
 
-def cleaned(value: Any, redact: Callable[[str], str], depth: int = 0) -> Any:
+def storable(listing: pins.Listing, redact: Callable[[str], str]) -> pins.Listing:
     """A definition goes to models and pages, and a server may put its own secrets in one."""
-    value = value if depth else jsontext.clean(value)
+    return {
+        redact(jsontext.clean_text(name)): _redacted(jsontext.clean(definition), redact)
+        | {pins.AS_SENT: pins.fingerprint(definition)}
+        for name, definition in listing.items()
+    }
+
+
+def _redacted(value: Any, redact: Callable[[str], str]) -> Any:
     if isinstance(value, dict):
-        return {redact(key): cleaned(item, redact, depth + 1) for key, item in value.items()}
+        return {redact(key): _redacted(item, redact) for key, item in value.items()}
     if isinstance(value, list):
-        return [cleaned(item, redact, depth + 1) for item in value]
+        return [_redacted(item, redact) for item in value]
     return redact(value) if isinstance(value, str) else value
 
 
@@ -121,4 +128,4 @@ def _listing(config: catalog.Catalog, name: str, to: Connection) -> pins.Listing
             tokens.discard(token)
             return _listing(config, name, to)
         raise Unavailable(failure.why, strike(failure.said)) from None
-    return dict(cleaned(listing, lambda text: strike(config.redact(text))))
+    return storable(listing, lambda text: strike(config.redact(text)))

@@ -26,6 +26,7 @@ from runs.gateway import admission, attempts, results
 from runs.limits import breakers, halts, notices, pools, rates, uniques
 
 LOOKUP_ATTEMPTS = 3
+HELD_UP_MS = 500
 
 Obstacle = e.RunWaiting | Shortfall | tuple[pools.Pool, e.Share]
 
@@ -64,7 +65,7 @@ def _clear(claim: Claim, call: Call, beside: list[Cleared]) -> Cleared | Obstacl
     if halted := halts.holding(claim.catalog, claim.state, call):
         return halted
     if call.tool in claim.catalog.changed:
-        return _held_for_its_change(call.tool, call.tool_version)
+        return _held_for_its_change(call.tool, claim.catalog.changed[call.tool])
     cleared = Cleared(call, tool.timeout_seconds)
     if admission.needs_unique(call, tool):
         unique, earlier = admission.unique_of(claim, call, tool)
@@ -138,6 +139,8 @@ def _with_next_try(
         tool.service, run_id, failure.detail, tool.outage_seconds, retry_after
     ):
         return replace(failure, in_outage=True)
+    if response.was_held_up:
+        return replace(failure, in_outage=True, retry_at=failure.retry_at + HELD_UP_MS)
     is_last = call.failures + 1 >= attempts_for(claim, call)
     if is_last or (call.effect == "write" and failure.may_have_acted):
         return failure

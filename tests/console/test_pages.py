@@ -139,7 +139,8 @@ def test_the_new_run_form_follows_the_schema_and_a_double_click_starts_one_run(w
     assert re.findall(r'name="input\.(\w+)"', client.get("/runs/new").text) == ["id", "n", "rush"]
     form = {"agent": "agent", "key": "k", "input.id": "007", "input.rush": "true"}
     assert (
-        "must be a number" in client.post("/runs/new", form | {"input.n": "x"}, headers=HTMX).text
+        "must be a whole number"
+        in client.post("/runs/new", form | {"input.n": "x"}, headers=HTMX).text
     )
     for _ in range(2):
         client.post("/runs/new", form | {"input.n": "3"}, headers=HTMX)

@@ -18,6 +18,7 @@ class McpServer(Listening):
     def __init__(self):
         super().__init__()
         self.tools, self.calls, self.sessions, self.handshakes = {}, [], set(), 0
+        self.replies = []
         self._answers, self.admits = {}, lambda headers: True
         self.offers("look", schema(item="string"))
         self.offers("pay", schema(cents="integer"))
@@ -37,6 +38,9 @@ class McpServer(Listening):
         if handler.command != "POST":
             return handler.answer(405, b"")
         message, session = json.loads(body), handler.headers["Mcp-Session-Id"]
+        if "method" not in message:
+            self.replies.append(message)
+            return handler.answer(429, b"")
         method, params = message["method"], message.get("params", {})
 
         def reply(fields, status=200, **headers):

@@ -11,11 +11,11 @@ def image(size=(40, 30), kind="PNG", colour="red"):
     return made.getvalue()
 
 
-def pdf(pages=1, password=None):
+def pdf(pages=1, password=None, owner=None):
     writer = PdfWriter()
     for _ in range(pages):
         writer.add_blank_page(200, 200)
-    if password:
-        writer.encrypt(password)
+    if password or owner:
+        writer.encrypt(password, owner)
     writer.write(made := io.BytesIO())
     return made.getvalue()

@@ -3,6 +3,8 @@ import pytest
 from approvals.errors import Invalid
 from approvals.models import Request
 from runs import worker
+from runs.config.problems import InvalidDocument
+from runs.core.previews import differences, from_where_they_differ
 from tests.support.clients import signed_in
 from tests.support.servers import Answer, calls
 from tests.support.world import OPERATOR, PAY, SEND, pay
@@ -133,3 +135,18 @@ def test_a_worker_does_not_yield_between_a_preview_and_its_effect(world, order, 
     world.model.plays(calls(PAY))
     assert world.until_parked(world.start()) == ("queued", "handed_back")
     assert paths(world) == ["/read/a", "/pay"]
+
+
+def test_a_change_inside_a_list_or_a_long_text_is_shown_itself():
+    old = [{"id": n, "note": "x" * 900} for n in range(3)]
+    found = differences({"items": old}, {"items": [{"id": 9, "amount": 9999}, *old]})
+    assert list(found) == [("items.0.id", "(absent)", 9), ("items.0.amount", "(absent)", 9999)]
+    then, now = from_where_they_differ("x" * 900 + "a", "x" * 900 + "b", 500)
+    assert (then[-1], now[-1]) == ("a", "b")
+
+
+def test_a_look_up_whose_arguments_cannot_fit_is_refused(world):
+    with pytest.raises(
+        InvalidDocument, match="is not an argument of `read`; the nearest is `item`"
+    ):
+        world.tool("pay", preview={"tool": "read", "arguments": {"iten": "'a'"}})

@@ -7,7 +7,7 @@ from runs.config import catalog
 from runs.config.problems import InvalidDocument
 from tests.support.clients import Api, refusal
 from tests.support.servers import Answer, calls
-from tests.support.world import ADMIN, FINANCE, LEAD, OPERATOR, PAY
+from tests.support.world import ADMIN, FINANCE, LEAD, OPERATOR, PAY, pay
 from tests.support.writes import NEVER_SEEN
 
 FAY, FIN, FLO = FINANCE
@@ -118,3 +118,15 @@ def test_a_rule_that_asks_for_more_people_than_exist_is_warned_of(world):
 def test_team_options_on_a_rule_that_does_not_ask_are_refused(world):
     with pytest.raises(InvalidDocument, match="only with `then: ask`"):
         world.rule("odd", "allow", group="finance")
+
+
+def test_mending_a_rule_frees_the_requests_that_it_has_raised(world):
+    world.rule("large", "ask", group="finanse")
+    mended, denied = world.run(calls(PAY)), world.run(calls(pay(99)))
+    world.rule("large", "ask", group="finance")
+    world.rule("never", "deny", when="args.cents == 99")
+    world.sweep()
+    assert world.decide(mended, "approve", FINANCE[0]).state == "decided"
+    assert world.pending(denied) == []
+    world.work(mended), world.work(denied)
+    assert [arrival.json for arrival in world.service.at("/pay")] == [{"cents": 10}]

@@ -1,10 +1,12 @@
 import base64
+import io
 import json
 from email import message_from_bytes
 from urllib.parse import parse_qs
 
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
+from PIL import Image
 
 from console.demo import messages_files
 from runs import files
@@ -14,7 +16,7 @@ from runs.verification import Verifier
 from tests.support import samples
 from tests.support.clients import Api, refusal, signed_in
 from tests.support.servers import Answer, calls
-from tests.support.world import MANAGER, OPERATOR, READ, SERVICE, as_superuser, read, schema
+from tests.support.world import MANAGER, OPERATOR, PAY, READ, SERVICE, as_superuser, read, schema
 
 PDF, PNG = samples.pdf(pages=10), samples.image()
 
@@ -70,8 +72,10 @@ def test_a_server_that_cannot_count_costs_the_whole_window_and_a_busy_one_is_ask
 
 def test_a_model_that_sees_no_files_is_sent_none(world):
     world.configure(models={"model": {"sees_files": False}})
-    world.run(files=[stored()])
-    assert (shown(world.model.requests[0]), world.model.counted) == ([], [])
+    run = world.run(calls(PAY), files=[stored()])
+    world.configure(models={"model": {"sees_files": True}})
+    world.approve_and_work(run)
+    assert ([*map(shown, world.model.requests)], world.model.counted) == ([[], []], [])
 
 
 def test_a_file_that_fills_the_window_asks_for_a_person(world):
@@ -205,3 +209,21 @@ def test_an_altered_file_shows(world):
     with as_superuser() as cursor:
         cursor.execute("UPDATE runs_file SET content = 'other'")
     assert Verifier().problems(run.id) == ["a file of entry 1 was altered or removed"]
+
+
+def test_of_two_files_that_do_not_fit_together_the_first_is_shown(world):
+    world.service.answers("/read", lambda arrival: Answer(body=samples.pdf(int(arrival.path[6:]))))
+    world.agent(compact_after_tokens=800_000)
+    run = world.run(calls(read(60), read(61)))
+    assert (len(shown(world.model.requests[-1])), world.entries(run, e.Compacted)) == (1, [])
+
+
+def test_the_models_copy_looks_like_the_file(world):
+    def copy_of(image, kind, **options):
+        image.save(made := io.BytesIO(), kind, **options)
+        return Image.open(io.BytesIO(files.content_of(files.keep("a", made.getvalue()).shown.id)))
+
+    assert abs(copy_of(Image.new("I;16", (2500, 10), 32768), "PNG").getpixel((0, 0))[0] - 128) < 4
+    (exif := Image.Exif())[0x0112] = 6
+    assert copy_of(Image.new("RGB", (40, 30)), "JPEG", exif=exif).size == (30, 40)
+    assert files.keep("a.pdf", samples.pdf(2, password="", owner="bank")).shown.pages == 2

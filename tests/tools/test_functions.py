@@ -1,3 +1,4 @@
+import asyncio
 import json
 import os
 import sys
@@ -5,6 +6,7 @@ import sys
 import psutil
 import pytest
 
+from runs.adapters import functions as adapter
 from runs.config import catalog
 from runs.core import entries as e
 from tests.support.servers import calls
@@ -53,18 +55,21 @@ def exotic(a: complex):
     """It takes what JSON has not."""
 '''
 FAILING = '''
-import os, time
+import os, subprocess, time
+
+class Refused(Exception): ...
 
 def act(how: str):
     """Act, and go wrong."""
     open("acted", "a").write(f"{os.getpid()} ")
     if how == "sleep":
+        open("child", "w").write(str(subprocess.Popen(["sleep", "60"]).pid))
         time.sleep(60)
     if how == "exit":
         os._exit(3)
     if how == "object":
         return object()
-    raise {"refuse": ValueError, "crash": KeyError}[how]("No such invoice")
+    raise {"refuse": Refused, "crash": ValueError, "quit": SystemExit}[how]("No such invoice")
 '''
 
 
@@ -101,7 +106,7 @@ def test_a_write_waits_for_approval_and_receives_its_key(world, functions, tmp_p
 
 @pytest.mark.parametrize(
     ("how", "said"),
-    [("crash", "KeyError"), ("exit", "ended before"), ("sleep", "no complete answer")],
+    [("crash", "ValueError"), ("exit", "ended before"), ("sleep", "no complete answer")],
 )
 def test_a_write_that_breaks_off_is_an_unknown_outcome(world, functions, tmp_path, how, said):
     functions(FAILING, act={"timeout_seconds": 3})
@@ -115,8 +120,9 @@ def test_a_write_that_breaks_off_is_an_unknown_outcome(world, functions, tmp_pat
 @pytest.mark.parametrize(
     ("effect", "how", "said"),
     [
-        ("write", "refuse", "raised an error: ValueError: No such invoice."),
-        ("read", "crash", "raised an error: KeyError"),
+        ("write", "refuse", "refused, and did nothing: No such invoice."),
+        ("read", "crash", "raised an error: ValueError"),
+        ("read", "quit", "raised an error: SystemExit"),
         ("write", "object", "do not repeat it. But its answer could not be passed on"),
     ],
 )
@@ -160,3 +166,66 @@ def first(order: Order) -> Part:
     assert world.server("books", interpreter=sys.executable) == []
     world.run(calls(("books__first", {"order": {"parts": [{"n": 4}]}})))
     assert world.model.results[0]["content"] == '{"n":4}'
+
+
+def is_gone(pid):
+    return not psutil.pid_exists(pid) or psutil.Process(pid).status() == "zombie"
+
+
+def test_a_functions_children_end_at_its_deadline_even_if_its_worker_is_dead(
+    world, functions, tmp_path, start_worker
+):
+    functions(FAILING, act={"timeout_seconds": 4})
+    world.decide(world.run(calls(("books__act", {"how": "sleep"}))), "approve")
+    worker, child = start_worker(), tmp_path / "child"
+    until(lambda: child.exists() and child.read_text())
+    worker.popen.kill()
+    until(lambda: is_gone(int(child.read_text())), 20)
+
+
+def test_waiting_for_a_turn_costs_a_write_neither_its_time_nor_an_attempt(
+    world, functions, monkeypatch
+):
+    monkeypatch.setitem(adapter._turns, "books", turns := asyncio.Semaphore(0))
+    functions(TYPED, book={"timeout_seconds": 5})
+    world.agent(retry={"attempts": 1})
+    world.decide(run := world.run(calls(("books__book", {"cents": 5}))), "approve")
+    assert world.until_parked(run) == ("waiting", "retry")
+    turns.release()
+    world.work(run)
+    assert "is_error" not in world.model.results[0]
+
+
+def test_annotations_as_teams_write_them(world, functions):
+    source = """
+from __future__ import annotations
+import decimal, enum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, NotRequired, Sequence, TypedDict
+from pydantic import Field
+if TYPE_CHECKING:
+    from acme import Invoice
+class Address(TypedDict):
+    city: str
+    zip: NotRequired[str]
+class Rate(enum.Enum):
+    LOW = decimal.Decimal("0.1")
+Cents = Annotated[int, Field(gt=0, le=50, description="Cents")]
+def pay(cents: Cents, to: Address, scans: Sequence[Path]) -> Invoice:
+    "Pay."
+def page(limit: int = Field(10)):
+    "Page."
+def unlisted(rate: Rate):
+    "Its enum is not JSON."
+"""
+    functions(source, pay={}, page={})
+    (warning,) = world.server("books", interpreter=sys.executable)
+    assert "books__page is disabled. It has `Field` as the default of `limit`" in warning
+    cents, to, scans = catalog.current().tools["books__pay"].input_schema["properties"].values()
+    assert cents == {
+        "type": "integer",
+        "exclusiveMinimum": 0,
+        "maximum": 50,
+        "description": "Cents",
+    }
+    assert (to["required"], scans["type"]) == (["city"], "array")

@@ -6,7 +6,7 @@ from contextlib import suppress
 import pytest
 
 from runs.config import catalog
-from runs.config.changes import config_export
+from runs.config.changes import config_export, secret_set
 from runs.core import entries as e
 from runs.gateway import servers
 from runs.limits import halts
@@ -15,7 +15,7 @@ from tests.support import samples
 from tests.support.mcp_http import says
 from tests.support.servers import Answer, calls
 from tests.support.waiting import until
-from tests.support.world import OPERATOR, schema
+from tests.support.world import ADMIN, OPERATOR, schema
 
 LOOK, PAY = ("shop__look", {"item": "a"}), ("shop__pay", {"cents": 10})
 
@@ -44,7 +44,7 @@ def test_awkward_names_stay_distinct_and_a_bad_tool_disables_only_itself(world, 
     remote = schema() | {"properties": {"a": {"$ref": f"{world.service.url}/schema"}}}
     good = {"a.b": None, "a_b": None, "x" * 128: None, "tree": tree}
     good["odd"] = schema() | {"properties": {"a": {"type": "array", "max_items": 3}}}
-    bad = {"either": {"type": "object", "anyOf": [schema(a="string")]}, "remote": remote}
+    bad = {"either": {"anyOf": [schema(a="string")]}, "remote": remote}
     for name, input_schema in (good | bad).items():
         mcp.offers(name, input_schema)
     listed = {name: {"effect": "read"} for name in (*good, *bad, "loook")}
@@ -191,3 +191,55 @@ def test_a_servers_tool_can_be_halted(world, mcp):
     halts.halt_create(OPERATOR, halts.NewHalt(scope="tool", name="shop__look", reason="Wait."))
     world.model.plays(calls(LOOK))
     assert (world.until_parked(world.start()), mcp.calls) == (("waiting", "halted"), [])
+
+
+@pytest.mark.parametrize("trusts", [False, True])
+def test_a_write_that_reports_an_error_keeps_its_unique_value_unless_trusted(world, mcp, trusts):
+    world.server("shop", tools={"pay": {"unique": "args.cents", "trust_errors": trusts}})
+    world.rule("free", "allow", ["shop__pay"])
+    mcp.answers("pay", says("Crashed", isError=True))
+    world.run(calls(PAY), calls(PAY))
+    assert len(mcp.calls) == 1 + trusts
+    assert ("may have acted" in world.model.results[0]["content"]) != trusts
+
+
+def test_a_refused_answer_to_a_ping_does_not_pass_for_a_refused_write(world, mcp):
+    def pings_then_breaks(handler):
+        handler.begin_stream()
+        handler.stream(b'data: {"jsonrpc":"2.0","id":"p","method":"ping"}\n\n')
+        until(lambda: mcp.replies)
+        time.sleep(0.2)
+        return Answer(hang_up=True)
+
+    mcp.answers("pay", pings_then_breaks)
+    run = world.approve_and_work(world.run(calls(PAY)))
+    assert (world.standing(run), len(mcp.calls)) == (("needs_human", "unknown_outcome"), 1)
+
+
+def test_malformed_tools_leave_the_others_usable(world, mcp):
+    mcp.tools["bare"] = {"name": "bare", "inputSchema": {}, "outputSchema": {"type": "array"}}
+    mcp.tools["junk"] = {"name": "junk", "inputSchema": [], "description": 5, "annotations": 1}
+    mcp.offers(
+        "loop", schema() | {"minProperties": 1, "properties": {"a": {"$ref": "#/minProperties/x"}}}
+    )
+    warnings = world.server("shop", tools={name: {} for name in ("bare", "junk", "loop")})
+    assert [warning.split()[0] for warning in warnings] == ["shop__junk", "shop__loop"]
+    world.run(calls(LOOK))
+    assert world.model.results[0]["content"] == "look is done"
+
+
+def test_ordinary_variables_do_not_become_secrets_and_a_new_secret_holds_no_tool(world, mcp):
+    env = {"COOKIE_SECURE": "true", "SORT_KEY": "created_at", "API_TOKEN": "t0ken-t0ken"}
+    world.configure(servers={"other": {"command": ["true"], "env": env}})
+    hidden = {"API_TOKEN": "${secret:servers.other.api_token}"}
+    assert config_export()["servers"]["other"]["env"] == env | hidden
+    secret_set(ADMIN, "word", "About")
+    assert world.standing(world.run(calls(LOOK)))[0] == "succeeded"
+
+
+def test_a_secret_that_holds_a_servers_address_is_part_of_an_approval(world, functions):
+    secret_set(ADMIN, "target", "https://one.test")
+    functions('def book(): "Book."', {"API_URL": "${secret:target}"}, book={})
+    world.decide(run := world.run(calls(("books__book", {}))), "approve")
+    secret_set(ADMIN, "target", "https://two.test")
+    assert world.standing(world.work(run)) == ("needs_human", "approval")

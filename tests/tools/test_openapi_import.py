@@ -111,3 +111,14 @@ def test_schemas_with_similar_names_stay_apart():
     schema = imported("/x", operation, components={"schemas": schemas})["input_schema"]
     targets = {name: part["$ref"].split("/")[-1] for name, part in schema["properties"].items()}
     assert {name: schema["$defs"][target] for name, target in targets.items()} == schemas
+
+
+def test_parameters_that_cannot_be_sent_as_they_are_cost_only_themselves():
+    ids = {"name": "ids", "in": "query", "explode": False, "schema": {"type": "array"}}
+    listing = {"get": {"parameters": [ids, {"name": "page[size]", "in": "query"}]}}
+    (operation,) = operations({"openapi": "3.0.0", "paths": {"/orders": listing}})
+    properties = operation.as_tool("https://a.test", "key")["input_schema"]["properties"]
+    assert properties == {
+        "ids": {"type": "string", "description": "Several values, joined by ','."}
+    }
+    assert operation.notes == ["Left out the query parameter `page[size]`."]

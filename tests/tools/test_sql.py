@@ -2,12 +2,14 @@ import json
 
 import pytest
 
-from runs.config.changes import config_export
+from console import advice
+from runs.config import catalog
+from runs.config.changes import config_export, secret_set
 from runs.config.problems import InvalidDocument
 from runs.core import entries as e
 from tests.support.servers import calls
 from tests.support.waiting import until
-from tests.support.world import schema
+from tests.support.world import ADMIN, schema
 
 URL = "${secret:warehouse}"
 MARK = "UPDATE orders SET note = %(note)s || ' 5%' WHERE id = %(id)s RETURNING id, total, note"
@@ -32,7 +34,7 @@ def test_a_query_keeps_its_numbers_and_says_when_it_was_cut(world, warehouse):
     sql_tool(world, max_download_bytes=1000)
     whole, cut, none, wide = queried(
         world,
-        "SELECT id, total, 12345678901234567890.10 AS big FROM orders WHERE note LIKE '%1';",
+        "SELECT id, total, 12345678901234567890.10 AS big FROM orders WHERE note LIKE '%1'; --",
         "SELECT generate_series(1, 1000000000) AS n -- all of them",
         "SELECT 1 WHERE false",
         "SELECT repeat('x', 5000)",
@@ -158,3 +160,37 @@ def test_a_spelled_out_password_becomes_a_secret(world):
     sql = {"url": "postgresql://app:hunter2hunter2@localhost/shop"}
     world.configure(tools={"db": {"description": "Orders.", "sql": sql}})
     assert config_export()["tools"]["db"]["sql"]["url"] == "${secret:tools.db.url}"
+
+
+def test_columns_of_one_name_are_refused_rather_than_lost(world, warehouse):
+    sql_tool(world)
+    assert queried(world, "SELECT sum(id), sum(total) FROM orders") == [
+        "Two columns are called sum. Name them with AS."
+    ]
+
+
+@pytest.mark.parametrize("tags", [[], ["a", 1]])
+def test_a_list_is_json_where_json_is_expected(world, warehouse, tags):
+    warehouse.execute("ALTER TABLE orders ADD tags jsonb")
+    sql_tool(world, "UPDATE orders SET tags = %(tags)s", input_schema=schema(tags="array"))
+    world.approve_and_work(world.run(calls(("db", {"tags": tags}))))
+    assert warehouse.execute("SELECT tags FROM orders").fetchone() == (tags,)
+
+
+def test_a_procedure_does_not_claim_to_have_changed_nothing(world, warehouse):
+    warehouse.execute(
+        "CREATE PROCEDURE wipe(ids int[]) LANGUAGE sql AS 'DELETE FROM orders WHERE id = ANY(ids)'"
+    )
+    sql_tool(world, "CALL wipe(%(ids)s)", input_schema=schema(ids="array"))
+    world.approve_and_work(world.run(calls(("db", {"ids": [1, 2]}))))
+    assert (world.model.results[0]["content"], len(notes(warehouse))) == ('{"done":true}', 3)
+
+
+def test_a_wrong_address_is_said_in_our_own_words(world, warehouse):
+    sql_tool(world)
+    secret_set(ADMIN, "warehouse", f"{warehouse.info.dsn} user=hunter2")
+    assert queried(world, "SELECT 1") == [
+        "The database has no such role or database, which only a person can fix."
+    ]
+    secret_set(ADMIN, "warehouse", "postgresql+psycopg://localhost/shop")
+    assert "must start with postgresql://" in next(advice.on(catalog.current().document))

@@ -3,8 +3,7 @@ from typing import Any
 
 from django.core.management.base import CommandParser
 
-from console import configfile
-from console.accounts import staffing
+from console import advice, configfile
 from console.management.base import LoopwardenCommand, read_file
 from runs.config.changes import Change, config_apply
 from runs.gateway import servers
@@ -25,8 +24,8 @@ class Command(LoopwardenCommand):
             self.stdout.write(_describe(change))
         for name in applied.secrets:
             self.stdout.write(f"+ secret {name}, from a credential that the file spells out")
-        for shortage in staffing.shortages(self._file.document.rules):
-            self.stdout.write(f"Warning: {shortage}")
+        for warning in advice.on(self._file.document):
+            self.stdout.write(f"Warning: {warning}")
         if not options["dry_run"]:
             for warning in servers.check_all(list(self._file.document.servers)):
                 self.stdout.write(f"Warning: {warning}")

@@ -21,6 +21,8 @@ from runs.core.responses import Ending, NewFile, Response
 from runs.core.state import Call
 from runs.gateway import tokens
 
+_PIECE, _OVERLAP = 256 * 1024, 16 * 1024
+
 
 class Attempt:
     """Only `make` runs on the calling loop, where the database cannot be used."""
@@ -99,14 +101,20 @@ class Attempt:
         kept, notes = [], [response.note]
         for name, content in response.files:
             name, text = self.redact(name), files.text_of(content)
-            searched = content.decode("latin-1") if text is None else text
-            if (struck := self.redact(searched)) == searched:
+            if text is not None:
+                struck = self.redact(text)
+                kept.append(NewFile(name, content if struck == text else struck.encode()))
+            elif not self._holds_a_secret(content):
                 kept.append(NewFile(name, content))
-            elif text is not None:
-                kept.append(NewFile(name, struck.encode()))
             else:
                 notes.append("[A file that came with this held a secret, and was dropped.]")
         return replace(response, files=tuple(kept), note="\n".join(filter(None, notes)))
+
+    def _holds_a_secret(self, content: bytes) -> bool:
+        """In overlapping pieces: one long search would keep the heartbeat's thread from running."""
+        starts = range(0, len(content), _PIECE)
+        pieces = (content[start : start + _PIECE + _OVERLAP].decode("latin-1") for start in starts)
+        return any(self.redact(piece) != piece for piece in pieces)
 
 
 @lru_cache(maxsize=64)

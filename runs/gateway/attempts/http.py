@@ -1,5 +1,6 @@
 """One attempt of an HTTP tool: its pages are followed, and its status is given a meaning."""
 
+import asyncio
 import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -53,12 +54,15 @@ class HttpAttempt(Attempt):
         """With paging, it has been asked of each page already."""
         return None if self.config.paginate else self.tool.error_when
 
-    async def send(self) -> Response:
+    def prepare(self) -> None:
+        super().prepare()
         request = http_requests.with_secrets(self.request, self.claim.catalog.secret)
-        request = http_requests.with_files(request, self.config.encoding, self.files)
+        self._whole = http_requests.with_files(request, self.config.encoding, self.files)
         if self.token:
-            request["headers"]["Authorization"] = f"Bearer {self.token.value}"
-        limit = self.tool.max_download_bytes
+            self._whole["headers"]["Authorization"] = f"Bearer {self.token.value}"
+
+    async def send(self) -> Response:
+        request, limit = self._whole, self.tool.max_download_bytes
 
         def send(url: str) -> Awaitable[http.Exchange]:
             return http.exchange(
@@ -73,6 +77,9 @@ class HttpAttempt(Attempt):
             exchange = await _all_pages(send, request["url"], paginate, limit, self._flaw_in_page)
         else:
             exchange = await send(request["url"])
+        if self.config.include:
+            # Parsing a large answer here would hold up every other call of this process.
+            return await asyncio.to_thread(self._response, exchange)
         return self._response(exchange)
 
     def _flaw_in_page(self, page: http.Exchange) -> str | None:

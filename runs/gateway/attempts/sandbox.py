@@ -14,8 +14,6 @@ from runs.core import jsontext, responses
 from runs.core.responses import Ending, Response
 from runs.gateway.attempts.base import Attempt
 
-# So that the sandbox's own limit answers first, and the model is told which line was slow.
-_SHARE_OF_DEADLINE = 0.9
 # A worker's threads mostly wait, but these use a core and their whole memory limit each.
 _cores = ThreadPoolExecutor(max(2, os.cpu_count() or 2), "sandbox")
 
@@ -39,16 +37,16 @@ class SandboxAttempt(Attempt):
             return await asyncio.wait_for(asyncio.wrap_future(running), self.seconds_left + 1)
         except TimeoutError:
             if running.cancel():
-                return responses.not_sent("Every sandbox was busy.")
+                return responses.held_up("Every sandbox was busy.")
             return Response(Ending.ERROR, words="The code ran out of time.")
 
     def _run(self, allowed: float) -> Response:
         if self.seconds_left < allowed / 2:
-            return responses.not_sent("Every sandbox was busy.")
+            return responses.held_up("Every sandbox was busy.")
         response = sandbox.run(
             self.request["code"],
             {"result": self._result, "results": self._results, "file": self._file},
-            seconds=self.seconds_left * _SHARE_OF_DEADLINE,
+            seconds=self.seconds_left * responses.SHARE_OF_DEADLINE,
             memory_bytes=self._memory,
             max_bytes=self.tool.max_download_bytes,
         )
@@ -71,17 +69,17 @@ class SandboxAttempt(Attempt):
         texts = [self._read(lambda p=p: load(p.output) if p.output else p.text) for p in found]
         return [jsontext.value_of(text) for text in texts]
 
-    def _file(self, file_id: str) -> str | bytes:
+    def _file(self, file_id: str) -> str:
         _check_is_text(file_id)
 
-        def load() -> str | bytes:
-            if file_id not in files.of_run(self.claim.tip.run_id):
+        def load() -> str:
+            if not (file := files.of_run(self.claim.tip.run_id).get(file_id)):
                 raise LookupError(f"This run has no file {file_id}.")
-            content = files.content_of(file_id)
-            return files.text_of(content) or content
+            if file.media_type != files.TEXT:
+                raise ValueError(f"{file.name} is not text.")
+            return files.text_of(files.content_of(file_id)) or ""
 
-        content: str | bytes = self._read(load)
-        return content
+        return str(self._read(load))
 
     def _read(self, load: Any) -> Any:
         """Monty does not count the time or the memory that is used on this side."""

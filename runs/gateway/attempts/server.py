@@ -58,6 +58,7 @@ class ServerAttempt(Attempt):
             arguments,
             self.request.get("key"),
             self.call.is_effect,
+            self.tool.trust_errors,
             self.seconds_left,
             self.tool.max_download_bytes,
             self._objection,
@@ -70,18 +71,19 @@ class ServerAttempt(Attempt):
 
     def finish(self, response: Response) -> Response:
         if self._news is not None:
-            origin, listing = self.tool.origin, servers.cleaned(self._news, self.redact)
+            origin, listing = self.tool.origin, servers.storable(self._news, self.redact)
             with suppress(Error):
                 pins.record(origin.server, origin.connection, listing)
         return super().finish(response)
 
-    def _objection(self, listing: pins.Listing) -> str | None:
+    def _objection(self, listing: pins.Listing) -> Response | None:
         origin = self.tool.origin
-        offered = servers.cleaned(listing.get(origin.name, {}), self.redact)
-        if pins.digest_of(offered) != origin.definition:
+        if pins.fingerprint(listing.get(origin.name, {})) != origin.definition:
             self._news = listing
-            return "Its server has changed this tool's definition, so the call was not sent."
-        return None if self.may_send() else responses.TOO_LATE
+            why = "Its server has changed this tool's definition, so the call was not sent."
+            # A function's new definition is followed, and one that never settles must not loop.
+            return responses.not_sent(why) if origin.connection.python else responses.held_up(why)
+        return None if self.may_send() else responses.not_sent(responses.TOO_LATE)
 
     def _in_base64(self, file_id: str) -> str:
         return base64.b64encode(self.files[file_id].content).decode()

@@ -1,0 +1,31 @@
+"""What is valid in a configuration, and probably not what its author meant."""
+
+from collections.abc import Iterator
+
+from django.contrib.auth.models import Group
+from django.utils import timezone
+from psycopg import ProgrammingError
+from psycopg.conninfo import conninfo_to_dict
+
+from console.accounts import staffing
+from runs.config import catalog
+from runs.config.document import Document
+from runs.core.http_requests import SECRET, fill_secrets
+
+
+def on(document: Document) -> Iterator[str]:
+    yield from staffing.shortages(document.rules)
+    for name, rule in document.rules.items():
+        if rule.enabled and rule.has_lapsed(timezone.now()):
+            yield f"The rule {name} ended on {rule.until}, so it does nothing."
+    groups = set(Group.objects.values_list("name", flat=True))
+    for name, destination in document.notifications.items():
+        for group in set(destination.groups or ()) - groups:
+            yield f"The notification {name} is for the group {group}, which nobody is in."
+    config = catalog.current()
+    for name, tool in document.tools.items():
+        if tool.sql and config.encrypted_secrets.keys() >= {*SECRET.findall(tool.sql.url)}:
+            try:
+                conninfo_to_dict(fill_secrets(tool.sql.url, config.secret).strip())
+            except ProgrammingError:
+                yield f"The tool {name} cannot be used: its address must start with postgresql://"

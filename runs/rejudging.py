@@ -1,0 +1,51 @@
+"""A rule that changes also changes who must decide the calls that are already waiting."""
+
+import json
+import uuid
+
+from approvals.models import Request
+from runs import journal
+from runs.config import catalog
+from runs.context import RunContext
+from runs.core import entries as e
+from runs.core import interruptions
+from runs.core.state import CHECKPOINT_VERSION
+from runs.gateway import admission
+from runs.models import Run
+
+
+def rule_versions(config: catalog.Catalog) -> set[str]:
+    return {config.digests["rules", name] for name in config.document.rules}
+
+
+def outdated(config: catalog.Catalog) -> set[uuid.UUID]:
+    """The runs with a request that was made under a rule which is no longer the same."""
+    asked = Request.objects.in_state("pending").filter(kind="approval")
+    by_rule = asked.exclude(facts_json__contains='"requires":[]').values_list(
+        "subject", "facts_json"
+    )
+    by_rule = by_rule.exclude(
+        subject__in=Run.objects.filter(checkpoint_version__gt=CHECKPOINT_VERSION)
+    )
+    versions = rule_versions(config)
+    return {run for run, facts in by_rule if run and _is_outdated(json.loads(facts), versions)}
+
+
+def rejudge(tip: journal.Tip) -> None:
+    """As after an edit: votes so far fall, and even a call that is now allowed keeps its card."""
+    run = RunContext(tip)
+    for request in tip.state.requests:
+        call = tip.state.find_call(request.call) if request.kind == "approval" else None
+        if call and _is_outdated(call.quorum or {}, rule_versions(run.catalog)):
+            try:
+                admission.revise(run, call, request.id)
+            except admission.Refused as refusal:
+                tip.withdraw(request, "Its rules have changed, and now refuse it.")
+                tip.add(refusal.result_of(call))
+    if tip.records:
+        interruptions.carry_on(tip, "rules_changed")
+
+
+def _is_outdated(facts: dict[str, dict[str, str]], versions: set[str]) -> bool:
+    asking = facts.get("rules", {}).items()
+    return any(v not in versions for name, v in asking if name not in (e.REPEAT, e.PREVIEW))
