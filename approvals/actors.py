@@ -26,7 +26,7 @@ class Permission(StrEnum):
     LIFT_ANY_HALT = "lift someone else's halt"
     REAUTHORIZE = "raise budgets"
     PASS_CEILING = "raise a budget past the agent's ceiling"
-    CONFIGURE = "change the configuration"
+    CONFIGURE = "change the configuration or manage users"
 
 
 PERMISSIONS: dict[Role, frozenset[Permission]] = {

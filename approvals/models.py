@@ -48,6 +48,8 @@ class Request(models.Model):
     tool = models.TextField(default="")
     arguments_json = models.TextField(default="null")
     facts_json = models.TextField(default="{}")
+    # Every group that may come to vote on it. An empty name stands for anyone who may decide.
+    groups = models.JSONField(default=list)
     state = models.TextField(choices=RequestState, default=RequestState.PENDING)
     # Raised by each edit. Only the votes of the current round count.
     round = models.IntegerField(default=1)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import Any
 
 from approvals.actors import Actor
 from approvals.errors import Forbidden
@@ -44,6 +45,21 @@ class Requirement:
 
 def requirements_of(request: Request) -> list[Requirement]:
     return [Requirement(**each) for each in request.facts.get("requires", [])] or [Requirement()]
+
+
+def groups_in(facts: dict[str, Any]) -> list[str]:
+    named = [(each["group"] or "", each["escalate_to"]) for each in facts.get("requires", [])]
+    return sorted({group for pair in named for group in pair if group is not None}) or [""]
+
+
+def awaits(request: Request, votes: list[Vote], actor: Actor, now: datetime) -> bool:
+    """Whether this person's vote would bring it closer to being settled."""
+    try:
+        rules = counts_for(request, actor, now)
+    except Forbidden:
+        return request.kind == "unknown_outcome"
+    unmet = [r.rule for r in requirements_of(request) if len(r.approvers(votes)) < r.approvals]
+    return not {*rules}.isdisjoint(unmet) and all(vote.by != actor.name for vote in votes)
 
 
 def counts_for(request: Request, actor: Actor, now: datetime) -> list[str]:

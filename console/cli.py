@@ -18,6 +18,7 @@ COMMANDS = {
     "export-config": "Print the configuration as YAML.",
     "import-openapi": "Print tool configuration for operations of an OpenAPI 3 document.",
     "adduser": "Add a user, and print a one-time link to set their password.",
+    "recover": "Let a locked-out admin in again.",
     "token": "Print a new API token for a user.",
     "secret": "Store the value on standard input as a secret.",
     "verify": "Check every journal and signature.",

@@ -9,6 +9,7 @@ from typing import Any
 
 from ruamel.yaml import YAML, MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.scalarstring import LiteralScalarString
 
 from approvals.errors import Invalid
 from runs.config.document import parse
@@ -17,6 +18,7 @@ from runs.core.jsontext import MAX_DEPTH
 
 # Counted after aliases are expanded: a few lines of them can stand for billions of values.
 MAX_VALUES = 500_000
+_TOO_MUCH = "This is nested too deeply, or its aliases expand too far."
 _NUMBER = re.compile(r"[-+]?(0|[1-9][0-9_]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 
 
@@ -27,6 +29,7 @@ class YamlFile:
         self.name = name
         self._lines: dict[Path, int] = {}
         self._as_text: set[Path] = set()
+        self._merged = 0
         self._root = self._compose(self._decode(content))
 
     def data(self) -> Any:
@@ -40,6 +43,8 @@ class YamlFile:
         encoding = "utf-8-sig"
         if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             encoding = "utf-16"
+        elif b"\0" in content[:2]:
+            encoding = "utf-16-le" if content[0] else "utf-16-be"
         try:
             return content.decode(encoding)
         except UnicodeDecodeError as error:
@@ -63,7 +68,7 @@ class YamlFile:
         line = node.start_mark.line + 1
         self._lines.setdefault(path, line)
         if len(path) > MAX_DEPTH or len(self._lines) > MAX_VALUES:
-            raise self._refusal((line, "This is nested too deeply, or its aliases expand too far."))
+            raise self._refusal((line, _TOO_MUCH))
         if isinstance(node, SequenceNode):
             return [self._value(item, (*path, index)) for index, item in enumerate(node.value)]
         if isinstance(node, MappingNode):
@@ -97,6 +102,9 @@ class YamlFile:
             for base in item.value if isinstance(item, SequenceNode) else [item]:
                 if not isinstance(base, MappingNode) or depth > 8:
                     raise self._refusal((line, "`<<` must name a set of keys, as in `<<: *base`."))
+                self._merged += 1 + len(base.value)
+                if self._merged > MAX_VALUES:
+                    raise self._refusal((line, _TOO_MUCH))
                 merged = self._pairs(base, depth + 1) | merged
         return merged | own
 
@@ -126,6 +134,23 @@ class ConfigFile(YamlFile):
         while path and path not in self._lines:
             path = path[:-1]
         return self._lines[path] if path else 0
+
+
+class DefinitionFile(ConfigFile):
+    """One entry of one section, as its settings page shows it."""
+
+    failure = "was not saved"
+
+    def __init__(self, section: str, name: str, text: str) -> None:
+        self._place = (section, name)
+        super().__init__("It", text.encode())
+
+    @property
+    def definition(self) -> Any:
+        return self._value(self._root, self._place)
+
+    def data(self) -> Any:
+        return {self._place[0]: {self._place[1]: self.definition}}
 
 
 def _plain(text: str) -> Any:
@@ -158,5 +183,17 @@ def dump(data: dict[str, Any]) -> str:
     yaml, text = YAML(), io.StringIO()
     yaml.width = 4096
     yaml.indent(mapping=2, sequence=4, offset=2)
-    yaml.dump(data, text)
+    yaml.dump(_with_blocks(data), text)
     return text.getvalue()
+
+
+def _with_blocks(value: Any) -> Any:
+    """Text of several lines is written as lines, so that a diff shows the one that changed."""
+    if isinstance(value, dict):
+        return {key: _with_blocks(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_blocks(item) for item in value]
+    is_block = isinstance(value, str) and "\n" in value and value[0] not in " \n"
+    return (
+        LiteralScalarString(value) if is_block and value.replace("\n", "").isprintable() else value
+    )

@@ -8,6 +8,7 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.template.loader import render_to_string
 
 from approvals.errors import Conflict, Forbidden, Invalid, NotFound, Refusal, TooBusy, TooLarge
+from console import limits
 
 _STATUS = {Forbidden: 403, NotFound: 404, Conflict: 409, TooLarge: 413, Invalid: 422, TooBusy: 429}
 
@@ -38,10 +39,7 @@ def refuse(request: HttpRequest, refusal: Refusal) -> HttpResponse:
 
 def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
     if isinstance(exception, RequestDataTooBig):
-        megabytes = settings.DATA_UPLOAD_MAX_MEMORY_SIZE // 2**20
-        return respond(
-            request, 413, "too_large", f"A request's body may have up to {megabytes} MB."
-        )
+        return respond(request, 413, "too_large", limits.too_large(limits.LARGEST_BODY_BYTES))
     if isinstance(exception, TooManyFilesSent):
         message = f"A request may have up to {settings.DATA_UPLOAD_MAX_NUMBER_FILES} files."
         return respond(request, 413, "too_large", message)
@@ -49,6 +47,10 @@ def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
         message = "Loopwarden does not answer to this host name. Set LOOPWARDEN_URL and restart."
         return respond(request, 400, "unknown_host", message)
     return respond(request, 400, "bad_request", "The request could not be read.")
+
+
+def forbidden(request: HttpRequest, exception: Exception) -> HttpResponse:
+    return respond(request, 403, "forbidden", "This is not allowed. Start again from the console.")
 
 
 def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:

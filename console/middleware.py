@@ -1,15 +1,19 @@
 from collections.abc import Callable
+from urllib.parse import unquote
+from zoneinfo import ZoneInfo
 
+from django.conf import settings
 from django.db import Error
 from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.utils import timezone
 
 from console import errors
 from runs.models import Worker
 
 Handler = Callable[[HttpRequest], HttpResponse]
 CONTENT_SECURITY_POLICY = (
-    "default-src 'self'; base-uri 'none'; object-src 'none'; "
-    "form-action 'self'; frame-ancestors 'none'"
+    "default-src 'self'; script-src 'self'; img-src 'self' data:; base-uri 'none'; "
+    "object-src 'none'; form-action 'self'; frame-ancestors 'none'"
 )
 
 
@@ -18,6 +22,9 @@ def health(get_response: Handler) -> Handler:
 
     def handle(request: HttpRequest) -> HttpResponse:
         if request.path != "/healthz":
+            if settings.SECURE_SSL_REDIRECT:
+                # Only a proxy can have ended TLS, and not every proxy says that it did.
+                request.META.setdefault("HTTP_X_FORWARDED_PROTO", "https")
             return get_response(request)
         try:
             status = "ok" if Worker.any_alive() else "no_worker"
@@ -35,7 +42,8 @@ def guard(get_response: Handler) -> Handler:
     def handle(request: HttpRequest) -> HttpResponse:
         if "\x00" in request.path or "%00" in request.META.get("QUERY_STRING", ""):
             return errors.respond(request, 422, "invalid", "The address holds a NUL character.")
-        response = get_response(request)
+        with timezone.override(_zone_of(request)):
+            response = get_response(request)
         if response.status_code == 405:
             allowed = response["Allow"]
             response = errors.respond(
@@ -47,3 +55,11 @@ def guard(get_response: Handler) -> Handler:
         return response
 
     return handle
+
+
+def _zone_of(request: HttpRequest) -> ZoneInfo:
+    """The page's script sets the cookie."""
+    try:
+        return ZoneInfo(unquote(request.COOKIES.get("loopwarden_zone", "UTC")))
+    except (KeyError, ValueError, OSError):
+        return ZoneInfo("UTC")

@@ -3,6 +3,7 @@ from functools import cached_property
 from django.contrib.auth.models import AbstractUser
 from django.db import models
 from django.db.models.functions import Lower, Now
+from django.utils.crypto import salted_hmac
 
 from approvals.actors import Actor, Role
 
@@ -11,20 +12,33 @@ class User(AbstractUser):
     """Journals name people by `username`, so a user is disabled but never renamed or deleted."""
 
     role = models.TextField(choices=[(role.value, role.value) for role in Role])
+    # Raising it ends every sign-in and every link, for good.
+    sign_in_epoch = models.IntegerField(default=0)
 
     class Meta:
         constraints = (models.UniqueConstraint(Lower("username"), name="one_user_per_name"),)
 
     @cached_property
     def actor(self) -> Actor:
-        groups = frozenset(self.groups.values_list("name", flat=True))
+        groups = frozenset(group.name for group in self.groups.all())
         return Actor(self.username, Role(self.role), groups)
+
+    def _get_session_auth_hash(self, secret: str | None = None) -> str:
+        text = f"{self.password} {self.sign_in_epoch}"
+        return salted_hmac("loopwarden.sign-in", text, secret, algorithm="sha256").hexdigest()
 
 
 class Token(models.Model):
     user = models.ForeignKey(User, models.CASCADE, related_name="tokens")
+    name = models.TextField()
     digest = models.TextField(unique=True)
+    # Its last characters, so that it can be told from the others.
+    ending = models.TextField()
     created_at = models.DateTimeField(db_default=Now())
+    last_used_at = models.DateTimeField(null=True)
+
+    class Meta:
+        ordering = ("id",)
 
     def __str__(self) -> str:
-        return f"A token of {self.user}"
+        return f"the token {self.name} of {self.user}"

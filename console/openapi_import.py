@@ -9,6 +9,7 @@ from urllib.parse import quote, unquote
 from pydantic import ValidationError
 
 from approvals.errors import Invalid
+from console import configfile
 from runs.config.problems import explain
 from runs.config.tool import ToolConfig
 from runs.core import schemas
@@ -234,6 +235,26 @@ def operations(document: Any) -> Iterator[Operation]:
         for method in METHODS:
             if isinstance(shared, dict) and isinstance(shared.get(method), dict):
                 yield Operation(document, method, path, shared)
+
+
+def configuration(
+    chosen: list[Operation], base_url: str | None, secret: str, prefix: str
+) -> tuple[str, list[str]]:
+    """YAML to review, if any operation makes a tool; and why each of the others does not."""
+    tools: Json = {}
+    notes = ["Review before applying. GET became `read`, which runs without asking anyone."]
+    skipped = []
+    for operation in chosen:
+        name = prefix + operation.name
+        try:
+            if name in tools:
+                raise CannotImport("has the same name as another")
+            tools[name] = operation.as_tool(base_url, secret)
+            notes += [f"{name}: {note}" for note in operation.notes]
+        except CannotImport as error:
+            skipped.append(f"Skipped {operation.name}: it {error}.")
+    comments = "".join(f"# {' '.join(note.split())}\n" for note in notes)
+    return comments + configfile.dump({"tools": tools}) if tools else "", skipped
 
 
 def _joiner(parameter: Json) -> str | None:

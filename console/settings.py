@@ -4,7 +4,7 @@ from typing import Any
 
 from psycopg.conninfo import make_conninfo
 
-from console import environment
+from console import environment, limits
 
 _PACKAGE = Path(__file__).resolve().parent
 # A wheel carries these folders inside the package; a checkout has them beside it.
@@ -29,6 +29,9 @@ INSTALLED_APPS = [
     "django_htmx",
     "allauth",
     "allauth.account",
+    "allauth.mfa",
+    "allauth.socialaccount",
+    "allauth.socialaccount.providers.openid_connect",
 ]
 MIDDLEWARE = [
     "console.middleware.health",
@@ -49,7 +52,9 @@ APPEND_SLASH = False
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 TIME_ZONE = "UTC"
 USE_I18N = False
-DATA_UPLOAD_MAX_MEMORY_SIZE = 2 * 2**20
+DATA_UPLOAD_MAX_MEMORY_SIZE = limits.LARGEST_BODY_BYTES
+# A server's form has a field for each tool that it offers.
+DATA_UPLOAD_MAX_NUMBER_FIELDS = 10_000
 
 _database = {
     "application_name": "loopwarden",
@@ -97,7 +102,12 @@ warnings.filterwarnings("ignore", "StreamingHttpResponse must consume synchronou
 ALLOWED_HOSTS = environment.allowed_hosts()
 CSRF_TRUSTED_ORIGINS = [PUBLIC_URL] if PUBLIC_URL else []
 CSRF_FAILURE_VIEW = "console.errors.csrf_failed"
-SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = (PUBLIC_URL or "").startswith("https:")
+_IS_HTTPS = (PUBLIC_URL or "").startswith("https:")
+SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = _IS_HTTPS
+SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https") if _IS_HTTPS else None
+# Under the year that browsers' preload lists ask for, so that nobody is listed by accident.
+SECURE_HSTS_SECONDS = 180 * 86_400 if _IS_HTTPS else 0
+SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = _IS_HTTPS
 # Cookies ignore the port, so the usual names would collide with other apps on localhost.
 SESSION_COOKIE_NAME = "loopwarden_signin"
 CSRF_COOKIE_NAME = "loopwarden_csrf"
@@ -115,6 +125,23 @@ ACCOUNT_LOGIN_METHODS = {"username"}
 ACCOUNT_SIGNUP_FIELDS = ["username*", "password1*"]
 ACCOUNT_EMAIL_VERIFICATION = "none"
 ACCOUNT_SESSION_REMEMBER = True
+# A whole office may share one address.
+ACCOUNT_RATE_LIMITS = {"login": "120/m/ip", "login_failed": "60/m/ip,5/5m/key"}
+ALLAUTH_TRUSTED_PROXY_COUNT = int(_IS_HTTPS)
+MFA_ADAPTER = "console.accounts.adapter.TotpAdapter"
+MFA_TOTP_ISSUER = "Loopwarden"
+MFA_TOTP_TOLERANCE = 1
+SOCIALACCOUNT_ADAPTER = "console.accounts.oidc.Adapter"
+# The content security policy lets no form lead to another site.
+SOCIALACCOUNT_LOGIN_ON_GET = True
+# In the database, so that every web process counts the same failed sign-ins.
+CACHES = {
+    "default": {
+        "BACKEND": "django.core.cache.backends.db.DatabaseCache",
+        "LOCATION": "console_cache",
+        "OPTIONS": {"MAX_ENTRIES": 100_000},
+    }
+}
 
 LOGGING = {
     "version": 1,

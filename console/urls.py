@@ -1,20 +1,22 @@
-from allauth.account import views as allauth
 from django.urls import path
 
-from console.accounts.views import welcome
+from console.accounts import views as accounts
 from console.api import api
-from console.pages import halts, inbox, new_run, notifications, rules, run, run_list, shell, tools
+from console.pages import audit, batch, dashboard, halts, inbox, new_run, run, run_list, shell
+from console.pages.settings import urls as settings
 
 urlpatterns = [
     path("", shell.home, name="home"),
     path("shell", shell.fragment, name="shell"),
-    path("login", allauth.login, name="account_login"),
-    path("logout", allauth.logout, name="account_logout"),
-    path("welcome/<int:user_id>/<token>", welcome),
+    *accounts.urlpatterns,
     path("inbox", inbox.inbox, name="inbox"),
+    path("inbox/batch", batch.batch_review, name="batch_review"),
+    path("inbox/batch/decision", batch.batch_decide, name="batch_decide"),
     path("inbox/<uuid:request_id>", inbox.inbox, name="request"),
     path("inbox/<uuid:request_id>/decision", inbox.request_decide, name="request_decide"),
     path("runs", run_list.run_list, name="runs"),
+    path("runs.csv", run_list.run_export, name="run_export"),
+    path("runs/bulk", run_list.run_bulk, name="run_bulk"),
     path("runs/new", new_run.run_start, name="run_start"),
     path("runs/<uuid:run_id>", run.run_page, name="run"),
     path("runs/<uuid:run_id>/earlier", run.earlier, name="run_earlier"),
@@ -32,14 +34,15 @@ urlpatterns = [
     path("halts", halts.halt_list, name="halts"),
     path("halts/new", halts.halt_create, name="halt_create"),
     path("halts/<uuid:halt_id>/lift", halts.halt_lift, name="halt_lift"),
-    path("tools", tools.tool_list, name="tools"),
-    path("tools/<int:pin_id>/accept", tools.change_accept, name="change_accept"),
-    path("servers/<slug:server>/check", tools.server_recheck, name="server_recheck"),
-    path("rules", rules.rule_list, name="rules"),
-    path("notifications", notifications.destination_list, name="notifications"),
+    path("dashboard", dashboard.dashboard, name="dashboard"),
+    path("dashboard.csv", dashboard.dashboard_export, name="dashboard_export"),
+    path("audit", audit.audit_list, name="audit"),
+    path("audit.csv", audit.audit_export, name="audit_export"),
+    *settings.urlpatterns,
     path("api/v1/", api.urls),
 ]
 
 handler400 = "console.errors.bad_request"
+handler403 = "console.errors.forbidden"
 handler404 = "console.errors.not_found"
 handler500 = "console.errors.server_error"

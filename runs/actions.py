@@ -2,26 +2,37 @@
 
 import uuid
 
-from django.db.models import QuerySet
+from django.db.models import Exists, OuterRef, QuerySet
 
 from approvals.actors import Actor, Permission
 from approvals.errors import Conflict, NotFound
 from approvals.models import Request, RequestQuerySet
 from runs import journal
+from runs.config import catalog
 from runs.core import interruptions
 from runs.core.states import Status
-from runs.models import Run
+from runs.models import Activity, Run
 
 
 def runs_for(actor: Actor) -> QuerySet[Run]:
-    runs = Run.objects.defer("checkpoint")
+    runs = Run.objects.defer("checkpoint").exclude(agent__in=catalog.current().hidden_from(actor))
     return runs if actor.may(Permission.SEE_ALL) else runs.filter(started_by=actor.name)
 
 
 def requests_for(actor: Actor) -> RequestQuerySet:
-    if actor.may(Permission.SEE_ALL):
+    """Those that belong to no run are for everyone who sees other people's."""
+    if not actor.may(Permission.SEE_ALL):
+        return Request.objects.filter(subject__in=runs_for(actor).values("id"))
+    if not (hidden := catalog.current().hidden_from(actor)):
         return Request.objects.all()
-    return Request.objects.filter(subject__in=runs_for(actor).values("id"))
+    return Request.objects.exclude(
+        Exists(Run.objects.filter(id=OuterRef("subject"), agent__in=hidden))
+    )
+
+
+def activities_for(actor: Actor) -> QuerySet[Activity]:
+    actor.require(Permission.SEE_ALL)
+    return Activity.objects.exclude(agent__in=catalog.current().hidden_from(actor))
 
 
 def run_get(actor: Actor, run_id: uuid.UUID | str) -> Run:

@@ -37,7 +37,7 @@ class RunContext:
 
     @property
     def model(self) -> ModelConfig:
-        return self.catalog.document.models[self.agent.model]
+        return self.catalog.any_model[self.agent.model]
 
     @cached_property
     def input(self) -> Any:
@@ -49,7 +49,8 @@ class RunContext:
     def bounds(self) -> Bounds:
         """One turn's results cannot take a conversation from its threshold past the window."""
         results = self.agent.results
-        return Bounds(results.max_bytes, min(results.max_turn_bytes, self.model.window // 3))
+        room = self.model.window // 3 if self.state.has_model else results.max_turn_bytes
+        return Bounds(results.max_bytes, min(results.max_turn_bytes, room))
 
     def transcript(self) -> Transcript:
         """Read on first use, so that an approved call is sent without loading the history."""

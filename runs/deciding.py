@@ -10,7 +10,7 @@ from approvals import voting
 from approvals.actors import Actor, Permission
 from approvals.errors import Conflict, Forbidden, Invalid
 from approvals.models import Request, Vote
-from runs import clock, hints, journal
+from runs import audit, clock, hints, journal
 from runs.actions import request_get, run_get
 from runs.config import catalog
 from runs.config.fields import Limits
@@ -29,7 +29,7 @@ def request_decide(actor: Actor, request_id: uuid.UUID | str, decision: voting.D
     if request.subject is None:
         with transaction.atomic():
             request = Request.objects.select_for_update().get(id=request.id)
-            voting.request_vote(request, actor, decision, clock.moment())
+            audit.of_vote(request, voting.request_vote(request, actor, decision, clock.moment()))
             transaction.on_commit(hints.shared_changed)
         return request
     with journal.locked(request.subject) as tip:
@@ -74,6 +74,7 @@ def _edit_and_approve(
         message = "A look-up, or a call that has been sent before, cannot be edited. Decline it."
         raise Invalid("not_editable", message)
     tip.add(e.RequestVoted(**_as_entry(request, edit)))
+    audit.of_vote(request, edit)
     arguments = jsontext.dumps(decision.arguments)
     tip.add(e.CallEdited(call=request.part, arguments=arguments, by=actor.name))
     try:
@@ -94,6 +95,7 @@ def _edit_and_approve(
 
 def _vote(tip: journal.Tip, actor: Actor, request: Request, decision: voting.Decision) -> None:
     vote = voting.request_vote(request, actor, decision, clock.to_datetime(tip.now()))
+    audit.of_vote(request, vote)
     if not vote.decisive:
         tip.add(e.RequestVoted(**_as_entry(request, vote)))
         return interruptions.carry_on(tip, "voted")
@@ -124,5 +126,5 @@ def _raise_budget(tip: journal.Tip, actor: Actor, decision: voting.Decision) -> 
     if add == e.NOTHING:
         example = f'{{"{tip.state.reason}": 10}}'
         raise Invalid("nothing_added", f"Say how much to add to the budget, as in {example}.")
-    check_authority(actor, catalog.current().document.agents[tip.state.agent], budget, budget + add)
+    check_authority(actor, catalog.current().any_agent[tip.state.agent], budget, budget + add)
     tip.add(e.BudgetRaised(by=actor.name, add=add, reason=decision.reason))

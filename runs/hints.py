@@ -14,7 +14,7 @@ from dataclasses import asdict, dataclass
 from django.db import Error, connection
 
 CHANNEL = "loopwarden"
-SHARED = "shared"
+SHARED, ACCESS = "shared", "access"
 BATCH_SECONDS = 0.04
 # A notification holds under 8,000 bytes, and JSON may spend six on a character.
 CHARACTERS_PER_HINT = 1200
@@ -52,6 +52,13 @@ def shared_changed() -> None:
     """A halt, a breaker or a request that belongs to no run."""
     with _lock:
         _changed.add(SHARED)
+        _schedule()
+
+
+def access_changed() -> None:
+    """Someone may have lost the right to see something, so every socket is authorized again."""
+    with _lock:
+        _changed.add(ACCESS)
         _schedule()
 
 

@@ -14,7 +14,7 @@ from django.db.models.expressions import RawSQL
 
 from approvals import signing
 from approvals.errors import Conflict
-from runs import clock, hints, outbox, requests, scheduling, wakeups
+from runs import audit, clock, hints, outbox, requests, scheduling, search, wakeups
 from runs.core import entries as e
 from runs.core.draft import Draft
 from runs.core.facts import Fact
@@ -38,9 +38,18 @@ WITH moved AS (
         state = %(state)s, reason = %(reason)s, detail = %(detail)s,
         budget = %(budget)s::jsonb, spent = %(spent)s::jsonb,
         blocked_on = %(blocked_on)s, blocked_needs = %(blocked_needs)s, turn = %(turn)s,
+        cost = %(cost)s, worked_ms = %(worked_ms)s, waited_ms = %(waited_ms)s,
         needs_attention = %(needs_attention)s, wake_at = %(wake_at)s, updated_at = %(updated_at)s
     WHERE id = %(run)s AND epoch = %(epoch)s AND seq = %(seq)s {guard}
     RETURNING id
+), tallied AS (
+    INSERT INTO runs_tally AS old (run_id, at, kind, name, calls, failures, cost)
+    SELECT moved.id, to_timestamp(new.at / 1000), kind, name, calls, failures, new.cost::numeric
+    FROM moved, json_to_recordset(%(tallies)s::json)
+        AS new (at bigint, kind text, name text, calls int, failures int, cost text)
+    ON CONFLICT (run_id, at, kind, name) DO UPDATE SET
+        calls = old.calls + excluded.calls, failures = old.failures + excluded.failures,
+        cost = old.cost + excluded.cost
 )
 INSERT INTO runs_journalentry (run_id, seq, at, kind, data, hash, reports)
 SELECT moved.id, entry.* FROM moved, unnest(
@@ -158,6 +167,7 @@ def commit(tip: Tip, revision: int) -> None:
         if (
             tip.outputs
             or tip.bookings
+            or tip.acts
             or any(isinstance(record.entry, _NEED_ROWS) for record in tip.records)
         ):
             with transaction.atomic():
@@ -198,6 +208,13 @@ def _write(tip: Tip, statement: str, revision: int | None) -> None:
                 "detail": state.detail,
                 "budget": json.dumps(state.budget.as_json()),
                 "spent": json.dumps(state.spent.as_json()),
+                "cost": state.spent.cost,
+                "worked_ms": int(state.spent.seconds * 1000),
+                "waited_ms": state.waited_ms,
+                "tallies": json.dumps(
+                    [place._asdict() | sums._asdict() for place, sums in tip.tallies.items()],
+                    default=str,
+                ),
                 "blocked_on": state.blocked.on if state.blocked else "",
                 "blocked_needs": state.blocked.needs if state.blocked else 0,
                 "turn": scheduling.turn_of(state) if state.status is Status.QUEUED else 0,
@@ -225,6 +242,11 @@ def _write_beside(tip: Tip, head: bytes) -> None:
         # Several at once go as an array, which takes many seconds to escape if they are large.
         Output.objects.bulk_create(rows, ignore_conflicts=True, batch_size=1)
     requests.mirror(tip.run_id, state, tip.records)
+    audit.of_run(tip.run_id, state.agent, tip.acts)
+    if before.status is not Status.RUNNING:
+        search.index(tip.run_id, (record.entry for record in tip.records))
+    elif state.status is not Status.RUNNING:
+        search.index(tip.run_id, tip.history(before.claimed_seq, search.KINDS))
     outbox.run_stopped(tip.run_id, before, state)
     if tip.bookings and not ledger.book(tip.run_id, tip.bookings):
         raise Overtaken
@@ -260,3 +282,4 @@ def _hashes(tip: Tip) -> list[bytes]:
 def _advance(tip: Tip) -> None:
     tip.epoch, tip.head = _next_epoch(tip), _hashes(tip)[-1]
     tip.committed, tip.records, tip.outputs, tip.bookings = tip.state, [], {}, []
+    tip.tallies, tip.acts = {}, []

@@ -84,7 +84,7 @@ class Leaseholder:
             if tip is None or tip.state.status is not Status.QUEUED:
                 return None
             agent = tip.state.agent
-            limit = catalog.current().document.agents[agent].concurrency
+            limit = catalog.current().any_agent[agent].concurrency
             is_errand = self.free_threads <= 0 or not scheduling.has_room(agent, limit)
             if is_errand and not scheduling.is_decided(tip.state):
                 return None
@@ -93,6 +93,7 @@ class Leaseholder:
             Lease.objects.create(
                 run_id=run_id,
                 epoch=tip.epoch,
+                claimed_seq=tip.state.claimed_seq,
                 worker=self.name,
                 agent=agent,
                 is_errand=is_errand,

@@ -4,6 +4,7 @@ import uuid
 
 from django.db.models import F
 
+from approvals import quorum
 from approvals.models import Request
 from runs import clock, outbox
 from runs.core import entries as e
@@ -25,6 +26,7 @@ def mirror(run_id: uuid.UUID, state: State, records: list[e.Record]) -> None:
                 tool=call.tool if call else "",
                 arguments_json=call.arguments if call else "null",
                 facts_json=jsontext.dumps(entry.facts),
+                groups=quorum.groups_in(entry.facts),
                 created_at=clock.to_datetime(at),
                 expires_at=clock.to_datetime(entry.expires_at) if entry.expires_at else None,
             )
@@ -36,6 +38,7 @@ def mirror(run_id: uuid.UUID, state: State, records: list[e.Record]) -> None:
                 summary=entry.summary,
                 arguments_json=state.call(entry.call).arguments,
                 facts_json=jsontext.dumps(entry.facts),
+                groups=quorum.groups_in(entry.facts),
             )
             if entry.expires_at:
                 sooner = clock.to_datetime(entry.expires_at)

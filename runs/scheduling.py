@@ -48,7 +48,7 @@ def is_decided(state: State) -> bool:
 
 
 def heads() -> list[Head]:
-    agents = catalog.current().document.agents
+    agents = catalog.current().any_agent
     with connection.cursor() as cursor:
         cursor.execute(_HEADS, [list(agents), CHECKPOINT_VERSION])
         return [

@@ -1,5 +1,6 @@
 """Starting a run."""
 
+import re
 import uuid
 from typing import Annotated, Any
 
@@ -75,7 +76,9 @@ def _started_earlier(actor: Actor, key: str, digest: str) -> Run | None:
 @transaction.atomic
 def _create(actor: Actor, new: NewRun, idempotency_key: str, digest: str) -> Run:
     config = catalog.current()
-    agents = config.document.agents
+    agents = config.agents_for(actor)
+    if new.agent in config.document.agents.keys() - agents:
+        raise Forbidden("not_in_group", f"You are in none of the groups that may use {new.agent}.")
     if new.agent not in agents:
         hint = suggestion(new.agent, agents, "agents")
         raise Invalid("unknown_agent", f"There is no agent `{shorten(new.agent, 80)}`; {hint}.")
@@ -88,41 +91,52 @@ def _create(actor: Actor, new: NewRun, idempotency_key: str, digest: str) -> Run
         waiting = counted(agent.max_queued, "run")
         raise TooBusy("queue_full", f"{new.agent} already has {waiting} waiting. Try again later.")
 
-    run_id, now = uuid.uuid4(), clock.moment()
-    run = Run.objects.create(
-        id=run_id,
-        root_id=run_id,
+    started = e.RunStarted(
         agent=new.agent,
-        model_label=config.document.models[agent.model].label or "",
-        title=_title(agent, new.input),
-        input_json=jsontext.dumps(new.input),
+        agent_version=config.digests["agents", new.agent],
+        prompt=prompts.frozen(config, agent),
+        input=jsontext.dumps(new.input),
+        budget=budget,
+        by=actor.name,
+        title=shorten(_filled(agent.title, new.input) or expressions.as_text(new.input), 100),
+        constraints=new.constraints,
         labels=new.labels,
-        dry_run=new.dry_run,
-        started_by=actor.name,
+        is_dry_run=new.dry_run,
+        files=_uploaded(new.files),
+    )
+    link = _filled(agent.link, new.input)
+    run_id = begin(
+        started,
+        model_label=config.document.models[agent.model].label or "",
+        # The input comes from outside, and a `javascript:` address would run when it is opened.
+        link=link if re.fullmatch(r"https?://\S{1,2000}", link) else "",
+        is_practice=agent.demo,
         idempotency_key=idempotency_key,
         start_digest=digest if idempotency_key else "",
+    )
+    return Run.objects.get(id=run_id)
+
+
+def begin(started: e.RunStarted, **columns: Any) -> uuid.UUID:
+    """The caller is in a transaction, and has checked its authority."""
+    run_id, now = uuid.uuid4(), clock.moment()
+    Run.objects.create(
+        id=run_id,
+        root_id=run_id,
+        agent=started.agent,
+        title=started.title,
+        input_json=started.input,
+        labels=started.labels,
+        dry_run=started.is_dry_run,
+        started_by=started.by,
         head=e.GENESIS,
         created_at=now,
         updated_at=now,
+        **columns,
     )
     with journal.locked(run_id) as tip:
-        tip.add(
-            e.RunStarted(
-                agent=new.agent,
-                agent_version=config.digests["agents", new.agent],
-                prompt=prompts.frozen(config, agent),
-                input=run.input_json,
-                budget=budget,
-                by=actor.name,
-                title=run.title,
-                constraints=new.constraints,
-                labels=new.labels,
-                is_dry_run=new.dry_run,
-                files=_uploaded(new.files),
-            )
-        )
-    run.refresh_from_db()
-    return run
+        tip.add(started)
+    return run_id
 
 
 def _check_input(agent: AgentConfig, new: NewRun) -> None:
@@ -141,9 +155,8 @@ def _uploaded(ids: tuple[str, ...]) -> tuple[e.Attachment, ...]:
     return tuple(found[file_id] for file_id in dict.fromkeys(ids))
 
 
-def _title(agent: AgentConfig, task: Any) -> str:
+def _filled(template: str | None, task: Any) -> str:
     try:
-        title = expressions.fill(agent.title, input=task) if agent.title else ""
+        return jsontext.clean_text(expressions.fill(template or "", input=task)).strip()
     except expressions.ExpressionError:
-        title = ""
-    return shorten(jsontext.clean_text(title).strip() or expressions.as_text(task), 100)
+        return ""

@@ -9,9 +9,30 @@ from runs.actions import run_get
 from runs.config import catalog, prompts
 from runs.core import entries as e
 from runs.core import interruptions
+from runs.core.state import State
 from runs.core.states import ENDED, Status
 from runs.limits import uniques
 from runs.models import Definition, Run
+
+
+def can_pause(state: State) -> bool:
+    return not (state.status in ENDED or state.cancel or state.pause)
+
+
+def why_not_resume(state: State) -> Conflict | None:
+    has_ended = state.status in (Status.CANCELLED, Status.FAILED)
+    if not (has_ended or state.pause or state.reason == "sleep"):
+        instead = " Re-authorize it instead." if state.request_of_kind("budget") else ""
+        message = "Only a run that is cancelled, failed, paused or asleep can be resumed."
+        return Conflict("wrong_state", f"{message} {state.detail}{instead}")
+    if has_ended and (unknown := state.request_of_kind("unknown_outcome")):
+        message = f"First say in the inbox whether this happened: {unknown.summary}"
+        return Conflict("unknown_outcome", message)
+    if has_ended and not state.has_model:
+        return Conflict("wrong_state", "A try of a tool is not resumed. Try the tool again.")
+    if has_ended and state.agent in catalog.current().deleted.agents:
+        return Conflict("wrong_state", f"The agent {state.agent} was deleted. Restore it first.")
+    return None
 
 
 def run_pause(actor: Actor, run_id: uuid.UUID | str, reason: str = "") -> Run:
@@ -30,21 +51,17 @@ def run_resume(
     actor.require(Permission.RESUME)
     with journal.locked(run_get(actor, run_id).id) as tip:
         state = tip.state
-        if state.status not in (Status.CANCELLED, Status.FAILED) and not (
-            state.pause or state.reason == "sleep"
-        ):
-            instead = " Re-authorize it instead." if state.request_of_kind("budget") else ""
-            message = "Only a run that is cancelled, failed, paused or asleep can be resumed."
-            raise Conflict("wrong_state", f"{message} {state.detail}{instead}")
-        if state.status is Status.CANCELLED and (
-            unknown := state.request_of_kind("unknown_outcome")
-        ):
-            message = f"First say in the inbox whether this happened: {unknown.summary}"
-            raise Conflict("unknown_outcome", message)
+        if refusal := why_not_resume(state):
+            raise refusal
         if state.status is Status.FAILED and not reason:
             raise Invalid("missing_reason", "Give a reason: say what was repaired.")
         if upgrade:
             _upgrade(tip, actor, reason)
+        if (
+            model := catalog.agent_version(tip.state.agent_version).model
+        ) in catalog.current().deleted.models:
+            message = f"Its model {model} was deleted. Move it to its agent's current version."
+            raise Conflict("wrong_state", message)
         interruptions.resume(tip, actor.name, reason)
     return run_get(actor, run_id)
 
@@ -108,6 +125,8 @@ def _upgrade(tip: journal.Tip, actor: Actor, reason: str) -> bool:
         raise Conflict("wrong_state", "This run has succeeded, so another version changes nothing.")
     if state.status in (Status.QUEUED, Status.RUNNING):
         raise Conflict("wrong_state", "Pause this run first: it is under way.")
+    if state.agent not in config.document.agents or not state.has_model:
+        raise Conflict("wrong_state", "This run has no current version of an agent to move to.")
     agent_version = config.digests["agents", state.agent]
     prompt = prompts.frozen(config, config.document.agents[state.agent])
     if (agent_version, prompt) == (state.agent_version, state.prompt):

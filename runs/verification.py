@@ -159,6 +159,9 @@ def _copies(run: Run, records: list[e.Record]) -> Iterator[str]:
     elif (
         (run.state, run.reason, run.detail) != (state.status, state.reason, state.detail)
         or (run.budget, run.spent) != (state.budget.as_json(), state.spent.as_json())
+        or (run.cost, run.waited_ms) != (state.spent.cost, state.waited_ms)
         or (run.input_json, run.started_by, run.output_json) != (started.input, started.by, result)
     ):
         yield "its row differs from what its journal says"
+    elif sum(run.tallies.values_list("cost", flat=True)) != state.spent.cost:
+        yield "its spend on the dashboard differs from what its journal says"

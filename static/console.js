@@ -1,9 +1,13 @@
 import { remember } from "./keyed.js";
+import "./cards.js";
+import { afterAction } from "./forms.js";
+import { followKeys } from "./keys.js";
 import { followFeed, followRun, refresh, refreshed } from "./live.js";
-import { showTimes } from "./times.js";
+import "./picks.js";
+import { showTimes, tellZone } from "./times.js";
 
 const title = document.title;
-let toastTimer;
+const tip = Object.assign(document.createElement("p"), { className: "tip", hidden: true });
 
 function decorate() {
   const count = document.getElementById("pending")?.textContent;
@@ -11,67 +15,55 @@ function decorate() {
   showTimes();
 }
 
-function toast(message) {
-  const element = document.getElementById("toast");
-  element.textContent = message;
-  element.hidden = false;
-  clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => (element.hidden = true), 8000);
-}
-
-function afterAction(form, xhr, succeeded) {
-  const problem = form.querySelector(".problem");
-  const message = xhr.responseText || "The server did not answer, so this may not have gone through.";
-  // After a conflict the form is about to be replaced, and its message with it.
-  const inline = !succeeded && xhr.status !== 409 && problem;
-  if (problem) problem.hidden = !inline;
-  if (inline) problem.textContent = message;
-  else if (!succeeded) toast(message);
-  if (succeeded && form.matches("[data-resets]")) form.reset();
-  if (succeeded) document.activeElement.blur();
-  refresh();
+function showValue({ target }) {
+  const bar = target.closest?.("[data-hover]");
+  tip.hidden = !bar;
+  if (!bar) return;
+  const box = bar.getBoundingClientRect();
+  tip.textContent = bar.getAttribute("aria-label");
+  const left = box.left + box.width / 2 - tip.offsetWidth / 2;
+  tip.style.left = `${Math.max(4, Math.min(left, innerWidth - tip.offsetWidth - 4))}px`;
+  tip.style.top = `${box.top - tip.offsetHeight - 6}px`;
 }
 
 document.addEventListener("htmx:configRequest", (event) => {
   event.detail.headers["X-CSRFToken"] = document.body.dataset.csrf;
 });
 document.addEventListener("htmx:beforeRequest", ({ detail: { elt, xhr } }) => {
+  const form = elt.closest("form");
   // On the request itself: its element may have left the page by the time that it ends.
   xhr.addEventListener("loadend", () => {
     const succeeded = xhr.status >= 200 && xhr.status < 300;
     if (xhr.status === 401) location.reload();
     else if (elt.dataset.refresh) refreshed(elt, succeeded);
-    else if (elt.matches("form")) afterAction(elt, xhr, succeeded);
+    else if (form) afterAction(form, xhr, succeeded);
   });
-});
-document.addEventListener("change", ({ target }) => {
-  if (target.matches("[data-submits-on-change] select")) target.form.submit();
-});
-document.addEventListener("input", ({ target }) => {
-  if (!target.matches("[data-shows-changes] label > *")) return;
-  const before = target.defaultValue ?? target.querySelector("[selected]")?.value ?? "";
-  const was = target.parentElement.querySelector("del") ?? document.createElement("del");
-  was.textContent = before === target.value ? "" : before || "not given";
-  target.after(was);
 });
 document.addEventListener("click", ({ target }) => {
   for (const menu of document.querySelectorAll(".menu[open]")) menu.open = menu.contains(target);
+  document.getElementById(target.closest("[data-opens]")?.dataset.opens)?.showModal();
 });
 document.addEventListener("keydown", ({ key }) => {
   if (key === "Escape") document.querySelector(".menu[open]")?.removeAttribute("open");
 });
 document.addEventListener("toggle", ({ target }) => {
-  if (target.matches(".menu[open]")) target.querySelector("input, textarea")?.focus();
+  if (target.matches(".menu[open]")) target.querySelector("input:not([type=hidden]), textarea")?.focus();
 }, true);
+document.addEventListener("pointerover", showValue);
+document.addEventListener("focusin", showValue);
 document.addEventListener("patched", decorate);
 document.addEventListener("htmx:afterSwap", showTimes);
 
+document.querySelector("main").append(tip);
+document.querySelector(".sections [aria-current]")?.scrollIntoView({ block: "nearest", inline: "center" });
 remember(document);
 htmx.process(document.body);
+tellZone();
 decorate();
 followFeed();
 const run = document.querySelector("[data-socket]");
 if (run) followRun(run);
+if (document.getElementById("queue")) followKeys();
 setInterval(showTimes, 1000);
 // Notifications are only hints, and a worker that dies sends none.
 setInterval(() => document.hidden || refresh(), 10000);

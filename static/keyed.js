@@ -1,5 +1,6 @@
 // An htmx swap that changes only what changed, so that selection, focus and typing survive.
-// A `data-live` element is matched by its id, and so is each of its children.
+// A `data-live` element is matched by its id, and so is each of its children, except one at its
+// start that a script has added and marked `data-kept`.
 
 const served = new WeakMap();
 
@@ -25,7 +26,7 @@ let added = [];
 function patch(region, incoming, page) {
   const fresh = [...incoming.children];
   const current = new Map([...region.children].map((child) => [child.id, child]));
-  let place = region.firstElementChild;
+  let place = region.querySelector(":scope > :not([data-kept])");
 
   // A timeline is served as its last steps only. Those before them stay, unless there is a gap.
   if (region.dataset.continues && fresh.length) {
@@ -36,7 +37,7 @@ function patch(region, incoming, page) {
   const wanted = new Set(fresh.map((child) => child.id));
   for (let child = place, next; child; child = next) {
     next = child.nextElementSibling;
-    if (wanted.has(child.id)) continue;
+    if (wanted.has(child.id) || child.matches("[data-kept]")) continue;
     if (child === place) place = next;
     child.remove();
   }

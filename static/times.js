@@ -19,3 +19,13 @@ export function showTimes() {
     element.title ||= moment.toLocaleString(undefined, { dateStyle: "medium", timeStyle: "long" });
   }
 }
+
+// The server cuts days by this zone. A page that was cut by another is asked for again, once.
+export function tellZone() {
+  const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
+  const cookie = `loopwarden_zone=${encodeURIComponent(zone)}`;
+  const wasTold = document.cookie.split("; ").includes(cookie);
+  document.cookie = `${cookie}; path=/; max-age=31536000; samesite=lax`;
+  const isOff = document.body.dataset.zone !== zone && document.querySelector("[data-zoned]");
+  if (isOff && !wasTold && document.cookie.includes(cookie)) location.reload();
+}

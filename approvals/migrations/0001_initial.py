@@ -33,6 +33,7 @@ class Migration(migrations.Migration):
                 ("tool", models.TextField(default="")),
                 ("arguments_json", models.TextField(default="null")),
                 ("facts_json", models.TextField(default="{}")),
+                ("groups", models.JSONField(default=list)),
                 (
                     "state",
                     models.TextField(

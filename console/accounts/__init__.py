@@ -1,1 +1,1 @@
-"""Sign-in links, API tokens and the settings of django-allauth."""
+"""Users, their sign-ins and their API tokens."""

@@ -1,7 +1,15 @@
+"""What django-allauth asks of us for passwords and authenticator apps."""
+
 from typing import Any
 
 from allauth.account.adapter import DefaultAccountAdapter
-from django.http import HttpRequest
+from allauth.mfa.adapter import DefaultMFAAdapter
+from django.http import HttpRequest, HttpResponse
+
+from approvals import vault
+from console import errors
+from console.models import User
+from runs.config import catalog
 
 
 class Adapter(DefaultAccountAdapter):  # type: ignore[misc]
@@ -10,3 +18,34 @@ class Adapter(DefaultAccountAdapter):  # type: ignore[misc]
 
     def add_message(self, *args: Any, **kwargs: Any) -> None:
         """The pages show no "you have signed in" messages, so none should pile up."""
+
+    def get_password_change_redirect_url(self, request: HttpRequest) -> str:
+        return "/account?changed=password"
+
+    def respond_user_inactive(self, request: HttpRequest, user: User) -> HttpResponse:
+        return errors.respond(request, 403, "disabled", "This account is disabled. Ask an admin.")
+
+
+class TotpAdapter(DefaultMFAAdapter):  # type: ignore[misc]
+    def encrypt(self, text: str) -> str:
+        return vault.encrypt(text.encode())
+
+    def decrypt(self, encrypted_text: str) -> str:
+        return vault.decrypt(encrypted_text).decode()
+
+    def can_delete_authenticator(self, authenticator: Any) -> bool:
+        return not needs_totp(authenticator.user)
+
+
+def needs_totp(user: User) -> bool:
+    """Whoever signs in through an identity provider is left to its own second factor."""
+    role = catalog.current().document.roles.get(user.role)  # type: ignore[call-overload]
+    return bool(role and role.require_totp and user.has_usable_password())
+
+
+def lacks_totp(user: User) -> bool:
+    return needs_totp(user) and not has_totp(user)
+
+
+def has_totp(user: User) -> bool:
+    return bool(user.authenticator_set.filter(type="totp").exists())  # type: ignore[attr-defined]

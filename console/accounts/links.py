@@ -1,32 +1,48 @@
 """One-time links that set a password. Using one, or signing in, ends all of a user's links."""
 
-from django.contrib.auth.tokens import default_token_generator
+from typing import Any
 
-from approvals.actors import Role
+from allauth.account.forms import EmailAwarePasswordResetTokenGenerator
+
+from approvals.actors import Actor, Permission, Role
+from approvals.errors import Conflict
 from console import environment
 from console.accounts.users import user_add
 from console.models import User
+from runs import audit
 
 FIRST_ADMIN = "admin"
 
 
-def link_for(user: User) -> str:
-    token = default_token_generator.make_token(user)
-    return f"{environment.link_base()}/welcome/{user.pk}/{token}"
+class _Keys(EmailAwarePasswordResetTokenGenerator):  # type: ignore[misc]
+    def _make_hash_value(self, user: Any, timestamp: int) -> str:
+        return f"{super()._make_hash_value(user, timestamp)} {user.sign_in_epoch}"
+
+
+def link_create(actor: Actor, user: User) -> str:
+    actor.require(Permission.CONFIGURE)
+    if not user.is_active:
+        raise Conflict("disabled", f"{user.username} is disabled.")
+    if user.socialaccount_set.exists():  # type: ignore[attr-defined]
+        message = f"{user.username} signs in through an identity provider, and has no password."
+        raise Conflict("has_provider", message)
+    if user.has_usable_password():
+        audit.of_person(actor, "account", f"Made a link that resets {user.username}'s password")
+    return f"{environment.link_base()}/welcome/{user.pk}/{_Keys().make_token(user)}"
 
 
 def user_of(user_id: int, token: str) -> User | None:
     """Locks the user, so that a link cannot be used twice at once."""
     user = User.objects.select_for_update().filter(pk=user_id, is_active=True).first()
-    return user if default_token_generator.check_token(user, token) else None
+    return user if _Keys().check_token(user, token) else None
 
 
-def first_admin_link() -> str | None:
-    """None once any admin has a password."""
+def first_admin_link(actor: Actor) -> str | None:
+    """None once any admin has a way to sign in."""
     admins = list(User.objects.filter(role=Role.ADMIN, is_active=True).order_by("pk"))
-    if any(admin.has_usable_password() for admin in admins):
+    if any(admin.has_usable_password() or admin.last_login for admin in admins):
         return None
     name = FIRST_ADMIN
     while User.objects.filter(username__iexact=name).exists():
         name += "1"
-    return link_for(admins[0] if admins else user_add(name, Role.ADMIN)[0])
+    return link_create(actor, admins[0] if admins else user_add(actor, name, Role.ADMIN)[0])

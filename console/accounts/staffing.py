@@ -18,10 +18,8 @@ def shortages(rules: Mapping[str, RuleConfig]) -> Iterator[str]:
         asks = f"The rule {name} needs {counted(rule.approvals, 'approval')}"
         asks += f" from {rule.group}" if rule.group else ""
         if people < rule.approvals:
-            fix = "loopwarden adduser NAME --role operator" + (
-                f" --group {rule.group}" if rule.group else ""
-            )
-            yield f"{asks}, and {people} can give one. Add someone: `{fix}`."
+            fix = "Add people under Settings, or with `loopwarden adduser`."
+            yield f"{asks}, and {people} can give one. {fix}"
         elif people == rule.approvals and rule.four_eyes:
             yield f"{asks} and four eyes, so a run that an approver starts cannot be approved."
         if rule.escalate and not deciders.filter(groups__name=rule.escalate.group).exists():

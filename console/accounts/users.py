@@ -1,32 +1,109 @@
+"""Adding and changing users. Nobody is renamed or deleted, and one admin always remains."""
+
 import re
 from collections.abc import Iterable
 
+from allauth.mfa.models import Authenticator
 from django.contrib.auth.models import Group
-from django.db import transaction
+from django.core.cache import cache
+from django.db import connection, transaction
 
-from approvals.actors import Role
+from approvals.actors import Actor, Permission, Role
 from approvals.errors import Conflict, Invalid, NotFound
 from console.models import User
+from runs import audit, hints
 
-_NAME = re.compile(r"\w[\w.@+-]{0,149}")
+NAME = re.compile(r"\w[\w.@+-]{0,149}")
+_USERS_LOCK = 2
 
 
 @transaction.atomic
-def user_add(name: str, role: Role, groups: Iterable[str] = ()) -> tuple[User, bool]:
+def user_add(actor: Actor, name: str, role: Role, groups: Iterable[str] = ()) -> tuple[User, bool]:
     """Returns the user, and whether they are new. Adding someone again only adds groups."""
-    for text in (name, *groups):
-        if not _NAME.fullmatch(text):
-            message = f"{text!r} is not a usable name. Use letters, digits and . @ + - _"
-            raise Invalid("invalid_name", message)
-    user = User.objects.filter(username__iexact=name).first()
-    if user and user.role != role:
-        raise Conflict(
-            "user_exists", f"{user.username} already exists, as {user.role}. Choose another name."
-        )
-    is_new = user is None
-    user = user or User.objects.create_user(name, role=role.value)
-    user.groups.add(*(Group.objects.get_or_create(name=group)[0] for group in groups))
-    return user, is_new
+    _begin(actor)
+    _check_names(name, *groups)
+    if user := User.objects.filter(username__iexact=name).first():
+        if user.role != role or not user.is_active:
+            standing = f"as {user.role}" if user.is_active else "and is disabled"
+            message = f"{user.username} already exists, {standing}. Choose another name."
+            raise Conflict("user_exists", message)
+        return user_change(actor, user.pk, role, {*groups, *user.actor.groups}), False
+    user = User.objects.create_user(name, role=role.value)
+    _set_groups(user, groups)
+    audit.of_person(actor, "account", f"Added {name} as {_standing(role, groups)}")
+    return user, True
+
+
+@transaction.atomic
+def user_change(
+    actor: Actor, user_id: int, role: Role, groups: Iterable[str], *, seen: str | None = None
+) -> User:
+    """`seen` is their `standing_of`, as the admin read it."""
+    user = _locked(actor, user_id)
+    _check_names(*groups)
+    before, after = standing_of(user), _standing(role, groups)
+    if seen is not None and seen != before:
+        message = f"Nothing was saved: since you opened this, {user.username} has become {before}."
+        raise Conflict("edited_meanwhile", message)
+    if role is not Role.ADMIN:
+        _check_is_not_the_last_admin(user)
+    if before != after:
+        user.role = role.value
+        user.save(update_fields=["role"])
+        _set_groups(user, groups)
+        _announce(actor, f"Changed {user.username} to {after}", f"Before: {before}.")
+    return User.objects.get(pk=user_id)
+
+
+@transaction.atomic
+def user_disable(actor: Actor, user_id: int) -> None:
+    user = _locked(actor, user_id)
+    _check_is_not_the_last_admin(user)
+    user.is_active = False
+    shut_out(user)
+    _announce(actor, f"Disabled {user.username}")
+
+
+@transaction.atomic
+def user_enable(actor: Actor, user_id: int) -> None:
+    user = _locked(actor, user_id)
+    user.is_active = True
+    user.save()
+    _announce(actor, f"Enabled {user.username}")
+
+
+@transaction.atomic
+def totp_reset(actor: Actor, user_id: int) -> None:
+    user = _locked(actor, user_id)
+    Authenticator.objects.filter(user=user).delete()
+    user.sign_in_epoch += 1
+    user.save()
+    _announce(actor, f"Removed the authenticator of {user.username}")
+
+
+@transaction.atomic
+def admin_recover(actor: Actor, name: str) -> User:
+    """Whatever kept them out: a role, a lost phone, a dead provider or too many attempts."""
+    _begin(actor)
+    user = (
+        User.objects.filter(username__iexact=name).first() or user_add(actor, name, Role.ADMIN)[0]
+    )
+    user.role, user.is_active = Role.ADMIN.value, True
+    user.sign_in_epoch += 1
+    user.save()
+    Authenticator.objects.filter(user=user).delete()
+    user.socialaccount_set.all().delete()  # type: ignore[attr-defined]
+    cache.clear()
+    _announce(actor, f"Recovered {user.username} as an admin")
+    return user
+
+
+def shut_out(user: User) -> None:
+    """Ends their sign-ins, links, tokens and sockets."""
+    user.sign_in_epoch += 1
+    user.save()
+    user.tokens.all().delete()
+    transaction.on_commit(hints.access_changed)
 
 
 def user_get(name: str) -> User:
@@ -34,3 +111,50 @@ def user_get(name: str) -> User:
         return user
     fix = f"Add them with `loopwarden adduser {name} --role ROLE`."
     raise NotFound("not_found", f"There is no user named {name}. {fix}")
+
+
+def standing_of(user: User) -> str:
+    return _standing(user.role, user.actor.groups)
+
+
+def _standing(role: str, groups: Iterable[str]) -> str:
+    return f"{role} in {', '.join(sorted(set(groups)))}" if groups else role
+
+
+def _begin(actor: Actor) -> None:
+    """One change at a time, or two admins could each remove the other."""
+    actor.require(Permission.CONFIGURE)
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pg_advisory_xact_lock(%s, 0)", [_USERS_LOCK])
+
+
+def _locked(actor: Actor, user_id: int) -> User:
+    _begin(actor)
+    if user := User.objects.select_for_update().filter(pk=user_id).first():
+        return user
+    raise NotFound("not_found", "There is no such user.")
+
+
+def _check_is_not_the_last_admin(user: User) -> None:
+    admins = User.objects.filter(role=Role.ADMIN, is_active=True)
+    # One who was invited and has never come could not take over.
+    others = [admin for admin in admins.exclude(pk=user.pk) if admin.last_login]
+    if user.role == Role.ADMIN and user.is_active and not others:
+        message = f"{user.username} is the last admin. First have another admin sign in."
+        raise Conflict("last_admin", message)
+
+
+def _check_names(*names: str) -> None:
+    for name in names:
+        if not NAME.fullmatch(name):
+            message = f"{name!r} is not a usable name. Use letters, digits and . @ + - _"
+            raise Invalid("invalid_name", message)
+
+
+def _set_groups(user: User, groups: Iterable[str]) -> None:
+    user.groups.set([Group.objects.get_or_create(name=group)[0] for group in groups])
+
+
+def _announce(actor: Actor, summary: str, detail: str = "") -> None:
+    audit.of_person(actor, "account", summary, detail)
+    transaction.on_commit(hints.access_changed)

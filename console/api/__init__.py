@@ -10,21 +10,13 @@ from django.http.multipartparser import MultiPartParserError
 from ninja import NinjaAPI
 from ninja.errors import AuthenticationError, HttpError, ValidationErrorContext
 from ninja.parser import Parser
-from ninja.security import HttpBearer
 
-from approvals.actors import Actor
 from approvals.errors import Invalid, Refusal
 from console import errors
-from console.accounts import tokens
 from console.api import files, halts, requests, runs
+from console.api.access import TokenAuth
 from runs.config.problems import InvalidDocument, explain
 from runs.core import jsontext
-
-
-class TokenAuth(HttpBearer):
-    def authenticate(self, request: HttpRequest, token: str) -> Actor | None:
-        user = tokens.user_of(f"Bearer {token}")
-        return user.actor if user else None
 
 
 class StrictJson(Parser):

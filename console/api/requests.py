@@ -2,6 +2,8 @@ from uuid import UUID
 
 from ninja import Body, Router
 
+from approvals.actors import Permission
+from console.api.access import TokenAuth
 from console.api.schemas import (
     Authorized,
     DecisionIn,
@@ -19,7 +21,9 @@ from runs.core.entries import RequestKind
 router = Router(tags=["requests"])
 
 
-@router.get("/requests", response=replies(Page[RequestOut]), operation_id="request_list")
+@router.get(
+    "/requests", response=replies(Page[RequestOut]), operation_id="request_list", auth=TokenAuth()
+)
 def request_list(
     request: Authorized,
     state: RequestState | None = None,
@@ -37,12 +41,19 @@ def request_list(
     return Page[RequestOut](items=[RequestOut.of(item) for item in items], next=cursor)
 
 
-@router.get("/requests/{id}", response=replies(RequestOut), operation_id="request_get")
+@router.get(
+    "/requests/{id}", response=replies(RequestOut), operation_id="request_get", auth=TokenAuth()
+)
 def request_get(request: Authorized, id: str) -> RequestOut:
     return RequestOut.of(actions.request_get(request.auth, id))
 
 
-@router.post("/requests/{id}/decision", response=replies(RequestOut), operation_id="request_decide")
+@router.post(
+    "/requests/{id}/decision",
+    response=replies(RequestOut),
+    operation_id="request_decide",
+    auth=TokenAuth(Permission.DECIDE),
+)
 def request_decide(request: Authorized, id: str, body: Body[DecisionIn]) -> RequestOut:
     """One vote. Once the request is decided, any later one gets a 409 that says by whom."""
     return RequestOut.of(deciding.request_decide(request.auth, id, body.decision()))

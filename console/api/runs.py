@@ -3,6 +3,8 @@ from uuid import UUID
 
 from ninja import Body, HeaderEx, P, Router, Status
 
+from approvals.actors import Permission
+from console.api.access import TokenAuth
 from console.api.schemas import (
     Authorized,
     MessageIn,
@@ -16,7 +18,7 @@ from console.api.schemas import (
     replies,
 )
 from console.paging import page_of
-from runs import actions, deciding, events, starting, steering
+from runs import actions, deciding, events, search, starting, steering
 from runs.core import states
 
 ENTRIES_PER_PAGE = 1000
@@ -24,7 +26,12 @@ ENTRIES_PER_PAGE = 1000
 router = Router(tags=["runs"])
 
 
-@router.post("/runs", response=replies(RunOut, 201), operation_id="run_start")
+@router.post(
+    "/runs",
+    response=replies(RunOut, 201),
+    operation_id="run_start",
+    auth=TokenAuth(Permission.START),
+)
 def run_start(
     request: Authorized,
     body: Body[starting.NewRun],
@@ -34,32 +41,39 @@ def run_start(
     return Status(201, RunOut.of(starting.run_start(request.auth, body, key)))
 
 
-@router.get("/runs", response=replies(Page[RunOut]), operation_id="run_list")
+@router.get("/runs", response=replies(Page[RunOut]), operation_id="run_list", auth=TokenAuth())
 def run_list(
     request: Authorized,
     state: states.Status | None = None,
     agent: str | None = None,
     parent: UUID | None = None,
     needs_attention: bool | None = None,
+    q: str | None = None,
     after: str | None = None,
     limit: PageSize = 100,
 ) -> Page[RunOut]:
-    """Newest first."""
+    """Newest first. `q` searches titles, inputs, labels, arguments and results."""
     filters = {"state": state, "agent": agent, "parent": parent, "needs_attention": needs_attention}
-    refuse_other_filters(request, *filters)
+    refuse_other_filters(request, "q", *filters)
     runs = actions.runs_for(request.auth).filter(
         **{k: v for k, v in filters.items() if v not in (None, "")}
     )
+    runs = search.matching(runs, q) if q else runs
     items, cursor = page_of(runs, after, limit, newest_first=True)
     return Page[RunOut](items=[RunOut.of(run) for run in items], next=cursor)
 
 
-@router.get("/runs/{id}", response=replies(RunOut), operation_id="run_get")
+@router.get("/runs/{id}", response=replies(RunOut), operation_id="run_get", auth=TokenAuth())
 def run_get(request: Authorized, id: str) -> RunOut:
     return RunOut.of(actions.run_get(request.auth, id))
 
 
-@router.get("/runs/{id}/events", response=replies(Page[events.Event]), operation_id="run_events")
+@router.get(
+    "/runs/{id}/events",
+    response=replies(Page[events.Event]),
+    operation_id="run_events",
+    auth=TokenAuth(),
+)
 def run_events(request: Authorized, id: str, after: str | None = None) -> Page[events.Event]:
     """The run's AG-UI events, oldest first. `after` also takes any event's `metadata.cursor`."""
     run = actions.run_get(request.auth, id)
@@ -67,51 +81,89 @@ def run_events(request: Authorized, id: str, after: str | None = None) -> Page[e
     return Page[events.Event](items=items, next=str(cursor) if cursor else None)
 
 
-@router.post("/runs/{id}/cancel", response=replies(RunOut), operation_id="run_cancel")
+@router.post(
+    "/runs/{id}/cancel",
+    response=replies(RunOut),
+    operation_id="run_cancel",
+    auth=TokenAuth(Permission.CANCEL),
+)
 def run_cancel(request: Authorized, id: str, body: Body[ReasonIn] = ReasonIn()) -> RunOut:
     """At once, unless an effect is in flight: the run then stays `running` until that ends."""
     return RunOut.of(actions.run_cancel(request.auth, id, body.reason or ""))
 
 
-@router.post("/runs/{id}/pause", response=replies(RunOut), operation_id="run_pause")
+@router.post(
+    "/runs/{id}/pause",
+    response=replies(RunOut),
+    operation_id="run_pause",
+    auth=TokenAuth(Permission.RESUME),
+)
 def run_pause(request: Authorized, id: str, body: Body[ReasonIn] = ReasonIn()) -> RunOut:
     """Whatever is in flight ends, and nothing more starts until the run is resumed."""
     return RunOut.of(steering.run_pause(request.auth, id, body.reason or ""))
 
 
-@router.post("/runs/{id}/resume", response=replies(RunOut), operation_id="run_resume")
+@router.post(
+    "/runs/{id}/resume",
+    response=replies(RunOut),
+    operation_id="run_resume",
+    auth=TokenAuth(Permission.RESUME),
+)
 def run_resume(request: Authorized, id: str, body: Body[ResumeIn] = ResumeIn()) -> RunOut:
     """Continue a run that is cancelled, failed, paused or asleep. A failed one needs a reason."""
     return RunOut.of(steering.run_resume(request.auth, id, body.reason or "", upgrade=body.upgrade))
 
 
-@router.post("/runs/{id}/upgrade", response=replies(RunOut), operation_id="run_upgrade")
+@router.post(
+    "/runs/{id}/upgrade",
+    response=replies(RunOut),
+    operation_id="run_upgrade",
+    auth=TokenAuth(Permission.RESUME),
+)
 def run_upgrade(request: Authorized, id: str, body: Body[ReasonIn] = ReasonIn()) -> RunOut:
     """Move a stopped run to its agent's current version, without resuming it."""
     return RunOut.of(steering.run_upgrade(request.auth, id, body.reason or ""))
 
 
-@router.post("/runs/{id}/message", response=replies(RunOut), operation_id="run_message")
+@router.post(
+    "/runs/{id}/message",
+    response=replies(RunOut),
+    operation_id="run_message",
+    auth=TokenAuth(Permission.MESSAGE),
+)
 def run_message(request: Authorized, id: str, body: Body[MessageIn]) -> RunOut:
     """The agent reads it at its next step."""
     return RunOut.of(steering.run_message(request.auth, id, body.text, pin=body.pin))
 
 
-@router.post("/runs/{id}/review", response=replies(RunOut), operation_id="run_review")
+@router.post(
+    "/runs/{id}/review",
+    response=replies(RunOut),
+    operation_id="run_review",
+    auth=TokenAuth(Permission.DECIDE),
+)
 def run_review(request: Authorized, id: str) -> RunOut:
     """Clear `needs_attention`."""
     return RunOut.of(steering.run_review(request.auth, id))
 
 
 @router.post(
-    "/runs/{id}/calls/{call}/override", response=replies(RunOut), operation_id="call_override"
+    "/runs/{id}/calls/{call}/override",
+    response=replies(RunOut),
+    operation_id="call_override",
+    auth=TokenAuth(Permission.DECIDE),
 )
 def call_override(request: Authorized, id: str, call: str, body: Body[ReasonIn]) -> RunOut:
     """Allow one repeat of the `unique` effect that this call was refused for."""
     return RunOut.of(steering.call_override(request.auth, id, call, body.reason or ""))
 
 
-@router.post("/runs/{id}/reauthorize", response=replies(RunOut), operation_id="run_reauthorize")
+@router.post(
+    "/runs/{id}/reauthorize",
+    response=replies(RunOut),
+    operation_id="run_reauthorize",
+    auth=TokenAuth(Permission.REAUTHORIZE),
+)
 def run_reauthorize(request: Authorized, id: str, body: Body[ReauthorizeIn]) -> RunOut:
     """Add to an exhausted run's budget, and continue it."""
     return RunOut.of(deciding.run_reauthorize(request.auth, id, body.add, body.reason or ""))

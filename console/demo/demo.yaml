@@ -59,6 +59,7 @@ agents:
       reports the order's status. It also plays two faults: it loops on an order that does not
       exist, and claims a refund that it never made when a message says "urgent".
     model: demo-scripted
+    demo: true
     instructions: >-
       You handle customers' messages for a homeware shop. Look the order up first. Refund faulty
       goods. If a customer offers a choice, ask a person.

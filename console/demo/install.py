@@ -4,19 +4,26 @@ import json
 import os
 import secrets
 import socket
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from approvals.actors import Actor, Role
-from approvals.errors import Refusal
+from django.db import transaction
+
+from approvals.actors import Actor, Permission, Role
+from approvals.errors import Conflict, Refusal
 from console import environment
 from console.configfile import ConfigFile
 from console.stack import address
 from console.stack.progress import say
 from console.stack.supervisor import Child
-from runs.config import catalog
+from runs import actions
+from runs.config import catalog, changes, versions
 from runs.config.changes import config_apply, config_export, secret_set
-from runs.config.document import parse
+from runs.config.document import Document, parse
+from runs.core.states import ENDED
+from runs.models import Run
 from runs.starting import NewRun, run_start
 
 AGENT = "demo-support"
@@ -37,6 +44,7 @@ RUNS: list[dict[str, Any]] = [
 def prepare(admin: Actor, *, wanted: bool) -> Child | None:
     """The first start decides whether there is a demo: it never appears in a home later."""
     state = _read_state() or {"installed": wanted, "port": None, "runs_started": False}
+    state["installed"] = state["installed"] and AGENT not in catalog.current().deleted.agents
     if wanted and state["installed"]:
         if SECRET not in catalog.current().encrypted_secrets:
             secret_set(admin, SECRET, secrets.token_urlsafe(24))
@@ -74,16 +82,70 @@ def start_runs() -> None:
     _write_state(state | {"runs_started": True})
 
 
+def is_installed() -> bool:
+    return AGENT in catalog.current().document.agents
+
+
+def owns(section: str, name: str) -> bool:
+    return (section, name) in _names()
+
+
+def remove(admin: Actor) -> list[str]:
+    """Returns what had to stay, because the admin's own configuration uses it."""
+    admin.require(Permission.CONFIGURE)
+    with transaction.atomic():
+        config = catalog.locked()
+        going = [
+            (section, name)
+            for section, name in _names()
+            if name in getattr(config.document, section)
+        ]
+        kept = []
+        # Whatever stays may need more of the demo to stay with it.
+        while users := changes.users_of(config, going):
+            if not (
+                needed := next((each for each in going if _is_used(config, each, going)), None)
+            ):
+                raise Conflict(
+                    "in_use", f"The demo is used by {', '.join(users)}. Change that first."
+                )
+            going.remove(needed)
+            kept.append(versions.called(*needed))
+        changes.delete_all(admin, config, going)
+    agents = [name for section, name in going if section == "agents"]
+    for run in Run.objects.filter(agent__in=agents).exclude(state__in=ENDED).only("id"):
+        with suppress(Conflict):
+            actions.run_cancel(admin, run.id, "The demo was removed.")
+    with suppress(Refusal):
+        changes.secret_delete(admin, SECRET)
+    return kept
+
+
+@cache
+def _names() -> list[changes.Name]:
+    in_the_file = [(section, name) for section, name, _ in _document(1).definitions()]
+    return [("agents", CLAUDE_AGENT), ("models", "demo-claude"), *in_the_file]
+
+
+def _is_used(config: catalog.Catalog, name: changes.Name, going: list[changes.Name]) -> bool:
+    leaving = {versions.called(*each) for each in going}
+    return not leaving.issuperset(changes.users_of(config, [name]))
+
+
+def _document(port: int) -> Document:
+    source = Path(__file__).with_name("demo.yaml").read_text().replace("DESK", _url(port))
+    return ConfigFile("demo.yaml", source.encode()).document
+
+
 def _configure(admin: Actor, old_port: int | None, port: int) -> None:
     """Whatever an admin has changed in the demo's configuration stays changed."""
     if AGENT not in catalog.current().document.agents:
-        source = Path(__file__).with_name("demo.yaml").read_text().replace("DESK", _url(port))
-        config_apply(admin, ConfigFile("demo.yaml", source.encode()).document)
+        config_apply(admin, _document(port))
     elif old_port and old_port != port:
         moved = json.dumps(config_export()).replace(_url(old_port), _url(port))
         config_apply(admin, parse(json.loads(moved)))
     agents = config_export()["agents"]
-    if os.environ.get("ANTHROPIC_API_KEY") and CLAUDE_AGENT not in agents:
+    if os.environ.get("ANTHROPIC_API_KEY") and CLAUDE_AGENT not in catalog.current().any_agent:
         description = "The same agent and order desk, on Claude. A run spends real money."
         on_claude = agents[AGENT] | {"model": "demo-claude", "description": description}
         models = {"demo-claude": {"id": "claude-sonnet-5-6", "max_output_tokens": 4000}}

@@ -11,7 +11,7 @@ from django.http.request import split_domain_port, validate_host
 
 from approvals.actors import Actor
 from approvals.errors import Forbidden
-from console.accounts import tokens
+from console.accounts import adapter, tokens
 from console.models import User
 
 
@@ -28,6 +28,7 @@ def actor_of(scope: dict[str, Any]) -> Actor:
         store = import_module(settings.SESSION_ENGINE).SessionStore
         request.session = store(scope["cookies"].get(settings.SESSION_COOKIE_NAME))
         user = get_user(request)
+        user = None if isinstance(user, User) and adapter.lacks_totp(user) else user
     if not isinstance(user, User):
         raise Forbidden("unauthorized", "Sign in, or send a token.")
     return user.actor

@@ -15,10 +15,12 @@ from django.db import Error
 
 from approvals.actors import Permission
 from approvals.errors import Refusal
-from console.live import access
+from console.live.access import actor_of
 from console.live.hub import hub, wait
 from console.live.stream import Stream
+from console.pages.access import ANYONE, SIGNED_IN
 from runs import actions, events, journal
+from runs.config import catalog
 
 RECHECK_SECONDS = 15
 ENTRIES_PER_READ = 500
@@ -28,12 +30,15 @@ logger = logging.getLogger(__name__)
 
 
 class Relay(AsyncWebsocketConsumer):  # type: ignore[misc]
+    access = SIGNED_IN
     _relaying: asyncio.Task[None] | None = None
 
     async def connect(self) -> None:
         hub.start()
+        self._epoch = hub.access_epoch
         try:
             await database_sync_to_async(self.authorize)()
+            await database_sync_to_async(self.prepare)()
         except (Refusal, Error):
             await self.close()
             return
@@ -45,7 +50,12 @@ class Relay(AsyncWebsocketConsumer):  # type: ignore[misc]
             self._relaying.cancel()
 
     def authorize(self) -> None:
-        self.actor = access.actor_of(self.scope)
+        """Asked again whenever a user, a token or the configuration changes."""
+        self.actor = actor_of(self.scope)
+        self.hidden = catalog.current().hidden_from(self.actor)
+
+    def prepare(self) -> None:
+        pass
 
     async def relay(self) -> None:
         """Subscribes, accepts the socket, and then sends for as long as it is open."""
@@ -57,9 +67,13 @@ class Relay(AsyncWebsocketConsumer):  # type: ignore[misc]
 
     async def rest(self, woken: asyncio.Event) -> None:
         await wait(woken, RECHECK_SECONDS)
-        if time.monotonic() - self._checked_at >= RECHECK_SECONDS:
-            self._checked_at = time.monotonic()
-            self.actor = await database_sync_to_async(access.actor_of)(self.scope)
+        await self.reauthorize()
+
+    async def reauthorize(self) -> None:
+        is_due = time.monotonic() - self._checked_at >= RECHECK_SECONDS
+        if is_due or self._epoch != hub.access_epoch:
+            self._checked_at, self._epoch = time.monotonic(), hub.access_epoch
+            await database_sync_to_async(self.authorize)()
 
     async def _relay_until_refused(self) -> None:
         try:
@@ -76,6 +90,8 @@ class RunConsumer(Relay):
     def authorize(self) -> None:
         super().authorize()
         self.run = actions.run_get(self.actor, self.scope["url_route"]["kwargs"]["run_id"])
+
+    def prepare(self) -> None:
         query = parse_qs(self.scope["query_string"].decode("latin-1"))
         after = events.Cursor.parse(query.get("after", [""])[0])
         projection = events.Projection.after(self.run.id, min(after.seq - 1, self.run.seq))
@@ -86,6 +102,7 @@ class RunConsumer(Relay):
         with hub.watching(self.run, woken) as watch:
             await self.accept()
             while True:
+                await self.reauthorize()
                 records = watch.after(projection.seq)
                 if records is None:
                     read = database_sync_to_async(journal.read)
@@ -112,10 +129,13 @@ class FeedConsumer(Relay):
                     await self.send_events([_custom("loopwarden.resync", {})])
 
     def _may_see(self, row: dict[str, Any]) -> bool:
-        return self.actor.may(Permission.SEE_ALL) or row["started_by"] == self.actor.name
+        is_theirs = self.actor.may(Permission.SEE_ALL) or row["started_by"] == self.actor.name
+        return is_theirs and row["agent"] not in self.hidden
 
 
 class NoSuchSocket(AsyncWebsocketConsumer):  # type: ignore[misc]
+    access = ANYONE
+
     async def connect(self) -> None:
         await self.close()
 

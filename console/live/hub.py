@@ -70,6 +70,8 @@ class Feed:
 class Hub:
     def __init__(self) -> None:
         self.writing: dict[str, Writing] = {}
+        # Raised whenever a socket's user may have lost the right to it.
+        self.access_epoch = 0
         self._watches: dict[str, Watch] = {}
         self._feeds: set[Feed] = set()
         self._changed: set[str] = set()
@@ -109,6 +111,7 @@ class Hub:
                 async with await psycopg.AsyncConnection.connect(conninfo, autocommit=True) as db:
                     await db.execute(f"LISTEN {hints.CHANNEL}")
                     self._note(list(self._watches))
+                    self._doubt_access()
                     self._resync()
                     while True:
                         async for notice in db.notifies(timeout=30):
@@ -120,9 +123,12 @@ class Hub:
 
     def _hear(self, hint: dict[str, Any]) -> None:
         if "changed" in hint:
-            if hints.SHARED in hint["changed"]:
+            general = {hints.SHARED, hints.ACCESS}.intersection(hint["changed"])
+            if hints.ACCESS in general:
+                self._doubt_access()
+            if general:
                 self._resync()
-            return self._note([run for run in hint["changed"] if run != hints.SHARED])
+            return self._note([run for run in hint["changed"] if run not in general])
         delta = hints.Delta(**hint["delta"])
         writing = self.writing.get(delta.run)
         if writing is None or writing.attempt != delta.attempt:
@@ -135,6 +141,11 @@ class Hub:
         if watch := self._watches.get(delta.run):
             watch.wake()
         return None
+
+    def _doubt_access(self) -> None:
+        self.access_epoch += 1
+        for watch in self._watches.values():
+            watch.wake()
 
     def _resync(self) -> None:
         for feed in self._feeds:

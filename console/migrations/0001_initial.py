@@ -94,6 +94,7 @@ class Migration(migrations.Migration):
                         ]
                     ),
                 ),
+                ("sign_in_epoch", models.IntegerField(default=0)),
                 (
                     "groups",
                     models.ManyToManyField(
@@ -130,11 +131,14 @@ class Migration(migrations.Migration):
                         auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
                     ),
                 ),
+                ("name", models.TextField()),
                 ("digest", models.TextField(unique=True)),
+                ("ending", models.TextField()),
                 (
                     "created_at",
                     models.DateTimeField(db_default=django.db.models.functions.datetime.Now()),
                 ),
+                ("last_used_at", models.DateTimeField(null=True)),
                 (
                     "user",
                     models.ForeignKey(
@@ -144,6 +148,9 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
+            options={
+                "ordering": ("id",),
+            },
         ),
         migrations.AddConstraint(
             model_name="user",

@@ -15,7 +15,7 @@ from approvals.errors import Forbidden
 from approvals.models import Request, Vote
 from console.pages import schema_form
 from console.pages.timeline import CallView, Step, Timeline
-from runs import files, journal
+from runs import actions, files, journal
 from runs.config import catalog
 from runs.core import entries as e
 from runs.core.budget import DIMENSIONS, Dimension, describe
@@ -55,7 +55,9 @@ class SharedCard(BaseCard):
 
     @cached_property
     def held(self) -> int:
-        return Run.objects.filter(blocked_on=self.request.facts["blocked_on"]).count()
+        return (
+            actions.runs_for(self.actor).filter(blocked_on=self.request.facts["blocked_on"]).count()
+        )
 
     @cached_property
     def breaker(self) -> Breaker | None:
@@ -182,7 +184,7 @@ class Card(BaseCard):
     def extensions(self) -> list[Extension]:
         """The dimension that ran out comes first."""
         lacking, ran_out = Decimal(self.request.facts["lacking"]), self.request.facts["dimension"]
-        ceiling = catalog.current().document.agents[self.run.agent].full_ceiling
+        ceiling = catalog.current().any_agent[self.run.agent].full_ceiling
         extensions = []
         for dimension in sorted(DIMENSIONS, key=lambda name: name != ran_out):
             budget = Decimal(str(self.run.budget[dimension]))

@@ -9,23 +9,27 @@ from pydantic import ValidationError
 
 from approvals.actors import Actor, Permission
 from console.pages.access import WRITE, done, page, posted
+from runs import actions
 from runs.config import catalog
 from runs.config.problems import InvalidDocument, explain
 from runs.limits import halts
-from runs.models import Halt, Run
+from runs.models import Halt
 
 LIFTED_SHOWN = 20
 
 
 @page(Permission.SEE_ALL)
 def halt_list(request: HttpRequest, actor: Actor) -> HttpResponse:
-    config = catalog.current()
-    waiting = Run.objects.filter(blocked_on__gt="", blocked_on__startswith="halt ")
+    waiting = actions.runs_for(actor).filter(blocked_on__gt="", blocked_on__startswith="halt ")
     held = dict(waiting.values_list("blocked_on").annotate(Count("id")))
+    lifted = Halt.objects.exclude(lifted_at=None).order_by("-lifted_at")
     context = {
-        "in_force": [(halt, held.get(f"halt {halt.id}", 0)) for halt in config.halts],
-        "lifted": Halt.objects.exclude(lifted_at=None).order_by("-lifted_at")[:LIFTED_SHOWN],
-        "targets": halts.targets(config),
+        "in_force": [
+            (halt, held.get(f"halt {halt.id}", 0))
+            for halt in halts.as_seen_by(actor, catalog.current().halts)
+        ],
+        "lifted": halts.as_seen_by(actor, lifted[:LIFTED_SHOWN]),
+        "targets": halts.targets(actor),
     }
     return render(request, "halts/page.html", context)
 

@@ -1,7 +1,7 @@
 import uuid
 from typing import Any
 
-from django.db.models import F, Q
+from django.contrib.auth.models import Group
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from pydantic import ValidationError
@@ -13,34 +13,30 @@ from approvals.voting import Decision
 from console.pages import schema_form
 from console.pages.access import WRITE, done, is_refresh, page, posted
 from console.pages.cards import Card, SharedCard, argument_fields
+from console.pages.queue import Queue
+from console.templatetags.display import KIND_WORDS
 from runs import actions, deciding
+from runs.config import catalog
 from runs.config.fields import Limits
 from runs.config.problems import InvalidDocument, explain
 from runs.core.budget import DIMENSIONS
-from runs.models import Run
-
-QUEUE_LENGTH = 200
 
 
 @page(Permission.SEE_ALL)
 def inbox(request: HttpRequest, actor: Actor, request_id: uuid.UUID | None = None) -> HttpResponse:
-    pending = actions.requests_for(actor).in_state("pending").defer("arguments_json", "facts_json")
-    # Money that may have moved, and whatever holds many runs, comes before any deadline.
-    urgent = Q(kind__in=("unknown_outcome", "alert", "outage", "pool"))
-    soonest_first = pending.alias(urgent=urgent).order_by(
-        "-urgent", F("expires_at").asc(nulls_last=True), "created_at"
-    )
-    queue = list(soonest_first[:QUEUE_LENGTH])
-    runs = Run.objects.only("title", "agent", "model_label", "dry_run").in_bulk(
-        {r.subject for r in queue}
-    )
-    selected_id = request_id or (queue[0].id if queue else None)
+    queue = Queue(actor, request.GET)
+    selected_id = request_id or next((item.id for item in queue.items), None)
+    selected = actions.request_get(actor, selected_id) if selected_id else None
+    previous, following = queue.around(selected) if selected else (None, None)
     context = {
-        "queue": [(item, runs.get(item.subject)) for item in queue],
-        "is_cut": len(queue) == QUEUE_LENGTH,
-        "card": _card(actor, actions.request_get(actor, selected_id)) if selected_id else None,
-        "next": next((item for item in queue if item.id != selected_id), None),
+        "queue": queue,
+        "card": selected and _card(actor, selected),
+        "previous": previous,
+        "next": following,
         "chosen": request_id is not None and not is_refresh(request),
+        "groups": Group.objects.order_by("name").values_list("name", flat=True),
+        "agents": list(catalog.current().agents_for(actor)),
+        "kinds": KIND_WORDS,
     }
     return render(request, "inbox/page.html", context)
 

@@ -22,13 +22,14 @@ from runs.config.problems import InvalidDocument, explain
 
 @page(Permission.START, READ + WRITE)
 def run_start(request: HttpRequest, actor: Actor) -> HttpResponse:
-    document = catalog.current().document
+    config = catalog.current()
+    document, agents = config.document, config.agents_for(actor)
     if request.method == "POST":
-        return _start(request, actor, document.agents)
+        return _start(request, actor, agents)
     name = request.GET.get("agent", "")
-    name = name if name in document.agents else next(iter(document.agents), "")
-    context: dict[str, Any] = {"agents": list(document.agents), "name": name, "key": uuid.uuid4()}
-    if agent := document.agents.get(name):
+    name = name if name in agents else next(iter(agents), "")
+    context: dict[str, Any] = {"agents": list(agents), "name": name, "key": uuid.uuid4()}
+    if agent := agents.get(name):
         context |= {
             "agent": agent,
             "model": document.models[agent.model],

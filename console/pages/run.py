@@ -20,7 +20,6 @@ from runs.core import builtins
 from runs.core import entries as e
 from runs.core.budget import DIMENSIONS, Dimension, dollars
 from runs.core.state import State
-from runs.core.states import ENDED
 from runs.limits.pools import Pool
 from runs.models import Breaker, Definition, Run
 
@@ -52,15 +51,16 @@ def run_page(request: HttpRequest, actor: Actor, run_id: uuid.UUID) -> HttpRespo
     )
     tools = [name for name in (*config.tools, *builtins.DEFINITIONS) if agent.grants(name)]
     pending = actions.requests_for(actor).filter(subject=run.id).in_state("pending")
+    cards = [Card(item, actor, run) for item in pending.order_by("created_at")[:CARDS]]
     context = {
         "run": run,
         "state": state,
         "bars": [_bar(state, dimension) for dimension in DIMENSIONS],
         "timeline": timeline,
-        "cards": [Card(item, actor, run) for item in pending.order_by("created_at")[:CARDS]],
+        "cards": cards,
         "constraints": _constraints(run),
         "files": list(files.of_run(run.id).values()),
-        "model": config.document.models[agent.model],
+        "model": config.any_model.get(agent.model) if state.has_model else None,
         "cursor": events.Cursor.parse(str(run.seq)),
         "rules": [
             (name, rule)
@@ -71,14 +71,16 @@ def run_page(request: HttpRequest, actor: Actor, run_id: uuid.UUID) -> HttpRespo
         "pretended": _pretended(run) if run.dry_run else [],
         "checks": agent.checks,
         "version": versions.filter(body=state.agent_version).order_by("-version").first(),
-        "is_outdated": state.agent_version != config.digests["agents", run.agent]
+        "is_outdated": state.has_model
+        and run.agent in config.document.agents
+        and state.agent_version != config.digests["agents", run.agent]
         and run.state != "succeeded",
         "can_upgrade": run.state not in ("queued", "running"),
         "breaker": Breaker.objects.filter(service=run.blocked_on.removeprefix("breaker ")).first(),
-        "can_pause": not (run.state in ENDED or state.cancel or state.pause),
-        "can_resume": state.pause
-        or state.reason == "sleep"
-        or (run.state in ("cancelled", "failed") and not state.request_of_kind("unknown_outcome")),
+        "can_pause": steering.can_pause(state),
+        "can_resume": not steering.why_not_resume(state),
+        "pinned": _pinned(run),
+        "awaited": [each for card in cards for each in card.quorum],
         "can_cancel": run.state != "succeeded" and not state.cancel,
     }
     return render(request, "runs/page.html", context)
@@ -161,6 +163,11 @@ def _constraints(run: Run) -> list[str]:
     assert isinstance(started, e.RunStarted)
     agent = catalog.agent_version(journal.state_of(run).agent_version)
     return [*agent.constraints, *started.constraints]
+
+
+def _pinned(run: Run) -> list[e.Entry]:
+    told = journal.read(run.id, kinds=[e.ModelTold], mentioning='"pin":true')
+    return [record.entry for record in told]
 
 
 def _pretended(run: Run) -> list[str]:

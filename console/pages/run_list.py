@@ -1,36 +1,93 @@
-from django.db.models import Q
+from collections.abc import Callable
+
 from django.http import HttpRequest, HttpResponse
+from django.http.response import HttpResponseBase
 from django.shortcuts import render
 
-from approvals.actors import Actor
-from console.pages.access import page
+from approvals.actors import Actor, Permission
+from approvals.errors import Invalid, Refusal
+from console.pages import exports
+from console.pages.access import WRITE, page, posted
+from console.pages.periods import RANGES
+from console.pages.run_filter import RunFilter
 from console.paging import page_of
-from runs import actions
+from runs import actions, steering
 from runs.config import catalog
+from runs.core import jsontext
 from runs.core.states import Status
+from runs.models import Run
 
 ROWS = 50
+MOST_AT_ONCE = 500
+_COLUMNS: dict[str, Callable[[Run], object]] = {
+    "id": lambda run: run.id,
+    "started": lambda run: run.created_at,
+    "started_by": lambda run: run.started_by,
+    "agent": lambda run: run.agent,
+    "title": lambda run: run.title,
+    "state": lambda run: run.state,
+    "reason": lambda run: run.shown_reason,
+    "detail": lambda run: run.shown_detail,
+    "cost_usd": lambda run: run.cost,
+    "steps": lambda run: run.spent["steps"],
+    "tokens": lambda run: run.spent["tokens"],
+    "effects": lambda run: run.spent["effects"],
+    "seconds_working": lambda run: run.worked_ms / 1000,
+    "seconds_waited_for_people": lambda run: run.waited_ms / 1000,
+    "dry_run": lambda run: run.dry_run,
+    "demo": lambda run: run.is_practice,
+    "labels": lambda run: jsontext.dumps(run.labels) if run.labels else "",
+}
 
 
 @page(None)
 def run_list(request: HttpRequest, actor: Actor) -> HttpResponse:
-    chosen = {
-        name: request.GET.get(name, "").strip() for name in ("q", "state", "agent", "held_by")
-    }
-    runs = actions.runs_for(actor).defer("input_json", "output_json")
-    exact = {"state": chosen["state"], "agent": chosen["agent"], "blocked_on": chosen["held_by"]}
-    if chosen["state"] == "attention":
-        runs, exact["state"] = runs.filter(needs_attention=True), ""
-    runs = runs.filter(**{name: value for name, value in exact.items() if value})
-    if chosen["q"]:
-        runs = runs.filter(Q(title__icontains=chosen["q"]) | Q(input_json__icontains=chosen["q"]))
+    chosen = RunFilter.of(actor, request.GET)
+    runs = chosen.runs().defer("input_json", "output_json")
     rows, older = page_of(runs, request.GET.get("after"), ROWS, newest_first=True)
+    shown = ("q", "state", "agent", "range", "after")
     context = {
         "runs": rows,
         "older": older,
-        "chosen": chosen,
-        "is_filtered": any(chosen.values()),
+        "filter": chosen,
+        "chosen": chosen.chosen,
+        "kept": [(key, value) for key, value in request.GET.items() if key not in shown],
+        "is_filtered": bool(chosen.chosen or chosen.period),
         "states": [status.value for status in Status],
-        "agents": list(catalog.current().document.agents),
+        "ranges": {name: label for name, (label, _, _) in RANGES.items()},
+        "agents": list(catalog.current().agents_for(actor)),
     }
     return render(request, "runs/list.html", context)
+
+
+@page(None)
+def run_export(request: HttpRequest, actor: Actor) -> HttpResponseBase:
+    runs = RunFilter.of(actor, request.GET).runs().defer("input_json", "output_json")
+    return exports.of_table("runs", runs, _COLUMNS)
+
+
+@page(Permission.CANCEL, WRITE)
+def run_bulk(request: HttpRequest, actor: Actor) -> HttpResponse:
+    """Each run by itself: one that refuses holds back no other."""
+    verb, reason, ids = (
+        posted(request, "action"),
+        posted(request, "reason"),
+        request.POST.getlist("id"),
+    )
+    if verb not in ("cancel", "resume") or not 0 < len(ids) <= MOST_AT_ONCE:
+        raise Invalid(
+            "invalid", f"Select from 1 to {MOST_AT_ONCE} runs, and cancel or resume them."
+        )
+    if not reason:
+        raise Invalid("missing_reason", "Give a reason. It is recorded on each run.")
+    if verb == "resume":
+        actor.require(Permission.RESUME)
+    refused: list[tuple[str, str]] = []
+    for run_id in dict.fromkeys(ids):
+        try:
+            (actions.run_cancel if verb == "cancel" else steering.run_resume)(actor, run_id, reason)
+        except Refusal as refusal:
+            known = actions.runs_for(actor).filter(id=actions.parsed_id(run_id)).first()
+            refused.append((known.title if known else "A run", refusal.message))
+    context = {"verb": verb, "done": len(set(ids)) - len(refused), "refused": refused}
+    return render(request, "runs/_bulk_result.html", context)

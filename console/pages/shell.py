@@ -4,12 +4,16 @@ from typing import Any
 
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
+from django.utils import timezone
 
 from approvals.actors import Actor, Permission
 from console.models import User
 from console.pages.access import is_refresh, page
+from console.pages.run_filter import RunFilter
+from console.pages.settings import sections
 from runs import actions, clock
 from runs.config import catalog
+from runs.limits import halts
 from runs.models import Breaker, Destination, Worker
 
 
@@ -23,18 +27,30 @@ def context(request: HttpRequest) -> dict[str, Any]:
         "may": {permission.name.lower(): user.actor.may(permission) for permission in Permission},
         "pending_count": lambda: actions.requests_for(user.actor).in_state("pending").count(),
         "worker_is_alive": Worker.any_alive,
-        "halts": lambda: catalog.current().halts,
+        "halts": lambda: halts.as_seen_by(user.actor, catalog.current().halts),
         "open_breakers": Breaker.objects.exclude(opened_at=None).order_by("opened_at"),
         "failing_destinations": _failing_destinations,
         "troubled_tools": lambda: sorted(catalog.current().troubled_tools),
-        "attention_count": actions.runs_for(user.actor).filter(needs_attention=True).count,
-        "now": clock.now(),
+        "attention_count": lambda: (
+            RunFilter(user.actor, chosen={"state": "attention"}).runs().count()
+        ),
+        "is_new_installation": lambda: (
+            not any(not a.demo for a in catalog.current().document.agents.values())
+        ),
+        "settings_places": sections.places,
+        "area": request.path.split("/")[1],
+        "clock": clock.now(),
+        "zone": timezone.get_current_timezone_name(),
     }
 
 
 @page(None)
 def home(request: HttpRequest, actor: Actor) -> HttpResponse:
-    return redirect("inbox" if actor.may(Permission.DECIDE) else "runs")
+    if actor.may(Permission.CONFIGURE) and not catalog.current().document.agents:
+        return redirect("guide")
+    if actor.may(Permission.DECIDE):
+        return redirect("inbox")
+    return redirect("dashboard" if actor.may(Permission.SEE_ALL) else "runs")
 
 
 @page(None)

@@ -15,6 +15,7 @@ from runs.core.states import Status
 from runs.core.text import because, counted, shorten
 
 STEPS_PER_PAGE = 25
+UNFOLDED_STEPS = 5
 _RESOLVED = {
     "ok": ("Done", "good"),
     "happened": ("Happened", "good"),
@@ -91,6 +92,12 @@ class Step:
         written = [block["text"] for block in self.blocks if block["kind"] == "text"]
         return "\n\n".join(written or [block["text"] for block in self.blocks])
 
+    @property
+    def is_routine(self) -> bool:
+        """Only reads that went well, so nothing in it needs to stay in sight."""
+        calm = (call.tone == "good" and call.effect not in e.EFFECTS for call in self.calls)
+        return all(calm) and not (self.trouble or self.is_open)
+
 
 @dataclass
 class Note:
@@ -128,6 +135,11 @@ class Timeline:
     def steps(self) -> list[Step]:
         return [item for item in self.items if isinstance(item, Step)]
 
+    @property
+    def folded_before(self) -> int:
+        """Steps that began before this entry are shown as one line."""
+        return min((step.seq for step in self.steps[-UNFOLDED_STEPS:]), default=0)
+
     def _add_to_step(self, record: e.Record) -> None:
         seq, at, entry = record
         step = next((item for item in reversed(self.items) if isinstance(item, Step)), None)
@@ -153,6 +165,9 @@ class Timeline:
                     bool(entry.serves),
                 )
                 self.calls[call.id] = call
+                if not step and self.first_seq == 1:
+                    # A try of a tool has no model, and so no step of its own.
+                    self.items.append(step := Step(seq, at, 0, "", is_open=False))
                 if step:
                     step.calls.append(call)
 

@@ -8,6 +8,7 @@ from decimal import Decimal
 from typing import Any
 
 from django import template
+from django.urls import reverse
 from django.utils.html import escape, format_html, format_html_join
 from django.utils.safestring import SafeString, mark_safe
 from markdown_it import MarkdownIt
@@ -79,6 +80,12 @@ def visible(text: object) -> SafeString:
 
 
 @register.filter
+def plain(text: object) -> str:
+    """As `visible`, where markup cannot go: in an attribute, an option or the page's title."""
+    return _NOT_PLAIN.sub(lambda c: f"U+{ord(c[0]):04X}" if has_unseen(c[0]) else c[0], str(text))
+
+
+@register.filter
 def sentence(text: str) -> SafeString:
     """One of our own messages, which mark commands and keys with backticks."""
     return mark_safe(re.sub(r"`([^`\n]{1,200})`", r"<code>\1</code>", visible(text)))
@@ -139,11 +146,11 @@ def dollars(amount: Decimal | str) -> str:
 
 
 @register.filter
-def duration(milliseconds: int | Decimal) -> str:
+def duration(milliseconds: float | Decimal | str) -> str:
     seconds = float(milliseconds) / 1000
     if 0 < seconds < 1:
-        return f"{milliseconds:.0f} ms"
-    for unit, size in (("h", 3600), ("min", 60)):
+        return f"{seconds * 1000:.0f} ms"
+    for unit, size in (("days", 86_400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * size:
             return f"{seconds / size:,.1f}".removesuffix(".0") + f" {unit}"
     return f"{seconds:.1f}".removesuffix(".0") + " s"
@@ -168,3 +175,14 @@ def past_tense(verdict: str) -> str:
 def pairs(mapping: dict[str, Any] | None) -> list[tuple[str, Any]]:
     """In a template, `.items` would find a key of that name first."""
     return list((mapping or {}).items())
+
+
+@register.filter
+def split(text: str) -> list[str]:
+    return text.split()
+
+
+@register.filter
+def history_url(subject: str) -> str:
+    section, name, version = subject.split("/")
+    return f"{reverse('definition_history', args=[section, name])}?upto={version}"

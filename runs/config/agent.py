@@ -5,8 +5,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from approvals.actors import Actor, Permission
 from runs.config.fields import Count, JsonSchema, Limits, Seconds, Strict, Text, cel, template
-from runs.config.rule import matches
+from runs.config.rule import Names, matches
 from runs.core import builtins
 from runs.core.budget import DIMENSIONS, Spend
 from runs.core.expressions import variables
@@ -16,6 +17,8 @@ from runs.core.retries import Backoff
 DEFAULT_BUDGET = Spend(
     steps=100, seconds=Decimal(3600), tokens=10_000_000, cost=Decimal(10), effects=25
 )
+# Stands in for an agent when a tool or a model is tried. No real agent can have this name.
+PROBE = "(try)"
 
 
 class RetryConfig(Strict):
@@ -67,13 +70,16 @@ class CheckConfig(Strict):
 
 
 class AgentConfig(Strict):
-    not_built = ("groups", "delegates", "link")
+    not_built = ("delegates",)
 
     model: Text
     instructions: Text
     description: Text | None = None
     constraints: tuple[Text, ...] = ()
     title: Annotated[Text, template("input")] | None = None
+    link: Annotated[Text, template("input")] | None = None
+    groups: Names | None = None
+    demo: bool = False
     input_schema: JsonSchema | None = None
     output_schema: JsonSchema | None = None
     checks: tuple[CheckConfig, ...] = ()
@@ -118,6 +124,10 @@ class AgentConfig(Strict):
     @property
     def patience(self) -> Patience:
         return Patience(self.loops.warn_after, self.loops.stop_after, self.check_attempts)
+
+    def admits(self, actor: Actor) -> bool:
+        is_member = not self.groups or not actor.groups.isdisjoint(self.groups)
+        return is_member or actor.may(Permission.CONFIGURE)
 
     def grants(self, tool: str) -> bool:
         if tool == builtins.LOAD_SKILL:

@@ -2,15 +2,17 @@
 
 import json
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property, lru_cache
 from typing import TypeVar
 
 from approvals import vault
-from runs.config.agent import AgentConfig, SkillConfig
+from approvals.actors import Actor
+from runs.config.agent import PROBE, AgentConfig, SkillConfig
 from runs.config.document import SECTIONS, Document
 from runs.config.fields import STORED, Strict
+from runs.config.model import ModelConfig
 from runs.config.rule import matches
 from runs.config.server import ServerTool, tool_name
 from runs.config.tool import Tool, ToolConfig
@@ -36,6 +38,23 @@ class Catalog:
     encrypted_secrets: dict[str, str]
     encrypted_tokens: list[str]
     halts: list[Halt]
+    # The last version of each agent and model that was deleted. Their runs still need it.
+    deleted: Document = field(default_factory=Document)
+
+    @cached_property
+    def any_agent(self) -> dict[str, AgentConfig]:
+        probe = AgentConfig(model="none", instructions="None.", groups=(PROBE,))
+        return {PROBE: probe} | self.deleted.agents | self.document.agents
+
+    @cached_property
+    def any_model(self) -> dict[str, ModelConfig]:
+        return self.deleted.models | self.document.models
+
+    def agents_for(self, actor: Actor) -> dict[str, AgentConfig]:
+        return {name: each for name, each in self.document.agents.items() if each.admits(actor)}
+
+    def hidden_from(self, actor: Actor) -> list[str]:
+        return [name for name, agent in self.any_agent.items() if not agent.admits(actor)]
 
     def rules_for(self, agent: str, tool: str, now: datetime) -> list[Rule]:
         return [
@@ -70,7 +89,17 @@ class Catalog:
 
 
 def current() -> Catalog:
-    return at(Revision.objects.get().number)
+    return _as_of(*Revision.read())
+
+
+def locked() -> Catalog:
+    """Nobody else changes it until the caller's transaction ends."""
+    return _as_of(*Revision.read(lock=True))
+
+
+def _as_of(revision: int, is_uncommitted: bool) -> Catalog:
+    """A change that is half made, or is then rolled back, must not be cached under its number."""
+    return at.__wrapped__(revision) if is_uncommitted else at(revision)
 
 
 @lru_cache(maxsize=2)
@@ -80,6 +109,7 @@ def at(revision: int) -> Catalog:
     sections: dict[str, dict[str, Strict]] = {section: {} for section in SECTIONS}
     digests = {}
     for section, name, digest, text in rows.values_list("section", "name", "body", "body__text"):
+        assert digest and text
         sections[section][name] = _parse(SECTIONS[section], text)
         digests[section, name] = digest
     stored = OAuthToken.objects.values_list("access", "previous_access", "refresh")
@@ -101,9 +131,24 @@ def at(revision: int) -> Catalog:
             unusable[name] = problem if is_on else ""
         if change and is_on:
             changed[name] = jsontext.digest(change)
+    deleted = _deleted(digests)
     # Last, so that it has every secret that anything above names.
     secrets = dict(Secret.objects.values_list("name", "encrypted"))
-    return Catalog(revision, document, tools, unusable, changed, digests, secrets, tokens, halts)
+    return Catalog(
+        revision, document, tools, unusable, changed, digests, secrets, tokens, halts, deleted
+    )
+
+
+def _deleted(digests: dict[tuple[str, str], str]) -> Document:
+    """Adds their digests."""
+    ever = Definition.objects.filter(section__in=("agents", "models")).exclude(body=None)
+    last = ever.order_by("section", "name", "-version").distinct("section", "name")
+    sections: dict[str, dict[str, Strict]] = {section: {} for section in SECTIONS}
+    for section, name, digest in last.values_list("section", "name", "body"):
+        if digest and (section, name) not in digests:
+            sections[section][name] = _parse(SECTIONS[section], blob(digest))
+            digests[section, name] = digest
+    return Document.model_construct(None, **sections)
 
 
 def agent_version(digest: str) -> AgentConfig:

@@ -1,27 +1,27 @@
 """Changing the configuration: all or nothing, and every change is a new version."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
-from itertools import count
 from typing import Any
 
 from django.db import transaction
 
 from approvals import vault
 from approvals.actors import Actor, Permission
-from approvals.errors import Invalid
-from runs.config import catalog, pins, references
-from runs.config.document import Document, as_data
-from runs.config.fields import STORED
+from approvals.errors import Conflict, Invalid, NotFound
+from runs import audit, hints
+from runs.config import catalog, credentials, pins, references, versions
+from runs.config.credentials import SHORTEST_SECRET
+from runs.config.document import Document, as_data, parse
 from runs.config.problems import InvalidDocument
 from runs.core import jsontext
-from runs.core.http_requests import SECRET, SECRET_NAME
-from runs.core.redaction import passwords_in
-from runs.models import Blob, Definition, Revision, Secret
+from runs.core.http_requests import SECRET_NAME
+from runs.core.states import ENDED
+from runs.core.text import counted
+from runs.models import Blob, Definition, Revision, Run, Secret, Server
 
-_CREDENTIAL = re.compile(r"authorization|cookie|api-?key|token|secret|password", re.I)
-# Every secret is struck from every result, so a very short one would mangle ordinary text.
-SHORTEST_SECRET = 4
+Name = tuple[str, str]
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Change:
     section: str
     name: str
     before: dict[str, Any] | None
-    after: dict[str, Any]
+    after: dict[str, Any] | None
 
 
 @dataclass(frozen=True)
@@ -40,11 +40,13 @@ class Applied:
 
 
 @transaction.atomic
-def config_apply(actor: Actor, document: Document, *, dry_run: bool = False) -> Applied:
+def config_apply(
+    actor: Actor, document: Document, *, dry_run: bool = False, note: str = ""
+) -> Applied:
     actor.require(Permission.CONFIGURE)
-    existing = catalog.at(Revision.objects.select_for_update().get().number)
-    document, credentials = _without_credentials(document, existing)
-    known_secrets = {*existing.encrypted_secrets, *credentials}
+    existing = catalog.locked()
+    document, spelled_out = credentials.extracted(document, existing)
+    known_secrets = {*existing.encrypted_secrets, *spelled_out}
     if problems := list(references.broken(document.merged_into(existing.document), known_secrets)):
         raise InvalidDocument(problems)
 
@@ -55,18 +57,69 @@ def config_apply(actor: Actor, document: Document, *, dry_run: bool = False) -> 
             changes.append(Change(section, name, before and as_data(before), as_data(definition)))
     new_secrets = {
         name: value
-        for name, value in credentials.items()
+        for name, value in spelled_out.items()
         if name not in existing.encrypted_secrets or existing.secret(name) != value
     }
     if not dry_run and (changes or new_secrets):
         for change in changes:
-            _store(change, actor)
+            _store(change, actor, note)
             if change.section == "servers":
                 pins.configured(change.name, document.servers[change.name])
         for name, value in new_secrets.items():
             _store_secret(name, value, actor)
-        Revision.advance()
+        _announce()
     return Applied(changes, list(new_secrets))
+
+
+@transaction.atomic
+def definition_save(
+    actor: Actor, section: str, name: str, data: Any, *, based_on: int, note: str = ""
+) -> Applied:
+    """`based_on` is the version that its author read, or 0 for one that they take to be new."""
+    actor.require(Permission.CONFIGURE)
+    document = parse({section: {name: data}})
+    catalog.locked()
+    versions.check_unchanged(section, name, based_on)
+    return config_apply(actor, document, note=note)
+
+
+def definition_roll_back(
+    actor: Actor, section: str, name: str, version: int, *, based_on: int
+) -> Applied:
+    """As a new version, so that the history only ever grows."""
+    actor.require(Permission.CONFIGURE)
+    data, note = versions.data_of(section, name, version), f"Rolled back to version {version}."
+    return definition_save(actor, section, name, data, based_on=based_on, note=note)
+
+
+@transaction.atomic
+def definition_delete(actor: Actor, section: str, name: str, *, based_on: int) -> None:
+    actor.require(Permission.CONFIGURE)
+    config = catalog.locked()
+    if name not in getattr(config.document, section):
+        raise NotFound("not_found", f"{name} does not exist any more.")
+    versions.check_unchanged(section, name, based_on)
+    if uses := [*users_of(config, [(section, name)]), *_open_runs_of(config, section, name)]:
+        raise Conflict("in_use", f"{name} is used by {', '.join(uses)}. Change that first.")
+    delete_all(actor, config, [(section, name)])
+
+
+def delete_all(actor: Actor, config: catalog.Catalog, names: Collection[Name]) -> None:
+    """The caller holds the configuration's lock, and has found that nothing else uses them."""
+    for section, name in names:
+        _store(Change(section, name, as_data(getattr(config.document, section)[name]), None), actor)
+        if section == "servers":
+            Server.objects.filter(name=name).delete()
+    _announce()
+
+
+def users_of(config: catalog.Catalog, names: Collection[Name]) -> list[str]:
+    """What would refer to nothing without these, as in "the agent support"."""
+    return _users(config.document.without(names), config.encrypted_secrets)
+
+
+def users_of_secret(config: catalog.Catalog, name: str) -> list[str]:
+    return _users(config.document, config.encrypted_secrets.keys() - {name})
 
 
 def config_export() -> dict[str, Any]:
@@ -88,86 +141,76 @@ def secret_set(actor: Actor, name: str, value: str) -> None:
         raise Invalid("invalid_secret", message)
     stored = Secret.objects.filter(name=name).first()
     if not stored or vault.decrypt(stored.encrypted) != value.encode():
-        Revision.advance()
+        _announce()
         _store_secret(name, value, actor)
 
 
-def _store(change: Change, actor: Actor) -> None:
-    versions = Definition.objects.filter(section=change.section, name=change.name)
-    versions.filter(current=True).update(current=False)
-    Definition.objects.create(
-        section=change.section,
-        name=change.name,
-        version=versions.count() + 1,
-        body_id=Blob.keep(jsontext.dumps(change.after)),
+@transaction.atomic
+def secret_delete(actor: Actor, name: str) -> None:
+    actor.require(Permission.CONFIGURE)
+    if uses := users_of_secret(catalog.locked(), name):
+        raise Conflict("in_use", f"{name} is used by {', '.join(uses)}. Change that first.")
+    if not Secret.objects.filter(name=name).delete()[0]:
+        raise NotFound("not_found", "There is no such secret.")
+    audit.of_person(actor, "configuration", f"Deleted the secret {name}")
+    _announce()
+
+
+def _users(document: Document, secrets: Collection[str]) -> list[str]:
+    paths = (problem.path for problem in references.broken(document, secrets))
+    return list(dict.fromkeys(versions.called(str(path[0]), str(path[1])) for path in paths))
+
+
+def _open_runs_of(config: catalog.Catalog, section: str, name: str) -> list[str]:
+    agents = [name] if section == "agents" else []
+    if section == "models":
+        # A run keeps the version of its agent that it started with, and so that version's model.
+        named = Definition.objects.filter(
+            section="agents", body__text__contains=f'"model":"{name}"'
+        )
+        agents = list(named.values_list("name", flat=True))
+    runs = Run.objects.filter(agent__in=agents).exclude(state__in=ENDED)
+    if section == "models":
+        digests = "|".join(named.values_list("body", flat=True))
+        runs = runs.filter(checkpoint__regex=f'"agent_version":"({digests})"')
+    return [f"{counted(count, 'run')} under way"] if (count := runs.count()) else []
+
+
+def _store(change: Change, actor: Actor, note: str = "") -> None:
+    section, name = change.section, change.name
+    earlier = Definition.objects.filter(section=section, name=name)
+    earlier.filter(current=True).update(current=False)
+    stored = Definition.objects.create(
+        section=section,
+        name=name,
+        version=earlier.count() + 1,
+        current=change.after is not None,
+        body_id=None if change.after is None else Blob.keep(jsontext.dumps(change.after)),
         author=actor.name,
+        note=note,
+    )
+    verb = "Added" if change.before is None else "Deleted" if change.after is None else "Changed"
+    keys = (
+        ", ".join(versions.changed_keys(change.before, change.after)) if verb == "Changed" else ""
+    )
+    audit.of_person(
+        actor,
+        "configuration",
+        f"{verb} {versions.called(section, name)}",
+        f"{note} {keys}".strip(),
+        subject=f"{section}/{name}/{stored.version}",
+        agent=name if section == "agents" else "",
+        tool=name if section == "tools" else "",
     )
 
 
 def _store_secret(name: str, value: str, actor: Actor) -> None:
     fields = {"encrypted": vault.encrypt(value.encode()), "author": actor.name}
-    Secret.objects.update_or_create(name=name, defaults=fields)
+    _, is_new = Secret.objects.update_or_create(name=name, defaults=fields)
+    verb = "Added" if is_new else "Replaced"
+    audit.of_person(actor, "configuration", f"{verb} the secret {name}")
 
 
-def _without_credentials(
-    document: Document, existing: catalog.Catalog
-) -> tuple[Document, dict[str, str]]:
-    """Turn spelled-out credentials into secrets, or they would reach journals and exports."""
-    data, credentials = as_data(document), {}
-
-    def hide(name: str, value: str) -> str:
-        scheme = re.match(r"(Bearer|Basic|Token) +|", value, re.I)
-        assert scheme
-        if SECRET.search(value) or len(value) - scheme.end() < SHORTEST_SECRET:
-            return value
-        name = re.sub(r"[^\w.-]", "-", name, flags=re.ASCII)
-        credentials[name] = value[scheme.end() :]
-        return f"{scheme[0]}${{secret:{name}}}"
-
-    def oauth_name(key: str, value: str) -> str:
-        """One name per value: tools that share it share its tokens, and no other is replaced."""
-        names = (f"oauth.{key}.{number}" for number in count(1))
-        stored = {
-            n: existing.secret(n) for n in existing.encrypted_secrets if n.startswith("oauth.")
-        }
-        return next(name for name in names if (stored | credentials).get(name, value) == value)
-
-    def hide_in(section: dict[str, Any], prefix: str) -> None:
-        for values, is_one in (
-            (section.get("headers", {}), _in_header),
-            (section.get("env", {}), _in_env),
-        ):
-            for key, value in values.items():
-                if passwords_in(value) or is_one(key, value):
-                    values[key] = hide(f"{prefix}.{key.lower()}", value)
-        for index, part in enumerate(section.get("command") or []):
-            if passwords_in(part):
-                section["command"][index] = hide(f"{prefix}.command.{index}", part)
-        oauth = section.get("oauth") or {}
-        for key in filter(oauth.get, ("client_secret", "private_key", "refresh_token")):
-            oauth[key] = hide(oauth_name(key, oauth[key]), oauth[key])
-
-    for name, model in data.get("models", {}).items():
-        if model.get("api_key"):
-            model["api_key"] = hide(f"models.{name}.api_key", model["api_key"])
-    for name, tool in data.get("tools", {}).items():
-        hide_in(tool.get("http") or {}, f"tools.{name}")
-        if (sql := tool.get("sql")) and passwords_in(sql["url"]):
-            sql["url"] = hide(f"tools.{name}.url", sql["url"])
-    for name, server in data.get("servers", {}).items():
-        hide_in(server, f"servers.{name}")
-    for name, destination in data.get("notifications", {}).items():
-        for key in filter(destination.get, ("url", "secret")):
-            destination[key] = hide(f"notifications.{name}.{key}", destination[key])
-    return Document.model_validate(data, context=STORED), credentials
-
-
-def _in_header(name: str, value: str) -> bool:
-    return bool(_CREDENTIAL.search(name))
-
-
-def _in_env(name: str, value: str) -> bool:
-    """Sparingly: as a secret, the `true` of `COOKIE_SECURE` would be struck from every result."""
-    if re.search(r"(token|secret|password|passwd|api_?key)$", name, re.I):
-        return len(value) >= 8
-    return name.upper().endswith("_KEY") and len(value) >= 16 and bool(re.search(r"\d", value))
+def _announce() -> None:
+    Revision.advance()
+    transaction.on_commit(hints.access_changed)

@@ -1,6 +1,6 @@
 """A whole configuration document."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, Literal
 
 from pydantic import Field, ValidationError, field_validator
@@ -12,6 +12,7 @@ from runs.config.model import ModelConfig
 from runs.config.problems import InvalidDocument, Path, Problem, explain
 from runs.config.rule import PoolConfig, RuleConfig
 from runs.config.server import ServerConfig, tool_name
+from runs.config.sign_in import IdentityProviderConfig, PersonRole, RoleConfig
 from runs.config.tool import ToolConfig, ToolOptions
 from runs.core import jsontext
 
@@ -24,6 +25,8 @@ SECTIONS: dict[str, type[Strict]] = {
     "agents": AgentConfig,
     "pools": PoolConfig,
     "notifications": DestinationConfig,
+    "identity_providers": IdentityProviderConfig,
+    "roles": RoleConfig,
 }
 
 
@@ -39,6 +42,8 @@ class Document(Strict):
     agents: dict[str, AgentConfig] = Field(default_factory=dict)
     pools: dict[str, PoolConfig] = Field(default_factory=dict)
     notifications: dict[str, DestinationConfig] = Field(default_factory=dict)
+    identity_providers: dict[str, IdentityProviderConfig] = Field(default_factory=dict)
+    roles: dict[PersonRole, RoleConfig] = Field(default_factory=dict)
 
     @field_validator(*SECTIONS, mode="before")
     @classmethod
@@ -57,6 +62,15 @@ class Document(Strict):
         for server, config in self.servers.items():
             for name, options in config.tools.items():
                 yield tool_name(server, name), ("servers", server, "tools", name), options
+
+    def without(self, names: Collection[tuple[str, str]]) -> "Document":
+        rest = {
+            section: {
+                n: each for n, each in getattr(self, section).items() if (section, n) not in names
+            }
+            for section in SECTIONS
+        }
+        return Document.model_construct(None, **rest)
 
     def merged_into(self, base: "Document") -> "Document":
         merged = {name: getattr(base, name) | getattr(self, name) for name in SECTIONS}

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from approvals.actors import Actor, Permission
 from approvals.errors import Conflict, NotFound
-from runs import hints
+from runs import audit, hints
 from runs.config import catalog, references
 from runs.config.document import as_data
 from runs.config.problems import Problem, explain, suggestion
@@ -52,8 +52,8 @@ def configured(name: str, config: ServerConfig) -> None:
 @transaction.atomic
 def record(name: str, connection: Connection, listing: Listing) -> None:
     """Pins what is new, and holds what has changed."""
-    config = _locked_catalog().document.servers[name]
-    if config.connection != connection:
+    config = catalog.locked().document.servers.get(name)
+    if not config or config.connection != connection:
         return
     offered = {"offered_json": jsontext.dumps(listing), "error": "", "checked_at": Now()}
     Server.objects.filter(name=name).update(**offered)
@@ -88,7 +88,7 @@ def record_failure(name: str, error: str) -> None:
 def change_accept(actor: Actor, pin_id: int, digest: str) -> None:
     """`digest` is of the new definition, as the admin read it."""
     actor.require(Permission.CONFIGURE)
-    config = _locked_catalog()
+    config = catalog.locked()
     if not (pin := Pin.objects.filter(id=pin_id).first()):
         raise NotFound("not_found", "There is no such tool.")
     if not pin.change_json:
@@ -96,6 +96,8 @@ def change_accept(actor: Actor, pin_id: int, digest: str) -> None:
     if digest_of(pin.change) != digest:
         raise Conflict("stale_digest", "Its server has changed it again. Read the new difference.")
     pin.pinned_json, pin.change_json = pin.change_json, ""
+    tool = tool_name(pin.server_id, pin.name)
+    audit.of_person(actor, "configuration", f"Accepted a server's change to {tool}", tool=tool)
     pin.accepted_by, pin.accepted_at = actor.name, Now()
     _rebuild(pin, config.document.servers[pin.server_id])
     Revision.advance()
@@ -104,7 +106,7 @@ def change_accept(actor: Actor, pin_id: int, digest: str) -> None:
 
 def server_recheck(actor: Actor, name: str) -> None:
     actor.require(Permission.CONFIGURE)
-    if not Server.objects.filter(name=name).update(next_at=Now()):
+    if not Server.objects.filter(name=name).update(next_at=Now(), checked_at=None):
         raise NotFound("not_found", "There is no such server.")
 
 
@@ -123,7 +125,7 @@ def warnings(names: list[str]) -> Iterator[str]:
         for pin in server.pins.filter(name__in=listed.tools).order_by("name"):
             name = tool_name(server.name, pin.name)
             if name in config.changed:
-                yield f"{name} is held: its server has changed it. Accept that under Tools."
+                yield f"{name} is held: its server has changed it. Accept that in its settings."
             elif config.unusable.get(name) and not server.error:
                 yield f"{name} is disabled. {pin.problem}"
             elif doubt := doubt_about(pin.pinned, listed.tools[pin.name]):
@@ -142,10 +144,6 @@ def doubt_about(definition: dict[str, Any], options: ToolOptions) -> str:
     if options.effect == "idempotent" and said.get("idempotentHint") is False:
         return "It is `idempotent`, which may be sent twice, but its server says that it is not."
     return ""
-
-
-def _locked_catalog() -> catalog.Catalog:
-    return catalog.at(Revision.objects.select_for_update().get().number)
 
 
 def _rebuild(pin: Pin, config: ServerConfig) -> None:

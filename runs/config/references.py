@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from runs.config.document import Document, as_data
+from runs.config.document import Document
 from runs.config.fields import NAME_PATTERN, NAME_RULE
 from runs.config.problems import Path, Problem, suggestion
 from runs.config.rule import Scoped, matches
@@ -20,16 +20,19 @@ _WITH_SECRETS = {
     "models": ("api_key",),
     "servers": ("command", "env", "url", "headers", "oauth"),
     "tools": ("http", "sql"),
+    "identity_providers": ("client_secret",),
     "notifications": ("url", "webhook", "secret"),
 }
 
 
 def broken(document: Document, secrets: Collection[str]) -> Iterator[Problem]:
-    for section, name, definition in document.definitions():
+    for section, name, _ in document.definitions():
         if not re.fullmatch(NAME_PATTERN, name):
             yield Problem((section, name), f"is not a usable name; use {NAME_RULE}")
-        for key in _WITH_SECRETS.get(section, ()):
-            yield from _missing_secrets((section, name, key), as_data(definition).get(key), secrets)
+    for name, path in secrets_in(document):
+        if name not in secrets:
+            fix = f"store it first, under Secrets or with `loopwarden secret {name}`"
+            yield Problem(path, f"uses the secret `{name}`, which does not exist; {fix}")
     tools = {name: tool for name, _, tool in document.listed_tools()}
     yield from _of_tools(document, tools)
     yield from _of_agents(document, tools)
@@ -130,11 +133,15 @@ def _misfits(tools: Tools, path: Path, name: str, given: Collection[str]) -> Ite
         yield Problem(path, f"lacks `{missing[0]}`, which `{name}` requires")
 
 
-def _missing_secrets(path: Path, value: Any, secrets: Collection[str]) -> Iterator[Problem]:
+def secrets_in(document: Document) -> Iterator[tuple[str, Path]]:
+    for section, keys in _WITH_SECRETS.items():
+        for name, definition in getattr(document, section).items():
+            data = definition.model_dump(mode="json", include=set(keys), exclude_unset=True)
+            yield from _secrets_at((section, name), data)
+
+
+def _secrets_at(path: Path, value: Any) -> Iterator[tuple[str, Path]]:
     if isinstance(value, dict | list):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _missing_secrets((*path, key), item, secrets)
-    for name in SECRET.findall(value) if isinstance(value, str) else ():
-        if name not in secrets:
-            fix = f"store it first with `loopwarden secret {name}`"
-            yield Problem(path, f"uses the secret `{name}`, which does not exist; {fix}")
+            yield from _secrets_at((*path, key), item)
+    yield from ((name, path) for name in (SECRET.findall(value) if isinstance(value, str) else ()))

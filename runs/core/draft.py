@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from runs.core import bookings, jsontext
+from runs.core import acts, bookings, jsontext, tallies
 from runs.core import entries as e
 from runs.core.budget import Shortfall, describe
 from runs.core.fold import fold
@@ -20,6 +20,8 @@ class Draft:
         self.outputs: dict[str, str] = {}
         # What the records take from, or give back to, the limits that runs share.
         self.bookings: list[bookings.Booking] = []
+        self.tallies: tallies.Tallies = {}
+        self.acts: list[acts.Act] = []
         self._clock = clock
 
     def now(self) -> int:
@@ -29,6 +31,9 @@ class Draft:
     def add(self, entry: e.Entry, at: int | None = None) -> None:
         before, self.state = self.state, fold(self.state, at or self.now(), entry)
         self.bookings += bookings.of(before, entry)
+        tallies.add(self.tallies, before, self.state, entry)
+        if act := acts.of(before, self.state.at, entry):
+            self.acts.append(act)
         self.records.append(e.Record(self.state.seq, self.state.at, entry))
 
     def keep(self, text: str) -> str:

@@ -126,6 +126,8 @@ class RunStarted(Entry):
     constraints: tuple[str, ...] = ()
     labels: dict[str, str] = field(default_factory=dict)
     is_dry_run: bool = False
+    # False for a try of one tool, which ends with that call.
+    has_model: bool = True
     files: tuple[Attachment, ...] = ()
 
 
@@ -337,6 +339,7 @@ class ModelAbandoned(Entry):
 @stored_as("late_usage")
 class LateUsage(Entry):
     attempt: str
+    model: str
     charged: Spend
     replaces: Spend
     shares: tuple[Share, ...] = ()

@@ -73,6 +73,7 @@ def _late_usage(draft: Draft, fact: ModelFact, history: Iterable[e.Entry]) -> No
     draft.add(
         e.LateUsage(
             attempt=fact.attempt,
+            model=called.model,
             charged=fact.charged,
             replaces=estimate(called),
             shares=called.shares,

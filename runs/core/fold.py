@@ -9,7 +9,7 @@ from runs.core import fold_calls
 from runs.core.budget import Spend
 from runs.core.progress import Progress
 from runs.core.state import State
-from runs.core.states import Status, check_transition
+from runs.core.states import FOR_PEOPLE, Status, check_transition
 
 WAITING_FOR_A_TURN = "Waiting for its turn."
 ONE_STEP = Spend(steps=1)
@@ -26,7 +26,8 @@ def fold(state: State, at: int, entry: e.Entry) -> State:
     # Working time passes only while something is in flight, and never past its deadline.
     worked = min(at, state.busy_until) - state.at
     spent = state.spent + Spend(seconds=Decimal(worked) / 1000) if worked > 0 else state.spent
-    state = replace(state, seq=state.seq + 1, at=at, spent=spent)
+    waited = state.waited_ms + (at - state.at if state.status in FOR_PEOPLE else 0)
+    state = replace(state, seq=state.seq + 1, at=at, spent=spent, waited_ms=waited)
     for part in (fold_calls.fold, _model, _request, _run):
         if changed := part(state, entry):
             return changed
@@ -42,6 +43,7 @@ def _run(state: State, entry: e.Entry) -> State | None:
                 detail=WAITING_FOR_A_TURN,
                 started_by=entry.by,
                 is_dry_run=entry.is_dry_run,
+                has_model=entry.has_model,
                 agent=entry.agent,
                 agent_version=entry.agent_version,
                 prompt=entry.prompt,
@@ -50,7 +52,7 @@ def _run(state: State, entry: e.Entry) -> State | None:
         case e.RunQueued():
             return _become(state, Status.QUEUED, entry.reason, WAITING_FOR_A_TURN)
         case e.RunClaimed():
-            state = fold_calls.with_stale_previews(state)
+            state = replace(fold_calls.with_stale_previews(state), claimed_seq=state.seq)
             return _become(state, Status.RUNNING, "working", "Working.")
         case e.RunWaiting():
             state = _become(state, Status.WAITING, entry.reason, entry.detail)

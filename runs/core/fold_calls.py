@@ -36,7 +36,10 @@ def fold(state: State, entry: e.Entry) -> State | None:
                 request=entry.request,
                 digest=entry.digest,
                 asks=tuple(entry.asks.values()),
+                allowed_by=tuple(entry.allowed_by),
             )
+        case e.RequestVoted(call=str(call_id), verdict="approve" | "not_happened"):
+            return _change(state, call_id, voters=(*state.call(call_id).voters, entry.by))
         case e.CallSent():
             return _sent(state, entry)
         case e.CallSleeping():
@@ -46,7 +49,9 @@ def fold(state: State, entry: e.Entry) -> State | None:
         case e.CallAbandoned():
             phase = Phase.IN_DOUBT if state.call(entry.call).doubts else Phase.READY
             error = "Its worker stopped before the answer was recorded."
-            return _change(state, entry.call, phase=phase, error=error)
+            return _change(
+                state, entry.call, phase=phase, error=error, doubted_attempt=entry.attempt
+            )
         case e.CallNotFound(look_again_at=None):
             return _ruled_out(state, entry.call, not_before=0)
         case e.CallNotFound():
@@ -62,7 +67,7 @@ def fold(state: State, entry: e.Entry) -> State | None:
 
 def asked(state: State, call_id: str, facts: dict[str, Any]) -> State:
     quorum = {name: facts[name] for name in ("rules", "requires", "started_by") if name in facts}
-    return _change(state, call_id, phase=Phase.ASKING, quorum=quorum or None)
+    return _change(state, call_id, phase=Phase.ASKING, quorum=quorum or None, voters=())
 
 
 def with_stale_previews(state: State) -> State:
@@ -82,16 +87,18 @@ def unchecked(state: State) -> State:
 
 def decided(state: State, entry: e.RequestDecided) -> State:
     call = state.call(entry.call)
+    agreeing = (*call.voters, entry.by)
     match entry.verdict:
         case "approve":
             approval = {"approved_digest": call.digest, "approved_asks": call.asks}
             state = _change(state, call.id, approved_preview=call.preview, preview_is_fresh=False)
-            return _change(state, call.id, phase=Phase.READY, **approval)
+            return _change(state, call.id, phase=Phase.READY, approved_by=agreeing, **approval)
         case "decline":
             declined = fingerprint(call.tool, call.arguments)
             return replace(state, declined=(*state.declined, declined))
         case "not_happened":
-            state = _change(state, call.id, failures=0)
+            everyone = tuple(dict.fromkeys((*call.approved_by, *agreeing)))
+            state = _change(state, call.id, failures=0, approved_by=everyone)
             return _ruled_out(state, call.id, not_before=entry.resend_at or 0)
     return state
 
@@ -131,6 +138,7 @@ def _failed(state: State, entry: e.CallFailed) -> State:
         doubts=call.doubts - undone,
         unique=call.unique if call.possible_arrivals - undone else None,
         failures=call.failures + (not entry.in_outage),
+        doubted_attempt=call.doubted_attempt if undone else entry.attempt,
         error=entry.detail,
         not_before=entry.retry_at,
     )

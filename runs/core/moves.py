@@ -89,6 +89,10 @@ def next_move(state: State, now: int) -> Move:
         return Compact()
     if state.calls:
         return _next_for_calls(state, now)
+    if not state.has_model:
+        if state.turn_went_wrong:
+            return Stop(Status.FAILED, "tool_failed", "The call did not succeed.")
+        return Stop(Status.SUCCEEDED, "unverified", "The call succeeded.")
     if state.outcome:
         return _end(state.outcome, is_dry_run=state.is_dry_run)
     if failure := state.model_failure:

@@ -60,6 +60,10 @@ class Call:
     digest: str = ""
     # The versions of the rules that ask for a person now, and of those that a person has met.
     asks: tuple[str, ...] = ()
+    allowed_by: tuple[str, ...] = ()
+    # Who has agreed to its open request so far, and who agreed to those that are settled.
+    voters: tuple[str, ...] = ()
+    approved_by: tuple[str, ...] = ()
     approved_digest: str = ""
     approved_asks: tuple[str, ...] = ()
     # Who had to approve it, and so must agree before it is sent again.
@@ -76,6 +80,7 @@ class Call:
     # Attempts that may have acted: all of them, and those that nobody has ruled out.
     possible_arrivals: int = 0
     doubts: int = 0
+    doubted_attempt: str = ""
     # The receipt of an earlier attempt, if it arrived while a resend was in flight.
     late_success: str = ""
 
@@ -114,11 +119,15 @@ class State:
 
     started_by: str = ""
     is_dry_run: bool = False
+    has_model: bool = True
     agent: str = ""
     agent_version: str = ""
     prompt: str = ""
     budget: Spend = NOTHING
     spent: Spend = NOTHING
+    # How long it has been stopped for people, up to `at`.
+    waited_ms: int = 0
+    claimed_seq: int = 0
 
     model_call: ModelCalled | None = None
     model_failure: ModelFailed | None = None

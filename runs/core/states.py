@@ -27,6 +27,7 @@ TRANSITIONS: dict[Status, frozenset[Status]] = {
 
 # A run in one of these does not move by itself, and the head of its journal is signed.
 STOPPED = frozenset(Status) - {Status.QUEUED, Status.RUNNING, Status.WAITING}
+FOR_PEOPLE = frozenset({Status.NEEDS_HUMAN, Status.EXHAUSTED})
 ENDED = frozenset({Status.CANCELLED, Status.FAILED, Status.SUCCEEDED})
 
 

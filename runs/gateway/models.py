@@ -155,7 +155,8 @@ def _api_key(claim: Claim, model: ModelConfig) -> str:
 def _how_to_fix(model: ModelConfig) -> str:
     if model.api_key:
         name = fill_secrets(model.api_key, lambda name: name)
-        return f"Store the right one with `loopwarden secret {name}`, then resume this run."
+        where = f"in the model's settings or with `loopwarden secret {name}`"
+        return f"Store the right one {where}, then resume this run."
     if model.base_url:
         return "Give the model an `api_key`, then resume this run."
     return (

@@ -39,7 +39,10 @@ def claim_due() -> list[str]:
 
 def deliver(name: str) -> None:
     config, row = catalog.current(), Destination.objects.filter(name=name)
-    destination = config.document.notifications[name]
+    if not (destination := config.document.notifications.get(name)):
+        Notification.objects.filter(destination=name).delete()
+        row.delete()
+        return None
     waiting = Notification.objects.filter(destination=name, due_at__lte=Now())
     if dropped := waiting.filter(due_at__lt=Now() - KEPT_FOR).delete()[0]:
         row.update(dropped=F("dropped") + dropped)

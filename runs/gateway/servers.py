@@ -41,7 +41,9 @@ def claim_due() -> list[str]:
 
 def check(name: str) -> None:
     config = catalog.current()
-    server, row = config.document.servers[name], Server.objects.filter(name=name)
+    server, row = config.document.servers.get(name), Server.objects.filter(name=name)
+    if not server:
+        return
     row.update(next_at=(claimed_until := clock.moment() + _LONGEST_CHECK))
     try:
         if server.enabled:

@@ -90,7 +90,7 @@ def _clear(claim: Claim, call: Call, beside: list[Cleared]) -> Cleared | Obstacl
 
 def _held_for_its_change(tool: str, version: str) -> e.RunWaiting:
     key, why = f"changed {tool}", "Its server changed its definition."
-    fix = f"{why} An admin can read the difference under Tools, and accept it or disable the tool."
+    fix = f"{why} In the server's settings, an admin can accept that or disable the tool."
     notices.raise_once("outage", key, version, f"The tool {tool} is held.", error=fix)
     detail = f"{tool} is held until an admin accepts a change. {why}"
     return e.RunWaiting(reason="tool_changed", detail=detail, blocked=e.Blocked(key))

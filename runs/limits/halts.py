@@ -1,6 +1,8 @@
 """Making or lifting a halt raises the configuration's revision, so it binds the next dispatch."""
 
 import uuid
+from collections.abc import Iterable
+from copy import copy
 from typing import Annotated, Any, Literal, Self
 
 from django.db import transaction
@@ -8,7 +10,7 @@ from pydantic import Field, model_validator
 
 from approvals.actors import Actor, Permission
 from approvals.errors import Conflict, Invalid, NotFound
-from runs import clock, hints
+from runs import audit, clock, hints
 from runs.config import catalog
 from runs.config.fields import Strict, Text
 from runs.config.problems import suggestion
@@ -55,10 +57,11 @@ def holding(config: catalog.Catalog, state: State, call: Call | None) -> e.RunWa
     return None
 
 
-def targets(config: catalog.Catalog) -> dict[str, list[str]]:
+def targets(actor: Actor) -> dict[str, list[str]]:
     """What can be halted by name, for each scope."""
+    config = catalog.current()
     tools = [name for name, _, _ in config.document.listed_tools()]
-    return {"agent": [*config.document.agents], "tool": tools, "model": [*config.document.models]}
+    return {"agent": [*config.agents_for(actor)], "tool": tools, "model": [*config.document.models]}
 
 
 def is_in_force(halt_id: str) -> bool:
@@ -67,7 +70,7 @@ def is_in_force(halt_id: str) -> bool:
 
 def halt_create(actor: Actor, new: NewHalt) -> Halt:
     actor.require(Permission.HALT)
-    if new.name and new.name not in (names := targets(catalog.current())[new.scope]):
+    if new.name and new.name not in (names := targets(actor)[new.scope]):
         hint = suggestion(new.name, names, f"{new.scope}s")
         raise Invalid("unknown_name", f"There is no {new.scope} `{shorten(new.name, 80)}`; {hint}.")
     with transaction.atomic():
@@ -83,6 +86,7 @@ def halt_create(actor: Actor, new: NewHalt) -> Halt:
         )
         halt.in_flight = _in_flight(halt)
         halt.save(force_insert=True)
+        _audit(actor, halt, f"Halted {halt.subject}", halt.reason)
         transaction.on_commit(hints.shared_changed)
     return halt
 
@@ -91,7 +95,7 @@ def halt_create(actor: Actor, new: NewHalt) -> Halt:
 def halt_lift(actor: Actor, halt_id: uuid.UUID) -> Halt:
     actor.require(Permission.HALT)
     Revision.advance()
-    if not (halt := Halt.objects.filter(id=halt_id).first()):
+    if not ((halt := Halt.objects.filter(id=halt_id).first()) and as_seen_by(actor, [halt])):
         raise NotFound("not_found", "There is no such halt.")
     if halt.by != actor.name:
         actor.require(Permission.LIFT_ANY_HALT)
@@ -99,15 +103,31 @@ def halt_lift(actor: Actor, halt_id: uuid.UUID) -> Halt:
         raise Conflict("already_lifted", f"{halt.lifted_by} has already lifted this halt.")
     halt.lifted_by, halt.lifted_at = actor.name, clock.moment()
     halt.save()
+    _audit(actor, halt, f"Lifted the halt of {halt.subject}")
     transaction.on_commit(hints.shared_changed)
     return halt
+
+
+def as_seen_by(actor: Actor, halts: Iterable[Halt]) -> list[Halt]:
+    """Copies, without what they say of agents that this person may not see."""
+    hidden = catalog.current().hidden_from(actor)
+    seen = [copy(halt) for halt in halts if not (halt.scope == "agent" and halt.name in hidden)]
+    for halt in seen:
+        halt.in_flight = [call for call in halt.in_flight if call["agent"] not in hidden]
+    return seen
+
+
+def _audit(actor: Actor, halt: Halt, summary: str, reason: str = "") -> None:
+    about = {halt.scope: halt.name} if halt.scope in ("agent", "tool") else {}
+    audit.of_person(actor, "halt", summary, reason, **about)
 
 
 def _in_flight(halt: Halt) -> list[dict[str, Any]]:
     found: list[dict[str, Any]] = []
     running = Run.objects.filter(state="running", checkpoint_version=CHECKPOINT_VERSION)
     for run_id, title, checkpoint in running.values_list("id", "title", "checkpoint"):
-        state, run = State.decode(checkpoint), {"run": str(run_id), "title": title}
+        state = State.decode(checkpoint)
+        run = {"run": str(run_id), "title": title, "agent": state.agent}
         if state.model_call and covers(halt, state, None):
             summary = f"A call to {state.model_call.model}"
             found.append(run | {"call": None, "tool": None, "effect": None, "summary": summary})

@@ -24,6 +24,7 @@ def raise_once(kind: str, blocked_on: str, episode: object, summary: str, **fact
         summary=summary,
         digest=jsontext.digest(f"{part}\n{summary}"),
         facts_json=jsontext.dumps({"blocked_on": blocked_on, **facts}),
+        groups=[""],
         created_at=clock.moment(),
     )
     Request.objects.bulk_create([request], ignore_conflicts=True)

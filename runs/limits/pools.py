@@ -1,14 +1,17 @@
 """Ceilings that runs share. What is read here only guides a decision; `ledger` enforces it."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
+from django.db.models import Max
+
 from runs import clock
 from runs.config.catalog import Catalog
-from runs.config.rule import PoolConfig
+from runs.config.rule import PoolConfig, matches
 from runs.core import bookings, expressions, jsontext
 from runs.core import entries as e
 from runs.core.asking import Room
@@ -82,6 +85,46 @@ def left(share: e.Share, draft: Draft | None = None) -> Decimal:
         if isinstance(booking, bookings.PoolChange) and booking.share.place == share.place
     ]
     return share.limit - (row.used if row else 0) - sum(pending)
+
+
+@dataclass(frozen=True)
+class Use:
+    pool: Pool
+    # For a pool with `per`, the most that any one value has used.
+    used: Decimal
+    starts_at: datetime
+    renews_at: datetime
+
+    @property
+    def shown(self) -> str:
+        return self.pool.shown(self.used)
+
+    @property
+    def percent(self) -> int:
+        ceiling = self.pool.config.ceiling
+        return min(100, int(100 * self.used / ceiling)) if ceiling else 100
+
+
+def usage(catalog: Catalog, hidden: Collection[str] = ()) -> list[Use]:
+    """What is spent or reserved now, leaving out pools that cover only `hidden` agents."""
+    now, seen = clock.moment(), catalog.document.agents.keys() - hidden
+    shown = [
+        p
+        for p in Pool.all(catalog)
+        if not p.config.agents or any(matches(a, p.config.agents) for a in seen)
+    ]
+    rows = PoolUse.objects.filter(period__in={pool.config.period_key(now) for pool in shown})
+    used = {
+        (p, key): most for p, key, most in rows.values_list("pool", "period").annotate(Max("used"))
+    }
+    return [
+        Use(
+            pool,
+            used.get((pool.name, pool.config.period_key(now)), Decimal(0)),
+            *pool.config.period_at(now),
+        )
+        for pool in shown
+    ]
 
 
 def rooms_for_model(catalog: Catalog, draft: Draft) -> list[Room]:

@@ -2,6 +2,8 @@ import django.db.models.deletion
 import django.db.models.functions.datetime
 from django.db import migrations, models
 
+import runs.models.reports
+
 
 class Migration(migrations.Migration):
     initial = True
@@ -79,6 +81,8 @@ class Migration(migrations.Migration):
                 ("title", models.TextField()),
                 ("input_json", models.TextField()),
                 ("labels", models.JSONField(default=dict)),
+                ("link", models.TextField(default="")),
+                ("is_practice", models.BooleanField(default=False)),
                 ("dry_run", models.BooleanField(default=False)),
                 ("started_by", models.TextField()),
                 ("idempotency_key", models.TextField(default="")),
@@ -94,6 +98,9 @@ class Migration(migrations.Migration):
                 ("detail", models.TextField(default="")),
                 ("budget", models.JSONField(default=dict)),
                 ("spent", models.JSONField(default=dict)),
+                ("cost", models.DecimalField(decimal_places=20, default=0, max_digits=40)),
+                ("worked_ms", models.BigIntegerField(default=0)),
+                ("waited_ms", models.BigIntegerField(default=0)),
                 ("output_json", models.TextField(default="null")),
                 ("wake_at", models.DateTimeField(null=True)),
                 ("blocked_on", models.TextField(default="")),
@@ -280,6 +287,7 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("epoch", models.IntegerField()),
+                ("claimed_seq", models.IntegerField()),
                 ("worker", models.TextField()),
                 ("agent", models.TextField()),
                 ("is_errand", models.BooleanField(default=False)),
@@ -307,6 +315,33 @@ class Migration(migrations.Migration):
                         db_index=False,
                         on_delete=django.db.models.deletion.PROTECT,
                         related_name="entries",
+                        to="runs.run",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Activity",
+            fields=[
+                ("id", models.UUIDField(primary_key=True, serialize=False)),
+                ("created_at", models.DateTimeField()),
+                ("kind", models.TextField()),
+                ("people", models.JSONField(default=list)),
+                ("summary", models.TextField()),
+                ("detail", models.TextField(default="")),
+                ("outcome", models.TextField(default="")),
+                ("agent", models.TextField(default="")),
+                ("tool", models.TextField(default="")),
+                ("rules", models.JSONField(default=list)),
+                ("subject", models.TextField(default="")),
+                ("waited_ms", models.BigIntegerField(null=True)),
+                ("terms", runs.models.reports.Terms()),
+                (
+                    "run",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="activities",
                         to="runs.run",
                     ),
                 ),
@@ -361,6 +396,24 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="RunTerms",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("terms", runs.models.reports.Terms()),
+                (
+                    "run",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT, related_name="+", to="runs.run"
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="Pin",
             fields=[
                 (
@@ -398,6 +451,39 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Tally",
+            fields=[
+                (
+                    "pk",
+                    models.CompositePrimaryKey(
+                        "run",
+                        "at",
+                        "kind",
+                        "name",
+                        blank=True,
+                        editable=False,
+                        primary_key=True,
+                        serialize=False,
+                    ),
+                ),
+                ("at", models.DateTimeField(db_index=True)),
+                ("kind", models.TextField()),
+                ("name", models.TextField()),
+                ("calls", models.IntegerField()),
+                ("failures", models.IntegerField()),
+                ("cost", models.DecimalField(decimal_places=20, max_digits=40)),
+                (
+                    "run",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="tallies",
+                        to="runs.run",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="Definition",
             fields=[
                 (
@@ -411,6 +497,7 @@ class Migration(migrations.Migration):
                 ("version", models.IntegerField()),
                 ("current", models.BooleanField(default=True)),
                 ("author", models.TextField()),
+                ("note", models.TextField(default="")),
                 (
                     "created_at",
                     models.DateTimeField(db_default=django.db.models.functions.datetime.Now()),
@@ -419,6 +506,7 @@ class Migration(migrations.Migration):
                     "body",
                     models.ForeignKey(
                         db_index=False,
+                        null=True,
                         on_delete=django.db.models.deletion.PROTECT,
                         related_name="+",
                         to="runs.blob",
@@ -492,6 +580,26 @@ class Migration(migrations.Migration):
                 condition=models.Q(("reports__isnull", False)),
                 fields=("reports",),
                 name="one_report_per_attempt",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="activity",
+            index=models.Index(fields=["created_at", "id"], name="activity_by_age"),
+        ),
+        migrations.AddIndex(
+            model_name="activity",
+            index=models.Index(fields=["kind", "created_at"], name="activity_by_kind"),
+        ),
+        migrations.AddIndex(
+            model_name="activity",
+            index=models.Index(fields=["agent", "created_at"], name="activity_by_agent"),
+        ),
+        migrations.AddIndex(
+            model_name="activity",
+            index=models.Index(
+                condition=models.Q(("tool", ""), _negated=True),
+                fields=["tool", "created_at"],
+                name="activity_by_tool",
             ),
         ),
         migrations.AddConstraint(

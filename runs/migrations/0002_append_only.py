@@ -19,5 +19,13 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.RunSQL([REFUSE, *(GUARD.format(table=table) for table in TABLES)]),
+        # Here, because Django's own GIN index would need all of django.contrib.postgres.
+        migrations.RunSQL(
+            [
+                "CREATE INDEX run_by_terms ON runs_runterms USING gin (terms)",
+                "CREATE INDEX activity_by_terms ON runs_activity USING gin (terms)",
+                "CREATE INDEX activity_by_people ON runs_activity USING gin (people)",
+            ]
+        ),
         migrations.RunSQL("INSERT INTO runs_revision (number) VALUES (1)"),
     ]

@@ -2,10 +2,12 @@ from runs.models.config import Blob, Definition, OAuthToken, Revision, Secret
 from runs.models.journal import File, JournalEntry, Output, Run
 from runs.models.limits import Breaker, Halt, PoolUse, RateWindow, UniqueEffect
 from runs.models.outbox import Destination, Notification
+from runs.models.reports import Activity, RunTerms, Tally
 from runs.models.servers import Pin, Server
 from runs.models.workers import Lease, Worker
 
 __all__ = [
+    "Activity",
     "Blob",
     "Breaker",
     "Definition",
@@ -22,8 +24,10 @@ __all__ = [
     "RateWindow",
     "Revision",
     "Run",
+    "RunTerms",
     "Secret",
     "Server",
+    "Tally",
     "UniqueEffect",
     "Worker",
 ]

@@ -1,5 +1,5 @@
-from django.db import models
-from django.db.models import F, Q
+from django.db import connection, models
+from django.db.models import Q
 from django.db.models.functions import Now
 
 from runs.core import jsontext
@@ -31,18 +31,34 @@ class Revision(models.Model):
 
     @classmethod
     def advance(cls) -> None:
-        cls.objects.update(number=F("number") + 1)
+        with connection.cursor() as cursor:
+            cursor.execute(
+                "UPDATE runs_revision SET number = number + 1 "
+                "RETURNING set_config('loopwarden.revising', 'on', true)"
+            )
+
+    @classmethod
+    def read(cls, *, lock: bool = False) -> tuple[int, bool]:
+        """The number, and whether this transaction has raised it."""
+        with connection.cursor() as cursor:
+            cursor.execute(
+                "SELECT number, current_setting('loopwarden.revising', true) FROM runs_revision"
+                + " FOR UPDATE" * lock
+            )
+            number, revising = cursor.fetchone()
+        return number, revising == "on"
 
 
 class Definition(models.Model):
-    """One version of a model, tool or agent."""
+    """One version of an entry of the configuration. One without a body deletes it."""
 
     section = models.TextField()
     name = models.TextField()
     version = models.IntegerField()
     current = models.BooleanField(default=True)
-    body = models.ForeignKey(Blob, models.PROTECT, related_name="+", db_index=False)
+    body = models.ForeignKey(Blob, models.PROTECT, null=True, related_name="+", db_index=False)
     author = models.TextField()
+    note = models.TextField(default="")
     created_at = models.DateTimeField(db_default=Now())
 
     class Meta:

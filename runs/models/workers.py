@@ -11,6 +11,7 @@ class Lease(models.Model):
 
     run = models.OneToOneField(Run, models.CASCADE, primary_key=True)
     epoch = models.IntegerField()
+    claimed_seq = models.IntegerField()
     worker = models.TextField()
     agent = models.TextField()
     # Claimed past a limit, only to carry out a decision. It may not call the model.

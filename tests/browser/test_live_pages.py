@@ -165,8 +165,8 @@ def test_a_run_is_paused_steered_moved_to_a_new_version_and_resumed(world, visit
 
 def test_a_halt_is_two_clicks_away_and_shows_on_every_open_page(world, visit):
     other, page = visit("/runs", COLLEAGUE), visit("/inbox")
-    page.get_by_role("link", name="Halts").click()
-    page.get_by_role("button", name="Halt now").click()
+    page.get_by_text("Halt…").click()
+    page.get_by_role("button", name="Halt everything").click()
     expect(other.locator(".banner.severe")).to_contain_text("oli halted everything")
     world.until_parked(world.start())
     page.get_by_role("link", name="1 run is waiting").click()
@@ -186,7 +186,7 @@ def test_a_large_refund_is_edited_then_approved_by_two_of_finance_but_not_its_st
     expect(starter.get_by_role("button", name="Approve")).to_have_count(0)
 
     editor.get_by_text("Edit the arguments").click()
-    editor.get_by_label("Cents").fill("800")
+    editor.get_by_role("textbox", name="Cents").fill("800")
     expect(editor.locator("label del")).to_have_text("900")
     editor.get_by_role("button", name="Approve as edited").click()
     expect(editor.locator(".card")).to_contain_text("You have approved.")
@@ -194,6 +194,11 @@ def test_a_large_refund_is_edited_then_approved_by_two_of_finance_but_not_its_st
     expect(second.locator(".card h2")).to_have_text("Pay 800 cents")
     expect(second.locator(".changes del")).to_have_text("900")
     expect(second.locator(".card")).to_contain_text("So far: fin.")
+    expect(second.locator(".changed")).to_contain_text("changed while you were looking at it")
+    second.keyboard.press("a")
+    expect(editor.locator(".changed")).to_have_count(0)
+    second.get_by_role("button", name="I have read it").click()
+    assert world.pending(run)
     second.get_by_role("button", name="Approve", exact=True).click()
     expect(second.locator(".outcome")).to_contain_text("flo approved")
     world.work(run)

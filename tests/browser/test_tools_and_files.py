@@ -40,7 +40,7 @@ def test_files_are_uploaded_and_open_inertly_beside_the_card(world, visit):
 def test_an_admin_reads_a_servers_change_and_accepts_it(world, visit):
     mcp = McpServer()
     world.server("shop", url=mcp.url, tools={"look": {"effect": "read"}, "pay": {}, "gone": {}})
-    page = visit("/tools", ADMIN)
+    page = visit("/settings/servers/shop", ADMIN)
     mcp.offers("pay", schema(cents="integer", to="string"), description="Pay anyone.")
     servers.check("shop")
     expect(page.locator(".diff ins").first).to_contain_text("Pay anyone.")

@@ -1,11 +1,12 @@
 import re
 
 import pytest
+from django.db import transaction
 
 from approvals.errors import Invalid
 from console.configfile import ConfigFile, dump
 from runs.config import catalog
-from runs.config.changes import config_apply, config_export
+from runs.config.changes import config_apply, config_export, secret_set
 from runs.models import Blob, Definition
 from tests.support.processes import ROOT, command
 from tests.support.world import ADMIN
@@ -52,7 +53,7 @@ def test_an_export_applies_without_a_change(world):
     assert apply(dump(config_export())).changes == []
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
 def test_a_file_saved_on_windows_reads_the_same(world, encoding):
     apply(GOOD)
     assert apply(GOOD.replace("\n", "\r\n").encode(encoding)).changes == []
@@ -90,11 +91,11 @@ def test_unquoted_text_stays_that_text(world, text):
         ("version: 1", "version: 2", "line 1: version must be 1"),
         ("version: 1", "triggers: {}", "line 1: triggers is not supported by this version"),
         ("effect: read", "sql: {url: shop}", "line 7: tools.look.sql.url must be a secret, or"),
-        ("Help.", "Help.\n    groups: [a]", "line 16: agents.clerk.groups is not supported"),
+        ("Help.", "Help.\n    delegates: [a]", "line 16: agents.clerk.delegates is not supported"),
         ("Help.", "Help.\n    title: '{inptu.id}'", "uses `inptu`; it can use input"),
         ("Help.", "Help.\n    ceiling: {cost: 1}", "below its `budget`"),
         ("claude-sonnet-5-6", "mystery", "line 3: models.sonnet needs a `price`"),
-        ("{id}\n", "{id}?k=${secret:gone}\n", "store it first with `loopwarden secret gone`"),
+        ("{id}\n", "{id}?k=${secret:gone}\n", "or with `loopwarden secret gone`"),
         ("shop.test", "{id}.shop.test", "never in its host"),
         ("shop.test/orders/", "shop.test", "never in its host"),
         ("orders/{id}", "orders/{number}", "no such argument"),
@@ -161,3 +162,24 @@ def test_a_command_explains_bad_input_without_a_traceback(installation, argument
     result = command(*arguments, **variables)
     assert (result.returncode, result.stdout) == (1, "")
     assert said in result.stderr and "Traceback" not in result.stderr
+
+
+def test_a_change_that_is_rolled_back_is_never_taken_for_the_next_one(world):
+    with transaction.atomic():
+        apply(GOOD)
+        assert "clerk" in catalog.current().document.agents
+        transaction.set_rollback(True)
+    secret_set(ADMIN, "other", "another-value")
+    assert "clerk" not in catalog.current().document.agents
+
+
+def test_a_file_of_aliases_that_would_explode_is_refused(world):
+    levels = "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}*a{n}]\n" for n in range(12))
+    merges = "".join(f"m{n + 1}: &m{n + 1} {{<<: [{f'*m{n}, ' * 29}*m{n}]}}\n" for n in range(8))
+    for text in (
+        f"a0: &a0 [x]\n{levels}",
+        "m0: &m0 {k: v}\n" + merges,
+        "a: " + "[" * 200 + "]" * 200,
+    ):
+        with pytest.raises(Invalid, match="nested too deeply, or its aliases expand too far"):
+            apply(text)

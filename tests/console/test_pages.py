@@ -1,45 +1,14 @@
-import html
 import re
 
 import pytest
-from django.test import Client
 
-from approvals.actors import Role
 from approvals.models import Request
-from console.accounts import links
-from console.accounts.users import user_add
 from runs.models import JournalEntry, Run
 from tests.support.clients import signed_in
+from tests.support.pages import HTMX, crawl, words
 from tests.support.servers import Answer, calls, says
 from tests.support.world import MANAGER, OPERATOR, PAY, READ, SERVICE, pay, read
 from tests.support.writes import LOST, paid
-
-HTMX = {"HX-Request": "true"}
-PASSWORD = {"new_password1": "a long passphrase", "new_password2": "a long passphrase"}
-
-
-def words(response):
-    return " ".join(html.unescape(re.sub("<[^>]+>", " ", response.text)).split())
-
-
-def test_nobody_sees_a_page_without_signing_in(world):
-    run, client = world.run(calls(PAY)), Client(SERVER_NAME="localhost")
-    for path in ("/", "/inbox", "/runs", "/runs/new", f"/runs/{run.id}", f"/runs/{run.id}/earlier"):
-        assert client.get(path).url.startswith("/login")
-    assert client.post(f"/runs/{run.id}/cancel", headers=HTMX).status_code == 401
-
-
-def test_a_link_sets_a_password_once_and_opening_it_does_not_use_it_up(world):
-    link = links.link_for(user_add("newcomer", Role.MANAGER)[0])
-    client = Client(SERVER_NAME="localhost")
-    assert [client.head(link).status_code, client.get(link).status_code] == [200, 200]
-    assert "too short" in client.post(link, dict.fromkeys(PASSWORD, "abc")).text
-    assert client.post(link, PASSWORD, follow=True).redirect_chain[-1][0] == "/runs"
-
-    other = Client(SERVER_NAME="localhost")
-    assert other.post(link, PASSWORD).status_code == 404
-    assert "not correct" in other.post("/login", {"login": "newcomer", "password": "wrong"}).text
-    assert other.post("/login", {"login": "newcomer", "password": "a long passphrase"}).url == "/"
 
 
 def test_a_manager_sees_everything_and_is_offered_nothing(world):
@@ -73,14 +42,7 @@ def test_opening_every_address_on_every_page_changes_nothing(world):
     world.run(calls(PAY))
     world.run(budget={"steps": 0})
     client, entries = signed_in(OPERATOR), JournalEntry.objects.count()
-    seen, waiting = set(), {"/inbox", "/runs"}
-    while waiting:
-        seen.add(path := waiting.pop())
-        client.head(path)
-        response = client.get(path, {"verdict": "approve"})
-        assert response.status_code in (200, 302, 405), path
-        found = re.findall(r'(?:href|action|hx-get|hx-post)="(/(?!static)[^"]*)"', response.text)
-        waiting |= set(found) - seen
+    seen = crawl(client, "/inbox", query={"verdict": "approve"})
     assert sum(path.endswith(("/decision", "/cancel")) for path in seen) == 6
     assert JournalEntry.objects.count() == entries
     assert client.get("/inbox").status_code == 200

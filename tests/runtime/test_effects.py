@@ -3,14 +3,14 @@ from unittest import mock
 from urllib.parse import quote
 
 import pytest
-from django.db import OperationalError, connection
+from django.db import OperationalError, connection, transaction
 
 from approvals.errors import Conflict
 from runs import clock, journal, steering
 from runs.config.tool import ToolConfig
 from runs.core import entries as e
 from runs.gateway import results
-from runs.models import Output
+from runs.models import Activity, Output, Tally
 from tests.support.servers import Answer, Gate, Refuses, calls, says
 from tests.support.waiting import until
 from tests.support.world import MODEL_KEY, OPERATOR, PAY, READ, RECONCILE, SHOP_TOKEN, pay, read
@@ -277,14 +277,19 @@ def test_a_commit_whose_answer_was_lost_is_recognized_and_not_repeated(world, mo
     real_write, lost = journal._write, []
 
     def write_then_lose_the_connection(tip, statement, revision):
-        real_write(tip, statement, revision)
-        if not connection.in_atomic_block:
+        def lose():
             lost.append(tip.state.seq)
             raise OperationalError("the connection is lost")
+
+        real_write(tip, statement, revision)
+        if tip.state.status == "running" and revision is not None:
+            transaction.on_commit(lose)
 
     monkeypatch.setattr(journal, "_write", write_then_lose_the_connection)
     assert world.work(run).state == "succeeded"
     assert len(lost) == 2
+    assert Activity.objects.get(kind="effect").outcome == "done"
+    assert Tally.objects.get(kind="tool").calls == 1
     assert len(world.entries(run, e.CallSent)) == len(world.service.arrivals) == 1
 
 

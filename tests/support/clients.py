@@ -9,7 +9,7 @@ from console.models import User
 
 
 def token_of(actor):
-    return token_create(User.objects.get(username=actor.name))
+    return token_create(actor, User.objects.get(username=actor.name), "a test")
 
 
 def signed_in(actor, **options):

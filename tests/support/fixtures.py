@@ -16,7 +16,7 @@ from tests.support import chromium
 from tests.support.clients import signed_in
 from tests.support.processes import MANAGE, Process, free_port
 from tests.support.waiting import until
-from tests.support.world import CAST, OPERATOR, World, as_superuser
+from tests.support.world import ADMIN, CAST, OPERATOR, World, as_superuser
 
 # Running processes cache by revision and key, so those outlive a test.
 KEPT = ("runs_revision", "runs_blob", "approvals_signingkey")
@@ -27,7 +27,7 @@ expect.set_options(timeout=30_000)
 def installation():
     with database.ready():
         for actor in CAST:
-            user_add(actor.name, actor.role, actor.groups)
+            user_add(ADMIN, actor.name, actor.role, actor.groups)
         yield
 
 

@@ -68,7 +68,7 @@ def test_a_rejected_event_waits_while_later_ones_go_on(world):
     world.service.answers("/hook", Answer(422), Answer())
     world.run(calls(pay(1)))
     deliver()
-    assert "422" in signed_in(ADMIN).get("/notifications").text
+    assert "422" in signed_in(ADMIN).get("/settings/notifications").text
     world.run(calls(pay(2)))
     deliver()
     Notification.objects.update(retry_at=Now())
@@ -141,7 +141,7 @@ def test_a_failing_destination_is_shown_to_admins_without_its_address(world, cap
     world.service.answers("/chat", Answer(500), Answer())
     world.run(calls(PAY))
     deliver()
-    page = signed_in(ADMIN).get("/notifications").text
+    page = signed_in(ADMIN).get("/settings/notifications").text
     assert "Failing" in page and "1 waiting" in page
     assert "token-5d1c" not in page + caplog.text
     assert ["are not arriving" in signed_in(a).get("/runs").text for a in (ADMIN, OPERATOR)] == [
@@ -149,7 +149,7 @@ def test_a_failing_destination_is_shown_to_admins_without_its_address(world, cap
         False,
     ]
     deliver(early=True)
-    assert "Working" in signed_in(ADMIN).get("/notifications").text
+    assert "Working" in signed_in(ADMIN).get("/settings/notifications").text
 
 
 def test_a_destination_that_hangs_slows_no_run_and_no_other_destination(world, start_worker):

@@ -2,6 +2,7 @@ from runs import trials
 from runs.config.rule import RuleConfig
 from runs.models import JournalEntry
 from tests.support.clients import signed_in
+from tests.support.pages import HTMX, Form
 from tests.support.servers import calls
 from tests.support.world import ADMIN, OPERATOR, READ, pay
 
@@ -11,15 +12,18 @@ def test_a_rule_is_tried_against_what_people_decided(world):
         world.decide(world.run(calls(pay(cents))), verdict)
     world.decide(world.run(calls(pay(8))), "approve", arguments={"cents": 800})
     world.run(calls(pay(1)), dry_run=True)
-    entries, typed = JournalEntry.objects.count(), {"then": "allow", "tools": "pay"}
+    entries = JournalEntry.objects.count()
 
-    page = signed_in(ADMIN).get("/rules", typed | {"when": "args.cents < 100"}).text
+    def tried(when, actor=ADMIN):
+        form = Form(signed_in(ADMIN), "/settings/new/rules")
+        form.set({"f.then": "allow", "f.tools": "pay", "f.when": when})
+        return signed_in(actor).post("/settings/try/rule", form.values, headers=HTMX)
+
+    page = tried("args.cents < 100").text
     assert "It would have allowed 4 of 5 calls, of which people declined 1" in page
     assert "2 approved" in page and "1 edited" in page
-    assert (
-        "the nearest is" in signed_in(ADMIN).get("/rules", typed | {"when": "args.cent < 1"}).text
-    )
-    assert signed_in(OPERATOR).get("/rules", typed).status_code == 403
+    assert "the nearest is" in tried("args.cent < 1").text
+    assert tried("true", OPERATOR).status_code == 403
     assert JournalEntry.objects.count() == entries
 
 

@@ -51,20 +51,20 @@ def test_a_changed_tool_is_held_until_accepted_and_then_asked_about_again(world,
 
 def test_an_admin_accepts_only_the_change_that_the_page_showed(world, mcp, waiting):
     client, pin = signed_in(ADMIN), Pin.objects.get(name="pay")
-    page = client.get("/tools").text
+    page = client.get("/settings/servers/shop").text
     assert "&lt;b&gt;First&lt;/b&gt;" in page and "U+200B" in page and "About pay." in page
     assert "shop__pay cannot be used" in client.get("/runs").text
-    assert signed_in(OPERATOR).get("/tools").status_code == 403
+    assert signed_in(OPERATOR).get("/settings/servers/shop").status_code == 403
     shown = {"digest": pins.digest_of(pin.change)}
     assert shown["digest"] in page
 
     mcp.offers("pay", schema(cents="integer"), description="Changed again.")
     servers.check("shop")
-    assert client.post(f"/tools/{pin.id}/accept", shown).status_code == 409
+    assert client.post(f"/settings/pins/{pin.id}/accept", shown).status_code == 409
     accept()
     with pytest.raises(Conflict):
         accept()
-    assert "ada accepted a change" in client.get("/tools").text
+    assert "ada accepted a change" in client.get("/settings/servers/shop").text
 
 
 def test_a_change_that_is_taken_back_releases_the_approved_call(world, mcp, waiting):

@@ -7,6 +7,7 @@ from django.apps import apps
 
 from approvals.models import Request
 from runs import files
+from runs.config import catalog
 from runs.config.changes import config_export, secret_set
 from runs.models import Notification, Output
 from tests.support.clients import Api, signed_in
@@ -94,7 +95,9 @@ def test_no_kind_of_tool_lets_its_secret_out(world, mcp, functions, warehouse, s
     assert all("[redacted]" in result["content"] for result in world.model.results[:8])
     assert "held a secret, and was dropped" in world.model.results[4]["content"]
 
-    pages = ["/tools", "/runs", f"/runs/{run.id}", "/notifications"]
+    pages = ["/runs", f"/runs/{run.id}", "/audit", "/settings/secrets", "/settings/system"]
+    for section, name, _ in catalog.current().document.definitions():
+        pages += [f"/settings/{section}{end}" for end in ("", f"/{name}", f"/{name}/history")]
     pages += [f"/inbox/{request.id}" for request in Request.objects.all()]
     pages += [f"/runs/{run.id}/outputs/{output.digest}" for output in Output.objects.all()]
     pages += [f"/runs/{run.id}/files/{file}" for file in files.of_run(run.id)]

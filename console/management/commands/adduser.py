@@ -14,7 +14,10 @@ class Command(LoopwardenCommand):
         parser.add_argument("--group", action="append", default=[], help="May be repeated.")
 
     def run(self, **options: Any) -> None:
-        user, is_new = users.user_add(options["name"], Role(options["role"]), options["group"])
+        user, is_new = users.user_add(
+            self.actor, options["name"], Role(options["role"]), options["group"]
+        )
+        link = links.link_create(self.actor, user)
         lead = f"Added {user.username} as {user.role}." if is_new else f"{user.username} exists."
         self.stdout.write(f"{lead} This link sets their password, once, within three days:")
-        self.stdout.write(links.link_for(user))
+        self.stdout.write(link)

@@ -42,7 +42,9 @@ class Command(LoopwardenCommand):
 def _describe(change: Change) -> str:
     if change.before is None:
         return f"+ {change.section}.{change.name}"
-    before, after = (configfile.dump(side).splitlines() for side in (change.before, change.after))
+    before, after = (
+        configfile.dump(side or {}).splitlines() for side in (change.before, change.after)
+    )
     lines = list(difflib.unified_diff(before, after, lineterm="", n=1))[2:]
     shown = "".join(f"\n    {line}" for line in lines if not line.startswith("@@"))
     return f"~ {change.section}.{change.name}{shown}"

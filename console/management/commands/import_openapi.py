@@ -35,18 +35,12 @@ class Command(LoopwardenCommand):
                 )
             return
 
-        tools: dict[str, Any] = {}
-        notes = ["Review before applying. GET became `read`, which runs without asking anyone."]
-        for operation in (each for each in offered if matches(each.name, options["names"])):
-            name = options["prefix"] + operation.name
-            try:
-                if name in tools:
-                    raise openapi_import.CannotImport("has the same name as another")
-                tools[name] = operation.as_tool(options["base_url"], options["secret"])
-                notes += [f"{name}: {note}" for note in operation.notes]
-            except openapi_import.CannotImport as error:
-                self.stderr.write(f"Skipped {operation.name}: it {error}.")
-        if not tools:
+        chosen = [each for each in offered if matches(each.name, options["names"])]
+        text, skipped = openapi_import.configuration(
+            chosen, options["base_url"], options["secret"], options["prefix"]
+        )
+        for line in skipped:
+            self.stderr.write(line)
+        if not text:
             raise SetupError("No operation could be imported.")
-        self.stdout.write("".join(f"# {' '.join(note.split())}\n" for note in notes))
-        self.stdout.write(configfile.dump({"tools": tools}))
+        self.stdout.write(text)

@@ -50,7 +50,7 @@ class Command(LoopwardenCommand):
         if with_demo:
             demo.start_runs()
         lines = ["", f"Loopwarden is running at {environment.link_base()}", ""]
-        if link := links.first_admin_link():
+        if link := links.first_admin_link(self.actor):
             lines += ["Sign in as the first admin. This link works once:", f"  {link}", ""]
         if host in address.EVERYWHERE and not environment.public_url():
             lines += ["To reach it from other machines, set LOOPWARDEN_URL to its address.", ""]

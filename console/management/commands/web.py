@@ -19,9 +19,9 @@ class Command(LoopwardenCommand):
     def run(self, **options: Any) -> None:
         # Importing daphne installs its event loop, which no other command should get.
         from daphne.endpoints import build_endpoint_description_strings
-        from daphne.server import Server
 
         from console.asgi import application
+        from console.server import Server
 
         host = options["host"]
         if host not in address.EVERYWHERE:

@@ -1,0 +1,120 @@
+"""Signing in through an identity provider, which decides each person's role and groups."""
+
+from contextlib import suppress
+from typing import Any, NoReturn
+
+from allauth.core.exceptions import ImmediateHttpResponse
+from allauth.socialaccount.adapter import DefaultSocialAccountAdapter
+from allauth.socialaccount.models import SocialApp
+from django.db import transaction
+from django.http import HttpRequest
+
+from approvals.actors import Actor, Role
+from approvals.errors import Conflict, Forbidden, Refusal
+from console import errors
+from console.accounts import users
+from console.models import User
+from runs import audit
+from runs.config import catalog
+from runs.config.sign_in import IdentityProviderConfig
+from runs.core.http_requests import fill_secrets
+from runs.core.text import shorten
+
+_STRONGEST_FIRST = (Role.ADMIN, Role.OPERATOR, Role.MANAGER)
+
+
+def providers() -> dict[str, IdentityProviderConfig]:
+    configured = catalog.current().document.identity_providers
+    return {name: provider for name, provider in configured.items() if provider.enabled}
+
+
+class Adapter(DefaultSocialAccountAdapter):  # type: ignore[misc]
+    def list_apps(self, request: Any, provider: Any = None, client_id: Any = None) -> list[Any]:
+        secret = catalog.current().secret
+        return [
+            SocialApp(
+                provider="openid_connect",
+                provider_id=name,
+                name=config.label or name,
+                client_id=config.client_id,
+                secret=fill_secrets(config.client_secret, secret).strip(),
+                settings={
+                    "server_url": config.issuer.rstrip("/"),
+                    "scope": list(config.scopes),
+                    "oauth_pkce_enabled": True,
+                },
+            )
+            for name, config in providers().items()
+            if provider in (None, name, "openid_connect")
+        ]
+
+    def pre_social_login(self, request: HttpRequest, sociallogin: Any) -> None:
+        try:
+            if sociallogin.state.get("process", "login") != "login":
+                raise Forbidden("forbidden", "An account cannot be linked to a provider.")
+            _admit(request, sociallogin)
+        except Refusal as refusal:
+            raise ImmediateHttpResponse(errors.refuse(request, refusal)) from None
+
+    def on_authentication_error(self, request: HttpRequest, *args: Any, **kwargs: Any) -> NoReturn:
+        raise ImmediateHttpResponse(failed(request))
+
+
+def failed(request: HttpRequest) -> Any:
+    message = (
+        "The identity provider could not be reached, or did not confirm who you are. Try again. "
+        "If it goes on, an admin should check its issuer, client id and secret."
+    )
+    return errors.respond(request, 401, "provider_failed", message)
+
+
+def _admit(request: HttpRequest, login: Any) -> None:
+    name, said = login.account.provider, login.account.extra_data
+    config, claims = providers()[name], said.get("id_token", {}) | said.get("userinfo", {})
+    theirs = _groups_in(claims, config.groups_claim)
+    leading = {Role(role) for role, groups in config.roles.items() if theirs & {*groups}}
+    role = next((role for role in _STRONGEST_FIRST if role in leading), None)
+    groups = [ours for ours, given in config.groups.items() if theirs & {*given}]
+    provider = Actor(f"{name} (identity provider)", Role.ADMIN)
+    if role is None:
+        if login.is_existing:
+            with transaction.atomic():
+                users.shut_out(login.user)
+                audit.of_person(provider, "account", f"Gave {login.user.username} no role any more")
+        listed = shorten(", ".join(sorted(theirs)), 300) or "none"
+        message = f"None of your groups gives you a role here. Ask an admin. Your groups: {listed}."
+        raise Forbidden("no_role", message)
+    if login.is_existing:
+        try:
+            login.user = users.user_change(provider, login.user.pk, role, groups)
+        except Conflict:
+            message = "You are the last admin, but your groups no longer make you one."
+            raise Forbidden("last_admin", f"{message} See `loopwarden recover`.") from None
+        return
+    username = _username(claims)
+    with transaction.atomic():
+        # Or anyone who can choose their name at the provider could take over an account.
+        if User.objects.filter(username__iexact=username).exists():
+            raise Conflict("user_exists", f"Another account here is already called {username}.")
+        login.user, login.email_addresses = users.user_add(provider, username, role, groups)[0], []
+        login.save(request, connect=True)
+
+
+def _groups_in(claims: dict[str, Any], path: str) -> set[str]:
+    """`path` names a claim, or one inside another, as in `realm_access.roles`."""
+    value: Any = claims.get(path)
+    with suppress(KeyError, TypeError):
+        nested = claims
+        for part in path.split("."):
+            nested = nested[part]
+        value = value or nested
+    return {
+        each for each in (value if isinstance(value, list) else [value]) if isinstance(each, str)
+    }
+
+
+def _username(claims: dict[str, Any]) -> str:
+    for claim in ("preferred_username", "email", "sub"):
+        if isinstance(name := claims.get(claim), str) and users.NAME.fullmatch(name):
+            return name
+    raise Forbidden("no_name", "The provider gave no usable `preferred_username` or `email`.")

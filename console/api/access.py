@@ -1,0 +1,24 @@
+"""Every operation declares who may call it. That is checked before its body is read."""
+
+from django.http import HttpRequest
+from ninja.security import HttpBearer
+
+from approvals.actors import Actor, Permission
+from console import limits
+from console.accounts import tokens
+from runs.core.jsontext import digest
+
+
+class TokenAuth(HttpBearer):
+    def __init__(self, permission: Permission | None = None) -> None:
+        """With no permission, any valid token."""
+        super().__init__()
+        self.permission = permission
+
+    def authenticate(self, request: HttpRequest, token: str) -> Actor | None:
+        limits.count_request(digest(ascii(token)))
+        if not (user := tokens.user_of(f"Bearer {token}")):
+            return None
+        if self.permission:
+            user.actor.require(self.permission)
+        return user.actor

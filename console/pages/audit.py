@@ -1,0 +1,94 @@
+from collections.abc import Callable
+from datetime import datetime
+
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.http.response import HttpResponseBase
+from django.shortcuts import render
+from django.utils import timezone
+
+from approvals.actors import Actor, Permission
+from approvals.voting import PAST_TENSE
+from console.models import User
+from console.pages import exports
+from console.pages.access import page
+from console.pages.periods import Period
+from console.paging import page_of
+from runs import actions, audit
+from runs.config import catalog
+from runs.core import words
+from runs.models import Activity
+
+ROWS = 50
+_FATES = {
+    "sent": ("In flight", "running"),
+    "done": ("Done", "good"),
+    "error": ("Refused by the service", "bad"),
+    "unknown": ("Outcome unknown", "unknown_outcome"),
+    "happened": ("Happened", "good"),
+    "not_happened": ("Did not happen", "quiet"),
+}
+_COLUMNS: dict[str, Callable[[Activity], object]] = {
+    "time": lambda row: row.created_at,
+    "kind": lambda row: row.kind,
+    "people": lambda row: ", ".join(row.people),
+    "what": lambda row: row.summary,
+    "outcome": lambda row: row.outcome,
+    "detail": lambda row: row.detail,
+    "rules": lambda row: ", ".join(row.rules),
+    "agent": lambda row: row.agent,
+    "tool": lambda row: row.tool,
+    "run": lambda row: row.run_id,
+    "run_title": lambda row: row.run and row.run.title,
+    "demo_or_dry_run": lambda row: bool(row.run and (row.run.is_practice or row.run.dry_run)),
+}
+
+
+@page(Permission.SEE_ALL)
+def audit_list(request: HttpRequest, actor: Actor) -> HttpResponse:
+    rows, older = page_of(_found(request, actor), request.GET.get("after"), ROWS, newest_first=True)
+    config, period = catalog.current(), Period.of(request.GET)
+    context = {
+        "rows": [(row, audit.KINDS[row.kind], *_badge(row)) for row in rows],
+        "older": older,
+        "chosen": request.GET.dict() | {"from": _typed(period.start), "to": _typed(period.end)},
+        "is_filtered": any(value for key, value in request.GET.items() if key != "after"),
+        "kinds": audit.KINDS,
+        "people": User.objects.order_by("username").values_list("username", flat=True),
+        "agents": list(config.agents_for(actor)),
+        "tools": list(config.tools),
+    }
+    return render(request, "audit/page.html", context)
+
+
+@page(Permission.SEE_ALL)
+def audit_export(request: HttpRequest, actor: Actor) -> HttpResponseBase:
+    return exports.of_table("audit", _found(request, actor), _COLUMNS)
+
+
+def _found(request: HttpRequest, actor: Actor) -> QuerySet[Activity]:
+    chosen = {key: text.strip() for key, text in request.GET.dict().items() if text.strip()}
+    rows = actions.activities_for(actor).filter(**Period.of(request.GET).lookups("created_at"))
+    rows = rows.filter(**{key: chosen[key] for key in ("kind", "agent", "tool") if key in chosen})
+    if "person" in chosen:
+        rows = rows.filter(people__contains=[chosen["person"]])
+    if "run" in chosen:
+        rows = rows.filter(run=actions.parsed_id(chosen["run"]))
+    if "q" in chosen:
+        wanted = words.wanted(chosen["q"])
+        rows = rows.filter(terms__matches=words.query(*wanted)) if wanted else rows.none()
+    unused = ("checkpoint", "input_json", "output_json", "budget", "spent", "labels")
+    return rows.select_related("run").defer("terms", *(f"run__{name}" for name in unused))
+
+
+def _badge(row: Activity) -> tuple[str, str]:
+    if row.kind == "effect":
+        return _FATES[row.outcome]
+    if row.kind == "decision":
+        tone = {"approve": "good", "decline": "bad", "stop": "bad"}.get(row.outcome, "quiet")
+        return PAST_TENSE[row.outcome].capitalize(), tone
+    return "", ""
+
+
+def _typed(moment: datetime | None) -> str:
+    return f"{timezone.localtime(moment):%Y-%m-%dT%H:%M}" if moment else ""

@@ -1,0 +1,192 @@
+"""The managers' page. Every number links to the runs that it counts."""
+
+from collections import Counter
+from dataclasses import replace
+from datetime import timedelta
+from decimal import Decimal
+from typing import Any
+from urllib.parse import urlencode
+
+from django.db.models import Count, Min
+from django.http import HttpRequest, HttpResponse
+from django.http.response import HttpResponseBase
+from django.shortcuts import render
+from django.urls import reverse
+from django.utils import timezone
+
+from approvals.actors import Actor, Permission
+from console.pages import exports
+from console.pages.access import page
+from console.pages.dashboard import charts
+from console.pages.dashboard.figures import OUTCOMES, Figures, Sums
+from console.pages.periods import RANGES, Period, midnight
+from console.pages.run_filter import RunFilter
+from runs import actions
+from runs.config import catalog
+from runs.core.budget import dollars
+from runs.core.text import counted
+from runs.limits import pools
+
+MOST_PARTS = 25
+COLOURS = 5
+_WORDS = {
+    "succeeded": "Succeeded",
+    "failed": "Failed",
+    "cancelled": "Cancelled",
+    "open": "Under way",
+}
+
+
+@page(Permission.SEE_ALL)
+def dashboard(request: HttpRequest, actor: Actor) -> HttpResponse:
+    figures = _figures(request, actor)
+    chosen, config = figures.chosen, catalog.current()
+    parts = sorted(
+        figures.by_part.items(), key=lambda pair: (-pair[1].spend, -pair[1].total, pair[0])
+    )
+    rows = [
+        (name, sums, _url(figures, name), _outcomes(figures, name, sums))
+        for name, sums in parts[:MOST_PARTS]
+    ]
+    context = {
+        "figures": figures,
+        "whole": figures.whole,
+        "filter": chosen,
+        "url": chosen.url(),
+        "ranges": {name: label for name, (label, _, _) in RANGES.items()},
+        "agents": list(config.agents_for(actor)),
+        "labels": _label_keys(chosen),
+        "now": _needing_attention(chosen),
+        "parts": rows,
+        "more_parts": len(parts) - len(rows),
+        "models": sorted(figures.by_model.items(), key=lambda pair: -pair[1]),
+        "outcome_chart": _outcome_chart(figures),
+        "spend_chart": _spend_chart(figures, [name for name, sums in parts if sums.spend]),
+        "pools": [
+            (use, _behind(actor, use)) for use in pools.usage(config, config.hidden_from(actor))
+        ],
+    }
+    return render(request, "dashboard/page.html", context)
+
+
+@page(Permission.SEE_ALL)
+def dashboard_export(request: HttpRequest, actor: Actor) -> HttpResponseBase:
+    figures = _figures(request, actor)
+    header = ["from", figures.label or "agent", *OUTCOMES, "spend_usd"]
+    header += ["seconds_working", "seconds_waited_for_people"]
+    rows = (
+        [
+            figures.columns[index][1].start,
+            name,
+            *sums.outcomes.values(),
+            sums.spend,
+            sums.worked_ms / 1000,
+            sums.waited_ms / 1000,
+        ]
+        for (index, name), sums in sorted(figures.by_both.items())
+    )
+    return exports.of_rows("dashboard", header, rows)
+
+
+def _figures(request: HttpRequest, actor: Actor) -> Figures:
+    asked = RunFilter.of(actor, request.GET, "7d")
+    chosen: dict[str, str] = {
+        key: asked.chosen[key] for key in ("agent", "label") if key in asked.chosen
+    }
+    chosen |= {} if request.GET.get("demo") else {"only": "real"}
+    end = asked.period.end or midnight(timezone.localdate() + timedelta(1))
+    start = asked.period.start or midnight(timezone.localdate(end) - timedelta(7))
+    period = Period(start, max(end, start + timedelta(hours=1)), asked.period.name)
+    return Figures(replace(asked, chosen=chosen, period=period), request.GET.get("by", "").strip())
+
+
+def _url(figures: Figures, part: str, period: Period | None = None, **more: str) -> str:
+    narrowed = {"label": f"{figures.label}={part}"} if figures.label else {"agent": part}
+    return figures.chosen.within(period or figures.chosen.period).url(**narrowed, **more)
+
+
+def _behind(actor: Actor, use: pools.Use) -> str:
+    """A pool may cover several agents or tools, and a list is narrowed to one of each at most."""
+    config, period = use.pool.config, Period(use.starts_at, use.renews_at)
+    only = {
+        key: names[0]
+        for key, names in (("agent", config.agents), ("tool", config.tools))
+        if names and len(names) == 1 and not set(names[0]) & set("*?[")
+    }
+    if config.cost is not None:
+        return RunFilter(actor, period, only).url(when="spent")
+    return f"{reverse('audit')}?{urlencode({'kind': 'effect'} | only | period.as_query())}"
+
+
+def _outcomes(figures: Figures, name: str, sums: Sums) -> list[tuple[int, str]]:
+    return [(count, _url(figures, name, state=state)) for state, count in sums.outcomes.items()]
+
+
+def _outcome_chart(figures: Figures) -> charts.Chart:
+    columns = [
+        (
+            name,
+            [
+                charts.Part(
+                    count,
+                    state,
+                    f"{name}: {counted(count, 'run')} {_WORDS[state].lower()}",
+                    figures.chosen.within(period).url(state=state),
+                )
+                for state, count in sums.outcomes.items()
+                if count
+            ],
+        )
+        for (name, period), sums in zip(figures.columns, figures.by_column, strict=True)
+    ]
+    return charts.stacked(
+        columns, list(_WORDS.items()), lambda n: f"{n:,.0f}", least_step=Decimal(1)
+    )
+
+
+def _spend_chart(figures: Figures, spenders: list[str]) -> charts.Chart:
+    named, columns = spenders[:COLOURS], []
+    legend = [(f"series-{index}", part or "No label") for index, part in enumerate(named)]
+    for index, (name, period) in enumerate(figures.columns):
+        spent = [figures.by_both.get((index, part), Sums()).spend for part in named]
+        parts = [
+            charts.Part(
+                amount,
+                tone,
+                f"{name}: {dollars(amount)}, {word}",
+                _url(figures, part, period, when="spent"),
+            )
+            for part, amount, (tone, word) in zip(named, spent, legend, strict=True)
+            if amount
+        ]
+        if rest := figures.by_column[index].spend - sum(spent):
+            url = figures.chosen.within(period).url(when="spent")
+            parts.append(charts.Part(rest, "quiet", f"{name}: {dollars(rest)}, the others", url))
+        columns.append((name, parts))
+    legend += [("quiet", "The others")] * (len(spenders) > COLOURS)
+    return charts.stacked(
+        columns,
+        legend,
+        lambda n: dollars(Decimal(n)).removesuffix(".00"),
+        least_step=Decimal("0.01"),
+    )
+
+
+def _needing_attention(chosen: RunFilter) -> dict[str, Any]:
+    runs, at_any_time = chosen.at_any_time(), chosen.within(Period())
+    stopped = runs.filter(state__in=("needs_human", "exhausted")).values_list("state")
+    counts = Counter(dict(stopped.annotate(Count("id"))))
+    pending = actions.requests_for(chosen.actor).in_state("pending")
+    return {
+        "url": at_any_time.url(),
+        "needs_human": counts["needs_human"],
+        "exhausted": counts["exhausted"],
+        "expired": runs.filter(needs_attention=True).count(),
+        "unknown": pending.filter(kind="unknown_outcome").count(),
+        "oldest": runs.filter(state="needs_human").aggregate(at=Min("updated_at"))["at"],
+    }
+
+
+def _label_keys(chosen: RunFilter) -> list[str]:
+    recent = chosen.runs().order_by("-created_at").values_list("labels", flat=True)[:300]
+    return sorted({key for labels in recent for key in labels})

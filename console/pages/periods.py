@@ -1,0 +1,93 @@
+"""A stretch of time from a page's address, in the viewer's time zone."""
+
+from dataclasses import dataclass
+from datetime import date, datetime, time, timedelta
+
+from django.http import QueryDict
+from django.utils import timezone
+
+from approvals.errors import Invalid
+
+# Each as its first and last day, counted back from today.
+RANGES = {
+    "today": ("Today", 0, 0),
+    "yesterday": ("Yesterday", 1, 1),
+    "7d": ("Last 7 days", 6, 0),
+    "30d": ("Last 30 days", 29, 0),
+    "90d": ("Last 90 days", 89, 0),
+}
+
+
+@dataclass(frozen=True)
+class Period:
+    """From `start` up to, but without, `end`. Either may be open."""
+
+    start: datetime | None = None
+    end: datetime | None = None
+    name: str = ""
+
+    @classmethod
+    def of(cls, query: QueryDict, default: str = "") -> "Period":
+        start, end = query.get("from", "").strip(), query.get("to", "").strip()
+        name = query.get("range") or ("" if start or end else default)
+        if name in RANGES:
+            _, first, last = RANGES[name]
+            today = timezone.localdate()
+            return cls(
+                midnight(today - timedelta(first)), midnight(today - timedelta(last - 1)), name
+            )
+        period = cls(_moment(start, is_end=False), _moment(end, is_end=True))
+        if period.start and period.end and period.start >= period.end:
+            raise Invalid("invalid_period", "The period ends before it starts.")
+        return period
+
+    def __bool__(self) -> bool:
+        return bool(self.start or self.end)
+
+    def lookups(self, column: str) -> dict[str, datetime]:
+        bounds = {f"{column}__gte": self.start, f"{column}__lt": self.end}
+        return {lookup: moment for lookup, moment in bounds.items() if moment}
+
+    def as_query(self) -> dict[str, str]:
+        """Fixed moments, so that a link means the same tomorrow and in another time zone."""
+        bounds = {"from": self.start, "to": self.end}
+        return {key: at.isoformat(timespec="minutes") for key, at in bounds.items() if at}
+
+    @property
+    def first_day(self) -> str:
+        return f"{timezone.localtime(self.start):%Y-%m-%d}" if self.start else ""
+
+    @property
+    def last_day(self) -> str:
+        return f"{timezone.localtime(self.end - timedelta(seconds=1)):%Y-%m-%d}" if self.end else ""
+
+    def __str__(self) -> str:
+        start, end = (at and timezone.localtime(at) for at in (self.start, self.end))
+        if all(at is None or at.time() == time() for at in (start, end)):
+            ends = [f"{at:%-d %b %Y}" if at else "" for at in (start, end and end - timedelta(1))]
+        else:
+            ends = [f"{at:%-d %b %Y, %H:%M}" if at else "" for at in (start, end)]
+        if not all(ends):
+            return f"since {ends[0]}" if ends[0] else f"until {ends[1]}"
+        return " – ".join(dict.fromkeys(ends))
+
+
+def midnight(day: date) -> datetime:
+    return timezone.make_aware(datetime.combine(day, time()))
+
+
+def _moment(text: str, *, is_end: bool) -> datetime | None:
+    """A date at the end counts whole."""
+    if not text:
+        return None
+    try:
+        moment = datetime.fromisoformat(text)
+        if not 2000 <= moment.year <= 2999:
+            raise ValueError
+    except ValueError:
+        raise Invalid(
+            "invalid_period", "Write a time as 2027-01-31, or 2027-01-31T15:00."
+        ) from None
+    if len(text) == len("2027-01-31"):
+        return midnight(moment.date() + timedelta(is_end))
+    return moment if moment.tzinfo else timezone.make_aware(moment)

@@ -1,0 +1,99 @@
+"""The inbox's queue: which pending requests a person has asked for, most urgent first."""
+
+import uuid
+from collections import defaultdict
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from itertools import islice
+from typing import Any
+from urllib.parse import urlencode
+
+from django.db.models import F, Q
+from django.http import QueryDict
+from django.utils import timezone
+
+from approvals import quorum
+from approvals.actors import Actor, Permission
+from approvals.models import Request, Vote
+from runs import actions
+from runs.models import Run
+
+LENGTH = 100
+# For "mine", each one's votes must be read.
+_MOST_EXAMINED = 1000
+# Money that may have moved, and whatever holds many runs, comes before any deadline.
+_URGENT = ("unknown_outcome", "alert", "outage", "pool")
+
+
+@dataclass
+class Queue:
+    actor: Actor
+    query: QueryDict
+
+    @cached_property
+    def chosen(self) -> dict[str, str]:
+        return {key: text for key in ("for", "agent", "kind") if (text := self.query.get(key))}
+
+    @property
+    def suffix(self) -> str:
+        """For links that keep the filters."""
+        return f"?{urlencode(self.chosen)}" if self.chosen else ""
+
+    @cached_property
+    def items(self) -> list[Request]:
+        pending, whose = (
+            actions.requests_for(self.actor).in_state("pending"),
+            self.chosen.get("for"),
+        )
+        if agent := self.chosen.get("agent"):
+            pending = pending.filter(subject__in=Run.objects.filter(agent=agent).values("id"))
+        if kind := self.chosen.get("kind"):
+            pending = pending.filter(kind=kind)
+        ordered = (
+            pending.defer("arguments_json")
+            .alias(urgent=Q(kind__in=_URGENT))
+            .order_by("-urgent", F("expires_at").asc(nulls_last=True), "created_at", "id")
+        )
+        if whose != "me":
+            ordered = (
+                ordered.filter(groups__has_key=whose.removeprefix("group:")) if whose else ordered
+            )
+            return list(ordered.defer("facts_json")[:LENGTH])
+        if not self.actor.may(Permission.DECIDE):
+            return []
+        open_to = Q(groups__has_any_keys=["", *self.actor.groups]) | Q(kind="unknown_outcome")
+        ids = ordered.filter(open_to).values("id")[:_MOST_EXAMINED]
+        votes = self._votes(ids)
+        now, candidates = timezone.now(), ordered.filter(open_to)[:_MOST_EXAMINED]
+        mine = (r for r in candidates if quorum.awaits(r, votes.get(r.id, []), self.actor, now))
+        return list(islice(mine, LENGTH))
+
+    @property
+    def is_cut(self) -> bool:
+        return len(self.items) == LENGTH
+
+    @cached_property
+    def rows(self) -> list[tuple[Request, Run | None, list[str]]]:
+        shown = Run.objects.only("title", "agent", "model_label", "dry_run")
+        runs = shown.in_bulk({item.subject for item in self.items})
+        return [(item, runs.get(item.subject), [*filter(None, item.groups)]) for item in self.items]
+
+    def around(self, selected: Request) -> tuple[Request | None, Request | None]:
+        """The one before and the one after, also once `selected` has left the queue."""
+        earlier = [item for item in self.items if _rank(item) < _rank(selected)]
+        later = [item for item in self.items if _rank(item) > _rank(selected)]
+        wraps = earlier[:1] if selected not in self.items else []
+        return next(reversed(earlier), None), next(iter(later or wraps), None)
+
+    @staticmethod
+    def _votes(ids: Any) -> dict[uuid.UUID, list[Vote]]:
+        votes = defaultdict(list)
+        for vote in Vote.objects.filter(request__in=ids, round=F("request__round")):
+            votes[vote.request_id].append(vote)
+        return votes
+
+
+def _rank(item: Request) -> tuple[bool, bool, datetime, datetime, str]:
+    deadline = item.expires_at or item.created_at
+    return item.kind not in _URGENT, item.expires_at is None, deadline, item.created_at, item.id.hex

@@ -1,0 +1,1 @@
+"""The admins' pages. They share their validation with `apply`."""

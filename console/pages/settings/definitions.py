@@ -1,0 +1,193 @@
+"""Listing, editing, deleting and rolling back the entries of any section."""
+
+from itertools import pairwise
+from typing import Any
+
+from django.conf import settings
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.urls import reverse
+from django_htmx.http import HttpResponseClientRedirect
+
+from approvals.actors import Actor, Permission
+from approvals.errors import Invalid, NotFound
+from console import advice, configfile
+from console.pages.access import WRITE, page, posted
+from console.pages.settings import differences, sections, standing
+from console.pages.settings.forms import LONGEST_VALUE, Form
+from console.pages.settings.sections import Section
+from runs import probes, trials
+from runs.config import catalog, changes, versions
+from runs.config.document import Document, parse
+from runs.config.problems import InvalidDocument
+from runs.config.versions import Data
+from runs.models import Definition
+
+VERSIONS_SHOWN = 50
+
+
+@page(Permission.CONFIGURE)
+def definition_list(request: HttpRequest, actor: Actor, section: str) -> HttpResponse:
+    if section == "roles":
+        return redirect("definitions", "identity_providers")
+    config, chosen = catalog.current(), sections.named(section)
+    current = getattr(config.document, section)
+    ever = Definition.objects.filter(section=section).values_list("name", flat=True).distinct()
+    context = {
+        "section": chosen,
+        "rows": standing.rows(config, section),
+        "deleted": sorted(set(ever) - current.keys()),
+        "warnings": list(advice.on(Document.model_construct(None, **{section: current}))),
+        "document": config.document,
+        "roles": [
+            (name, config.document.roles.get(name)) for name in ("admin", "operator", "manager")
+        ],
+    }
+    return render(request, "settings/list.html", context)
+
+
+@page(Permission.CONFIGURE)
+def definition_new(request: HttpRequest, actor: Actor, section: str) -> HttpResponse:
+    chosen = sections.named(section)
+    kind = _kind(chosen, request.GET.get("kind", ""))
+    return _editor(request, chosen, "", kind, {}, 0)
+
+
+@page(Permission.CONFIGURE)
+def definition_edit(request: HttpRequest, actor: Actor, section: str, name: str) -> HttpResponse:
+    chosen, latest = sections.named(section), versions.of(section, name).first()
+    if (data := versions.data_in(latest)) is None and section != "roles":
+        if latest:
+            return redirect("definition_history", section, name)
+        raise NotFound("not_found", f"There is no {chosen.noun} {name}.")
+    return _editor(
+        request,
+        chosen,
+        name,
+        chosen.kind_of(data or {}),
+        data or {},
+        latest.version if latest else 0,
+    )
+
+
+@page(Permission.CONFIGURE, WRITE)
+def definition_save(request: HttpRequest, actor: Actor, section: str) -> HttpResponse:
+    name, based_on, form, before = _opened(request, section)
+    if "yaml" in request.POST:
+        file = configfile.DefinitionFile(section, name, posted(request, "yaml", LONGEST_VALUE))
+        with file.locating_problems():
+            changes.definition_save(actor, section, name, file.definition, based_on=based_on)
+        return saved(section, name)
+    try:
+        changes.definition_save(actor, section, name, form.read(request, before), based_on=based_on)
+    except InvalidDocument as error:
+        return form.refusal(request, error, (section, name))
+    return saved(section, name)
+
+
+@page(Permission.CONFIGURE, WRITE)
+def rule_try(request: HttpRequest, actor: Actor) -> HttpResponse:
+    """What the form holds now. Nothing is saved."""
+    _, _, form, before = _opened(request, "rules", needs_name=False)
+    try:
+        rule = parse({"rules": {trials.NAME: form.read(request, before)}}).rules[trials.NAME]
+        trial = trials.rule_try(actor, rule)
+    except InvalidDocument as error:
+        return form.refusal(request, error, ("rules", trials.NAME))
+    context = {"trial": trial, "then": rule.then, "verdicts": trial.verdicts.most_common()}
+    return render(request, "settings/_trial.html", context)
+
+
+@page(Permission.CONFIGURE)
+def definition_history(request: HttpRequest, actor: Actor, section: str, name: str) -> HttpResponse:
+    chosen, rows = sections.named(section), versions.of(section, name)
+    newest = _number(request.GET.get("upto", "")) or 2**30
+    if not (shown := list(rows.filter(version__lte=newest)[: VERSIONS_SHOWN + 1])):
+        raise NotFound("not_found", f"There is no {chosen.noun} {name}.")
+    steps = [
+        (row, differences.between(versions.data_in(earlier), versions.data_in(row)))
+        for row, earlier in pairwise([*shown, None])
+    ]
+    context = {
+        "section": chosen,
+        "name": name,
+        "steps": steps[:VERSIONS_SHOWN],
+        "latest": rows.first(),
+    }
+    context["older"] = shown[-1].version if len(shown) > VERSIONS_SHOWN else None
+    return render(request, "settings/history.html", context)
+
+
+@page(Permission.CONFIGURE, WRITE)
+def definition_roll_back(
+    request: HttpRequest, actor: Actor, section: str, name: str
+) -> HttpResponse:
+    version, based_on = _number(posted(request, "to")), _number(posted(request, "version"))
+    changes.definition_roll_back(
+        actor, sections.named(section).key, name, version, based_on=based_on
+    )
+    return saved(section, name)
+
+
+@page(Permission.CONFIGURE, WRITE)
+def definition_delete(request: HttpRequest, actor: Actor, section: str, name: str) -> HttpResponse:
+    based_on = _number(posted(request, "version"))
+    changes.definition_delete(actor, sections.named(section).key, name, based_on=based_on)
+    return HttpResponseClientRedirect(reverse("definitions", args=[section]))
+
+
+def saved(section: str, name: str) -> HttpResponse:
+    return HttpResponseClientRedirect(f"{reverse('definition', args=[section, name])}?saved")
+
+
+def based_on(request: HttpRequest, section: str, name: str) -> tuple[int, Data]:
+    """The version that a form was opened on, and what it held."""
+    version = _number(posted(request, "version"))
+    return version, versions.data_in(
+        versions.of(section, name).filter(version=version).first()
+    ) or {}
+
+
+def _opened(
+    request: HttpRequest, section: str, *, needs_name: bool = True
+) -> tuple[str, int, Form, Data]:
+    chosen, name = sections.named(section), posted(request, "name", 200)
+    if needs_name and not name:
+        raise Invalid("invalid_name", f"Give the {chosen.noun} a name.")
+    version, before = based_on(request, section, name)
+    kind = chosen.kind_of(before) if before else _kind(chosen, posted(request, "kind"))
+    return name, version, chosen.form(catalog.current(), kind), before
+
+
+def _editor(
+    request: HttpRequest, section: Section, name: str, kind: str, data: Data, version: int
+) -> HttpResponse:
+    config = catalog.current()
+    context: dict[str, Any] = {
+        "section": section,
+        "name": name,
+        "kind": kind,
+        "kind_title": section.kinds.get(kind, "") if kind else "",
+        "version": version,
+        "groups": section.form(config, kind).filled(data),
+        "yaml": configfile.dump(data) if data else "",
+        "as_yaml": "yaml" in request.GET,
+        "secrets": sorted(config.encrypted_secrets),
+        "link_base": settings.LINK_BASE,
+    }
+    if definition := getattr(config.document, section.key).get(name):
+        only = Document.model_construct(None, **{section.key: {name: definition}})
+        context["warnings"] = list(advice.on(only))
+        if section.key == "models":
+            context["last_try"] = probes.last_try("model", name)
+        elif section.key == "servers":
+            context["server"] = standing.server(config, name)
+    return render(request, "settings/edit.html", context)
+
+
+def _kind(section: Section, asked: str) -> str:
+    return asked if asked in section.kinds else next(iter(section.kinds), "")
+
+
+def _number(text: str) -> int:
+    return int(text) if text.isascii() and text.isdecimal() and len(text) < 10 else 0

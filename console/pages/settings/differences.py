@@ -1,0 +1,19 @@
+"""Two versions of a definition, line by line."""
+
+import difflib
+from typing import Any
+
+from console import configfile
+
+_TAGS = {"-": "del", "+": "ins", " ": "span"}
+Lines = list[tuple[str, str]]
+
+
+def between(before: dict[str, Any] | None, after: dict[str, Any] | None, context: int = 2) -> Lines:
+    """Each line with its tag."""
+    old, new = (configfile.dump(side).split("\n")[:-1] if side else [] for side in (before, after))
+    lines = list(difflib.unified_diff(old, new, n=context))[3:]
+    return [
+        (_TAGS[line[0]], f"{line[0]} {line[1:]}") if line[0] != "@" else ("span", "  …")
+        for line in lines
+    ]

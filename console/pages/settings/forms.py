@@ -1,0 +1,131 @@
+"""A settings form: its inputs with what they show, and the definition that a post makes of them."""
+
+from copy import deepcopy
+from dataclasses import dataclass, field
+from typing import Any
+
+from django.http import HttpRequest, HttpResponse
+
+from console import errors
+from console.pages.access import checked
+from console.pages.settings.inputs import Choice, Data, Input, Rows, Typed
+from runs.config.problems import InvalidDocument
+
+LONGEST_VALUE = 200_000
+
+
+@dataclass(frozen=True)
+class Group:
+    title: str
+    inputs: list[Input]
+    is_folded: bool = False
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Filled:
+    input: Input
+    typed: Typed
+
+    @property
+    def text(self) -> str:
+        return "".join(self.typed.get("", []))
+
+    @property
+    def ticked(self) -> list[str]:
+        return self.typed[""]
+
+    @property
+    def parts(self) -> dict[str, str]:
+        return {suffix.lstrip("."): "".join(values) for suffix, values in self.typed.items()}
+
+    @property
+    def options(self) -> list[tuple[str, str]]:
+        """With the current value, even if it is no longer on offer: saving must not change it."""
+        assert isinstance(self.input, Choice)
+        is_known = not self.text or self.text in dict(self.input.options)
+        return [*self.input.options, *([] if is_known else [(self.text, self.text)])]
+
+    @property
+    def rows(self) -> list[list[tuple[Any, str]]]:
+        assert isinstance(self.input, Rows)
+        columns = self.input.columns
+        cells = zip(*(self.typed[f".{column.key}"] for column in columns), strict=True)
+        return [list(zip(columns, row, strict=True)) for row in cells]
+
+    @property
+    def blank_row(self) -> list[tuple[Any, str]]:
+        assert isinstance(self.input, Rows)
+        return [(column, "") for column in self.input.columns]
+
+
+@dataclass(frozen=True)
+class Form:
+    groups: list[Group]
+    # What every definition of this kind has, even if no input fills it.
+    base: Data = field(default_factory=dict)
+
+    @property
+    def inputs(self) -> list[Input]:
+        return [each for group in self.groups for each in group.inputs]
+
+    def filled(self, data: Data) -> list[tuple[Group, list[Filled]]]:
+        return [
+            (group, [Filled(each, each.typed(_at(data, each.path))) for each in group.inputs])
+            for group in self.groups
+        ]
+
+    def read(self, request: HttpRequest, before: Data) -> Data:
+        data = deepcopy(before)
+        for each in self.inputs:
+            old = _at(before, each.path)
+            shown = each.typed(old)
+            typed = {
+                suffix: [
+                    checked(text, each.label, LONGEST_VALUE)
+                    for text in request.POST.getlist(f"f.{each.path}{suffix}")
+                ]
+                for suffix in shown
+            }
+            if typed != {
+                suffix: [text.replace("\r\n", "\n").strip() for text in texts]
+                for suffix, texts in shown.items()
+            }:
+                _put(data, each.path.split("."), each.value(typed, old))
+        return data | {key: value for key, value in self.base.items() if key not in data}
+
+    def refusal(
+        self, request: HttpRequest, error: InvalidDocument, own: tuple[str, ...]
+    ) -> HttpResponse:
+        """In the words of the form. `own` is the path of what it edits."""
+        lines, marked = [], []
+        for problem in error.problems:
+            if problem.path[: len(own)] != own:
+                lines.append(f"That would break something else: {problem}")
+                continue
+            path = ".".join(map(str, problem.path[len(own) :]))
+            near = [each for each in self.inputs if f"{path}.".startswith(f"{each.path}.")]
+            inner = [each for each in self.inputs if path and each.path.startswith(f"{path}.")]
+            message = problem.message.replace("; put it in quotes", "")
+            lines.append(f"{near[0].label if near else path or 'It'} {message}.")
+            marked += [each.path for each in near or inner]
+        response = errors.respond(request, 422, "invalid", "\n".join(lines))
+        response["Loopwarden-Fields"] = " ".join(marked)
+        return response
+
+
+def _at(data: Any, path: str) -> Any:
+    for key in path.split("."):
+        data = data.get(key) if isinstance(data, dict) else None
+    return data
+
+
+def _put(data: Data, path: list[str], value: Any) -> None:
+    key, *rest = path
+    if rest:
+        _put(inner := data.get(key) or {}, rest, value)
+        value = inner or None
+    if value is None:
+        data.pop(key, None)
+    else:
+        data[key] = value

@@ -1,0 +1,53 @@
+"""The first-run guide: from an API key to a run of one's own agent."""
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+
+from approvals.actors import Actor, Permission
+from approvals.errors import Invalid
+from console.demo import install as demo
+from console.pages.access import WRITE, done, page, posted
+from runs import probes
+from runs.config import catalog, changes
+from runs.config.credentials import SHORTEST_SECRET
+from runs.models import Run
+
+FIRST_MODEL, FIRST_ID = "claude", "claude-sonnet-5-6"
+
+
+@page(Permission.CONFIGURE)
+def guide(request: HttpRequest, actor: Actor) -> HttpResponse:
+    config = catalog.current()
+    agents = [name for name, agent in config.document.agents.items() if not agent.demo]
+    models = [name for name in config.document.models if not demo.owns("models", name)]
+    context = {
+        "place": "guide",
+        "models": models,
+        "name": models[0] if models else "",
+        "last_try": probes.last_try("model", models[0]) if models else None,
+        "tools": [name for name in config.tools if not demo.owns("tools", name)],
+        "rules": [name for name in config.document.rules if not demo.owns("rules", name)],
+        "agents": agents,
+        "run": Run.objects.filter(agent__in=agents)
+        .only("title", "state")
+        .order_by("-created_at")
+        .first(),
+        "has_demo": demo.is_installed(),
+    }
+    return render(request, "settings/guide.html", context)
+
+
+@page(Permission.CONFIGURE, WRITE)
+def first_model(request: HttpRequest, actor: Actor) -> HttpResponse:
+    if len(key := posted(request, "key")) < SHORTEST_SECRET:
+        raise Invalid("invalid_secret", "Paste the whole key.")
+    changes.definition_save(
+        actor, "models", FIRST_MODEL, {"id": FIRST_ID, "api_key": key}, based_on=0
+    )
+    probes.model_try(actor, FIRST_MODEL)
+    return done()
+
+
+@page(Permission.CONFIGURE, WRITE)
+def demo_remove(request: HttpRequest, actor: Actor) -> HttpResponse:
+    return render(request, "settings/_demo_removed.html", {"kept": demo.remove(actor)})

@@ -1,0 +1,170 @@
+"""The inputs of a settings form. Each shows one part of a definition, and reads it back.
+
+One that was not touched leaves its part exactly as it was, so a form never loses what it cannot
+show.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from runs.core import expressions
+
+Data = dict[str, Any]
+# What the browser posts for an input: the values under each suffix of its name.
+Typed = dict[str, list[str]]
+Options = Sequence[tuple[str, str]]
+
+
+@dataclass(frozen=True)
+class Input:
+    """One line of text. Left empty, its key is removed."""
+
+    path: str
+    label: str
+    hint: str = ""
+    placeholder: str = ""
+    is_required: bool = False
+    is_short: bool = False
+    widget = "line"
+
+    def typed(self, value: Any) -> Typed:
+        return {"": ["" if value is None else expressions.as_text(value)]}
+
+    def value(self, typed: Typed, before: Any) -> Any:
+        return "".join(typed[""]) or None
+
+
+class Long(Input):
+    widget = "long"
+
+
+class Code(Input):
+    widget = "code"
+
+
+class Credential(Input):
+    """A reference to a secret, or a value that becomes one when it is saved."""
+
+    widget = "credential"
+
+
+@dataclass(frozen=True)
+class Number(Input):
+    is_short: bool = True
+    widget = "number"
+
+    def value(self, typed: Typed, before: Any) -> Any:
+        return number("".join(typed[""]))
+
+
+@dataclass(frozen=True)
+class Tick(Input):
+    default: bool = False
+    widget = "tick"
+
+    def typed(self, value: Any) -> Typed:
+        return {"": ["on"] * bool(self.default if value is None else value)}
+
+    def value(self, typed: Typed, before: Any) -> Any:
+        return None if bool(typed[""]) == self.default else bool(typed[""])
+
+
+@dataclass(frozen=True)
+class Choice(Input):
+    options: Options = ()
+    widget = "choice"
+
+
+class Words(Input):
+    """A list of names, with commas between them."""
+
+    def typed(self, value: Any) -> Typed:
+        return {"": [", ".join(value or ())]}
+
+    def value(self, typed: Typed, before: Any) -> Any:
+        return words("".join(typed[""])) or None
+
+
+class Lines(Input):
+    widget = "long"
+
+    def typed(self, value: Any) -> Typed:
+        return {"": ["\n".join(value or ())]}
+
+    def value(self, typed: Typed, before: Any) -> Any:
+        return [line.strip() for line in "".join(typed[""]).split("\n") if line.strip()] or None
+
+
+@dataclass(frozen=True)
+class Ticks(Input):
+    """Some of the names that exist, and patterns such as `files__*`."""
+
+    names: Sequence[str] = ()
+    takes_patterns: bool = True
+    default: Sequence[str] = ()
+    widget = "ticks"
+
+    def typed(self, value: Any) -> Typed:
+        chosen = value or self.default
+        others = [", ".join(name for name in chosen if name not in self.names)]
+        ticked = {"": [name for name in self.names if name in chosen]}
+        return ticked | ({".patterns": others} if self.takes_patterns else {})
+
+    def value(self, typed: Typed, before: Any) -> Any:
+        chosen = [*typed[""], *words("".join(typed.get(".patterns", [])))]
+        return chosen if chosen or self.default else None
+
+
+@dataclass(frozen=True)
+class Column:
+    key: str
+    label: str
+    placeholder: str = ""
+    options: Options = ()
+    size: str = ""
+
+
+@dataclass(frozen=True)
+class Rows(Input):
+    """A table that grows. A row whose first cell is empty is left out."""
+
+    columns: Sequence[Column] = ()
+    noun: str = "row"
+    to_rows: Callable[[Any], list[dict[str, str]]] = field(default=lambda value: [])
+    from_rows: Callable[[list[dict[str, str]], Any], Any] = field(default=lambda rows, _: rows)
+    widget = "rows"
+
+    def typed(self, value: Any) -> Typed:
+        rows = self.to_rows(value) if value else []
+        return {f".{c.key}": [row.get(c.key, "") for row in rows] for c in self.columns}
+
+    def value(self, typed: Typed, before: Any) -> Any:
+        keys = [column.key for column in self.columns]
+        cells = zip(*(typed[f".{key}"] for key in keys), strict=False)
+        rows = [dict(zip(keys, row, strict=True)) for row in cells if row[0]]
+        return self.from_rows(rows, before) or None
+
+
+def pairs(path: str, label: str, hint: str, noun: str, key: Column, value: Column) -> Rows:
+    return Rows(
+        path,
+        label,
+        hint,
+        columns=(key, value),
+        noun=noun,
+        to_rows=lambda mapping: [{key.key: k, value.key: v} for k, v in mapping.items()],
+        from_rows=lambda rows, _: {row[key.key]: row[value.key] for row in rows},
+    )
+
+
+def number(text: str) -> Any:
+    """What is not one stays text, and the configuration's own check then says so."""
+    if not re.fullmatch(r"-?\d{1,18}(\.\d{1,12})?", text, re.ASCII):
+        return text or None
+    return float(text) if "." in text else int(text)
+
+
+def words(text: str) -> list[str]:
+    return [word.strip() for word in text.split(",") if word.strip()]

@@ -1,0 +1,147 @@
+"""The sections of the configuration, as the settings pages present them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from django.urls import reverse
+
+from approvals.errors import NotFound
+from console.pages.settings import other_forms, tool_forms
+from console.pages.settings.forms import Form
+from runs.config.catalog import Catalog
+from runs.config.known_models import KNOWN_MODELS
+from runs.config.versions import NOUNS, Data
+
+
+@dataclass(frozen=True)
+class Section:
+    key: str
+    title: str
+    purpose: str
+    form: Callable[[Catalog, str], Form]
+    # The kinds that it can be, each with its button; and which of them a definition is.
+    kinds: dict[str, str]
+    kind_of: Callable[[Data], str] = lambda data: ""
+
+    @property
+    def noun(self) -> str:
+        return NOUNS[self.key]
+
+
+def _first_key(*keys: str) -> Callable[[Data], str]:
+    return lambda data: next(key for key in keys if data.get(key) is not None)
+
+
+def _kind_of_tool(data: dict[str, Any]) -> str:
+    if sql := data.get("sql"):
+        return "statement" if sql.get("statement") else "query"
+    return "http" if data.get("http") else "sandbox"
+
+
+_ALL = (
+    Section(
+        "agents",
+        "Agents",
+        "An agent is a model with instructions, tools and a budget.",
+        other_forms.agent,
+        {"": "New agent"},
+    ),
+    Section(
+        "models",
+        "Models",
+        "Claude, or any server that speaks its Messages API.",
+        other_forms.model,
+        {"claude": "Claude", "other": "Another server"},
+        lambda data: "claude" if data["id"] in KNOWN_MODELS else "other",
+    ),
+    Section(
+        "tools",
+        "Tools",
+        "What agents can do. A read runs by itself, and anything else asks first.",
+        tool_forms.tool,
+        {
+            "http": "HTTP request",
+            "query": "SQL queries",
+            "statement": "SQL statement",
+            "sandbox": "Code sandbox",
+        },
+        _kind_of_tool,
+    ),
+    Section(
+        "servers",
+        "Servers",
+        "MCP servers and your own Python functions. Only the tools that you choose are enabled.",
+        tool_forms.server,
+        {"url": "MCP over HTTP", "command": "MCP program", "python": "Python functions"},
+        _first_key("url", "command", "python"),
+    ),
+    Section(
+        "skills",
+        "Skills",
+        "Instructions that an agent loads when it needs them.",
+        other_forms.skill,
+        {"": "New skill"},
+    ),
+    Section(
+        "rules",
+        "Rules",
+        "Which calls run by themselves, which need whom, and which never run.",
+        other_forms.rule,
+        {"": "New rule"},
+    ),
+    Section(
+        "pools",
+        "Budgets and pools",
+        "A budget bounds one run. A pool bounds many, for an hour, a day or a month.",
+        other_forms.pool,
+        {"cost": "Model spend", "count": "Number of calls", "sum": "Sum of an argument"},
+        _first_key("cost", "count", "sum"),
+    ),
+    Section(
+        "notifications",
+        "Notifications",
+        "Who hears that a person is needed, or that a run has failed.",
+        other_forms.notification,
+        {"url": "Chat or mail", "webhook": "Signed webhook"},
+        _first_key("url", "webhook"),
+    ),
+    Section(
+        "identity_providers",
+        "Sign-in",
+        "Single sign-on with OpenID Connect.",
+        other_forms.identity_provider,
+        {"": "New identity provider"},
+    ),
+    Section("roles", "Sign-in", "", other_forms.role, {}),
+)
+SECTIONS = {section.key: section for section in _ALL}
+
+
+def named(key: str) -> Section:
+    if key not in SECTIONS:
+        raise NotFound("not_found", "There is nothing at this address.")
+    return SECTIONS[key]
+
+
+def places() -> list[tuple[str, str, str]]:
+    """The key, title and address of each page in the settings' own menu."""
+    listed = [
+        (each.key, each.title, reverse("definitions", args=[each.key]))
+        for each in _ALL
+        if each.kinds
+    ]
+    others = {
+        "secrets": "Secrets",
+        "users": "Users and tokens",
+        "transfer": "Import and export",
+        "system": "System",
+    }
+    rest = [(key, title, reverse(key)) for key, title in others.items()]
+    return [
+        ("guide", "Get started", reverse("guide")),
+        *listed[:-1],
+        *rest[:2],
+        listed[-1],
+        *rest[2:],
+    ]

@@ -1,0 +1,65 @@
+"""Choosing and classifying a server's tools, and accepting what it has changed."""
+
+from copy import deepcopy
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+
+from approvals.actors import Actor, Permission
+from approvals.errors import NotFound
+from console.pages.access import READ, WRITE, checked, done, page, posted
+from console.pages.settings import definitions, sections, tool_forms
+from runs.config import catalog, changes, pins, versions
+from runs.config.problems import InvalidDocument
+from runs.config.server import tool_name
+
+
+@page(Permission.CONFIGURE, WRITE)
+def tools_classify(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
+    based_on, data = definitions.based_on(request, "servers", name)
+    tools = deepcopy(data.get("tools") or {})
+    chosen = zip(request.POST.getlist("tool"), request.POST.getlist("effect"), strict=False)
+    for own_name, effect in ((checked(tool, "tool"), effect) for tool, effect in chosen):
+        options = tools.get(own_name, {})
+        if effect:
+            options.pop("enabled", None)
+            tools[own_name] = options | {"effect": effect}
+        elif own_name in tools:
+            # It stays listed: its options and its pin are kept, and nothing that names it breaks.
+            options["enabled"] = False
+    changes.definition_save(actor, "servers", name, data | {"tools": tools}, based_on=based_on)
+    return definitions.saved("servers", name)
+
+
+@page(Permission.CONFIGURE, READ + WRITE)
+def tool_options(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
+    own_name, form = request.GET.get("tool", ""), tool_forms.server_tool(catalog.current())
+    if request.method == "POST":
+        version, data = definitions.based_on(request, "servers", name)
+    else:
+        latest = versions.of("servers", name).first()
+        version, data = latest.version if latest else 0, versions.data_in(latest) or {}
+    if own_name not in (tools := data.get("tools") or {}):
+        raise NotFound("not_found", "This server lists no such tool.")
+    if request.method != "POST":
+        context = {"section": sections.named("servers"), "name": name, "version": version}
+        context |= {"tool": tool_name(name, own_name), "groups": form.filled(tools[own_name])}
+        return render(request, "settings/server_tool.html", context)
+    try:
+        changed = data | {"tools": tools | {own_name: form.read(request, tools[own_name])}}
+        changes.definition_save(actor, "servers", name, changed, based_on=version)
+    except InvalidDocument as error:
+        return form.refusal(request, error, ("servers", name, "tools", own_name))
+    return definitions.saved("servers", name)
+
+
+@page(Permission.CONFIGURE, WRITE)
+def change_accept(request: HttpRequest, actor: Actor, pin_id: int) -> HttpResponse:
+    pins.change_accept(actor, pin_id, posted(request, "digest"))
+    return done()
+
+
+@page(Permission.CONFIGURE, WRITE)
+def server_recheck(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
+    pins.server_recheck(actor, name)
+    return done()

@@ -1,0 +1,248 @@
+"""How each entry of the configuration stands: a line on what it is, and whether it works."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from django.db.models import Count
+from django.db.models.functions import Now
+from django.urls import reverse
+from django.utils import timezone
+
+from console.pages.settings import differences
+from runs.config import pins
+from runs.config.catalog import Catalog
+from runs.config.server import ServerConfig, tool_name
+from runs.config.tool import ToolOptions
+from runs.core.budget import dollars
+from runs.core.text import counted, shorten
+from runs.limits import pools
+from runs.models import Breaker, Destination, Notification, Pin, Server
+
+Badge = tuple[str, str] | None
+OFF = ("Off", "quiet")
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    about: str
+    tags: tuple[str, ...] = ()
+    badge: Badge = None
+    trouble: str = ""
+    url: str = ""
+    use: pools.Use | None = None
+
+
+@dataclass(frozen=True)
+class Offered:
+    """A tool that a server offers or that the configuration lists."""
+
+    server: "ServerView"
+    own_name: str
+    definition: dict[str, Any]
+    pin: Pin | None
+
+    @property
+    def name(self) -> str:
+        return tool_name(self.server.row.name, self.own_name)
+
+    @property
+    def options(self) -> ToolOptions | None:
+        return self.server.config.tools.get(self.own_name)
+
+    @property
+    def choice(self) -> str:
+        return self.options.effect if self.options and self.options.enabled else ""
+
+    @property
+    def badge(self) -> Badge:
+        if not (self.pin and self.choice and self.server.config.enabled):
+            return OFF
+        if self.pin.change_json:
+            return "Held", "attention"
+        if self.pin.problem:
+            return "Disabled", "bad"
+        return ("Unreachable", "attention") if self.server.row.error else ("Ready", "good")
+
+    @property
+    def trouble(self) -> str:
+        if not (self.pin and self.options and self.choice):
+            return ""
+        return self.pin.problem or pins.doubt_about(self.pin.pinned, self.options)
+
+    @property
+    def is_said_to_read(self) -> bool:
+        said = self.definition.get("annotations")
+        return isinstance(said, dict) and said.get("readOnlyHint") is True
+
+    @property
+    def digest(self) -> str:
+        return pins.digest_of(self.pin.change) if self.pin else ""
+
+    @property
+    def difference(self) -> differences.Lines:
+        """No line is left out: an admin accepts the whole definition."""
+        assert self.pin
+        sides = (self.pin.pinned, self.pin.change)
+        before, after = ({k: v for k, v in side.items() if k != pins.AS_SENT} for side in sides)
+        return differences.between(before, after, context=10**6)
+
+
+@dataclass(frozen=True)
+class ServerView:
+    row: Server
+    config: ServerConfig
+
+    @cached_property
+    def tools(self) -> list[Offered]:
+        """Those that are listed come first."""
+        pinned, offered = {pin.name: pin for pin in self.row.pins.all()}, self.row.offered
+        return [
+            Offered(
+                self,
+                name,
+                (name in pinned and pinned[name].pinned) or offered.get(name, {}),
+                pinned.get(name),
+            )
+            for name in dict.fromkeys([*self.config.tools, *offered])
+        ]
+
+    @property
+    def held(self) -> list[Offered]:
+        return [tool for tool in self.tools if tool.pin and tool.pin.change_json and tool.choice]
+
+    @property
+    def badge(self) -> Badge:
+        if not self.config.enabled:
+            return OFF
+        if not self.row.checked_at:
+            return "Asking it…", "running"
+        if self.row.error:
+            return "Failing", "bad"
+        return ("Has changed", "attention") if self.held else ("Working", "good")
+
+
+def server(config: Catalog, name: str) -> ServerView | None:
+    row = Server.objects.filter(name=name).first()
+    return ServerView(row, config.document.servers[name]) if row else None
+
+
+def rows(config: Catalog, section: str) -> list[Row]:
+    """Whatever needs an admin comes first."""
+    found = _ROWS[section](config)
+    return sorted(found, key=lambda row: not (row.badge and row.badge[1] in ("bad", "attention")))
+
+
+def _servers(config: Catalog) -> list[ServerView]:
+    known = Server.objects.filter(name__in=config.document.servers).order_by("name")
+    return [
+        ServerView(row, config.document.servers[row.name]) for row in known.prefetch_related("pins")
+    ]
+
+
+def _of_agents(config: Catalog) -> Iterator[Row]:
+    for name, agent in config.document.agents.items():
+        tools = counted(len(config.granted_tools(agent)), "tool")
+        about = f"{agent.model} · {tools} · up to {dollars(agent.full_budget.cost)} a run"
+        yield Row(name, about, (*(agent.groups or ()), *["demo"] * agent.demo))
+
+
+def _of_models(config: Catalog) -> Iterator[Row]:
+    for name, model in config.document.models.items():
+        prices = f"${model.prices.input:g} in, ${model.prices.output:g} out per million tokens"
+        yield Row(name, " · ".join(filter(None, (model.id, model.base_url, prices))))
+
+
+def _of_tools(config: Catalog) -> Iterator[Row]:
+    down = {each.service: each.error for each in Breaker.objects.exclude(opened_at=None)}
+    for name, tool in config.document.tools.items():
+        kind = "HTTP" if tool.http else "SQL" if tool.sql else "sandbox"
+        badge = OFF if not tool.enabled else ("Down", "bad") if tool.service in down else None
+        yield Row(
+            name,
+            shorten(tool.description, 160),
+            (tool.effect, kind),
+            badge,
+            down.get(tool.service, ""),
+        )
+    for each in _servers(config):
+        url = reverse("definition", args=["servers", each.row.name])
+        for offered in (offered for offered in each.tools if offered.options):
+            about = shorten(str(offered.definition.get("description", "")), 160)
+            tags = (offered.choice or "off", "Python" if each.config.python else "MCP")
+            yield Row(offered.name, about, tags, offered.badge, offered.trouble, url)
+
+
+def _of_servers(config: Catalog) -> Iterator[Row]:
+    for each in _servers(config):
+        listed = counted(len(each.config.tools), "tool")
+        about = f"{shorten(each.config.address, 100)} · {listed} listed"
+        yield Row(
+            each.row.name, about, (), each.badge, each.row.error if each.config.enabled else ""
+        )
+
+
+def _of_rules(config: Catalog) -> Iterator[Row]:
+    for name, rule in config.document.rules.items():
+        about = ", ".join(rule.tools or ["All tools"]) + (f" when {rule.when}" if rule.when else "")
+        people = f"{rule.approvals} from {rule.group}" if rule.group else f"{rule.approvals} people"
+        tags = (
+            rule.then,
+            *[people] * bool(rule.group or rule.approvals > 1),
+            *[f"until {rule.until}"] * bool(rule.until),
+        )
+        is_over = rule.has_lapsed(timezone.now())
+        yield Row(
+            name,
+            shorten(about, 200),
+            tags,
+            ("Ended", "quiet") if is_over else None if rule.enabled else OFF,
+        )
+
+
+def _of_pools(config: Catalog) -> Iterator[Row]:
+    for use in pools.usage(config):
+        pool = use.pool
+        about = ", ".join(pool.config.tools or pool.config.agents or ["All agents"])
+        yield Row(pool.name, about, (), None if pool.config.enabled else OFF, use=use)
+
+
+def _of_notifications(config: Catalog) -> Iterator[Row]:
+    due = Notification.objects.filter(due_at__lte=Now()).values_list("destination")
+    waiting, healths = dict(due.annotate(Count("id"))), Destination.objects.in_bulk()
+    for name, to in config.document.notifications.items():
+        health, trouble = healths.get(name) or Destination(), ""
+        badge: Badge = ("Working", "good") if health.delivered_at else ("Not used yet", "quiet")
+        if health.failing_since and to.enabled:
+            badge = "Failing", "bad"
+            since = f"{timezone.localtime(health.failing_since):%-d %b, %H:%M}"
+            trouble = f"{health.error} Since {since}; {waiting.get(name, 0)} waiting."
+        if health.dropped:
+            trouble += f" {health.dropped} dropped after three days."
+        yield Row(
+            name,
+            ", ".join(to.events),
+            tuple(to.groups or ()),
+            badge if to.enabled else OFF,
+            trouble,
+        )
+
+
+_ROWS: dict[str, Callable[[Catalog], Iterator[Row]]] = {
+    "agents": _of_agents,
+    "models": _of_models,
+    "tools": _of_tools,
+    "servers": _of_servers,
+    "skills": lambda config: (
+        Row(n, skill.description) for n, skill in config.document.skills.items()
+    ),
+    "rules": _of_rules,
+    "pools": _of_pools,
+    "notifications": _of_notifications,
+    "identity_providers": lambda config: (
+        Row(name, each.issuer, (), None if each.enabled else OFF)
+        for name, each in config.document.identity_providers.items()
+    ),
+}

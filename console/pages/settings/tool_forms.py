@@ -1,0 +1,231 @@
+"""The forms of tools and servers."""
+
+from console.pages.settings import builders
+from console.pages.settings.forms import Form, Group
+from console.pages.settings.inputs import (
+    Choice,
+    Code,
+    Column,
+    Credential,
+    Input,
+    Lines,
+    Long,
+    Number,
+    Tick,
+    Words,
+    pairs,
+)
+from runs.config.catalog import Catalog
+
+ENABLED = Tick("enabled", "Enabled", default=True)
+EFFECTS = (
+    ("write", "Write: asks a person, and is never sent twice"),
+    ("idempotent", "Idempotent: asks a person; the service honours the key, so it may be resent"),
+    ("read", "Read: changes nothing, and runs without asking"),
+)
+_EFFECT = Choice("effect", "Effect", "What it does to the world.", options=EFFECTS)
+_SUMMARY = Input(
+    "summary",
+    "Headline",
+    "What approvers read. CEL in braces.",
+    "Refund {args.cents} cents on order {args.order}",
+)
+_ARGUMENTS = builders.schema(
+    "input_schema", "Arguments", "What the model must give. Anything else is refused.", "argument"
+)
+
+
+def tool(config: Catalog, kind: str) -> Form:
+    about = Long(
+        "description",
+        "Description",
+        "For the model: what it does, and when to use it.",
+        is_required=kind != "sandbox",
+    )
+    if kind == "sandbox":
+        limits = [
+            Number("timeout_seconds", "Seconds", placeholder="10"),
+            Number("sandbox.memory_mb", "Memory, MB", placeholder="256"),
+        ]
+        note = "The model's own Python, over its run's results. It reaches nothing else."
+        return Form(
+            [Group("", [*limits, ENABLED], note=note), Group("Its description", [about], True)],
+            {"sandbox": {}},
+        )
+    address = Credential(
+        "sql.url",
+        "Database",
+        "A postgresql:// address. Give it a role that can do no more than it needs.",
+        is_required=True,
+    )
+    if kind == "query":
+        rows = Number("sql.max_rows", "Most rows", placeholder="200")
+        note = "The model writes one read-only SELECT. Name the tables in the description."
+        return Form([Group("", [about, address, rows, ENABLED], note=note), _limits()])
+    first = Group("", [about, _EFFECT, _ARGUMENTS, _SUMMARY, ENABLED])
+    if kind == "statement":
+        statement = Code(
+            "sql.statement",
+            "Statement",
+            "Write an argument as %(name)s.",
+            "UPDATE orders SET status = 'closed' WHERE id = %(id)s",
+            True,
+        )
+        return Form([first, Group("SQL", [address, statement]), *_safeguards(config), _limits()])
+    methods = [(name, name) for name in ("POST", "GET", "PUT", "PATCH", "DELETE")]
+    encodings = [("", "JSON"), ("form", "Form"), ("multipart", "Multipart")]
+    request = [
+        Choice("http.method", "Method", options=methods, is_short=True),
+        Choice("http.encoding", "Body", options=encodings, is_short=True),
+        Input(
+            "http.url",
+            "URL",
+            "{name} takes that argument. The others go in the query or the body.",
+            "https://shop.example/orders/{order}",
+            True,
+        ),
+        _headers("http.headers"),
+    ]
+    styles = [
+        ("", "No paging"),
+        ("cursor", "Cursor"),
+        ("offset", "Offset"),
+        ("link", "Link header"),
+    ]
+    shaping = [
+        Code("http.body", "Body", "CEL over args and idempotency_key. By default, the arguments."),
+        Words("files", "Arguments that are files"),
+        Choice("http.paginate.style", "Paging", options=styles, is_short=True),
+        Input("http.paginate.param", "Its parameter", is_short=True),
+        Number("http.paginate.max_pages", "Most pages", placeholder="10"),
+        Code("http.paginate.items", "A page's items", placeholder="result"),
+        Code("http.paginate.next", "The next cursor", placeholder="result.next"),
+        Words("http.include.headers", "Headers to pass on", placeholder="Location"),
+    ]
+    more = [_oauth("http.oauth"), Group("Body and paging", shaping, True)]
+    return Form([first, Group("Request", request), *more, *_safeguards(config), _limits()])
+
+
+def server(config: Catalog, kind: str) -> Form:
+    name, value = Column("name", "Name", "API_TOKEN"), Column("value", "Value", size="long")
+    env = pairs(
+        "env",
+        "Environment",
+        "Beside these it gets only HOME, PATH and the like. A token becomes a secret.",
+        "variable",
+        name,
+        value,
+    )
+    folder = Input("cwd", "Working folder", "Optional.")
+    if kind == "url":
+        address = Input("url", "URL", placeholder="https://crm.example/mcp", is_required=True)
+        return Form([Group("", [address, _headers("headers"), ENABLED]), _oauth("oauth")])
+    start: list[Input] = [
+        Lines(
+            "command",
+            "Command",
+            "The program, then each argument, one on each line.",
+            "mcp-server-filesystem\n/srv/reports",
+            True,
+        )
+    ]
+    if kind == "python":
+        start = [
+            Input("python", "Module", "As it is imported.", "acme.billing", True),
+            Input(
+                "interpreter",
+                "Interpreter",
+                placeholder="/srv/acme/.venv/bin/python",
+                is_required=True,
+            ),
+        ]
+    note = (
+        "It runs on each worker's machine, with the worker's rights. Add only code that you trust."
+    )
+    return Form([Group("", [*start, folder, env, ENABLED], note=note)])
+
+
+def server_tool(config: Catalog) -> Form:
+    first = [
+        _EFFECT,
+        _SUMMARY,
+        Long("description", "Description", "Instead of the server's own."),
+        Words("files", "Arguments that are files"),
+        Tick("trust_errors", "An error from this tool means that nothing was done"),
+        ENABLED,
+    ]
+    return Form([Group("", first), *_safeguards(config), _limits()])
+
+
+def _headers(path: str) -> Input:
+    name, value = (
+        Column("name", "Name", "Authorization"),
+        Column("value", "Value", "Bearer …", size="long"),
+    )
+    return pairs(
+        path,
+        "Headers",
+        "A credential becomes a secret when you save, and is not shown again.",
+        "header",
+        name,
+        value,
+    )
+
+
+def _oauth(path: str) -> Group:
+    inputs = [
+        Input(f"{path}.token_url", "Token URL"),
+        Input(f"{path}.client_id", "Client id"),
+        Credential(f"{path}.client_secret", "Client secret"),
+        Credential(f"{path}.refresh_token", "Refresh token", "Only for the refresh grant."),
+        Input(f"{path}.scope", "Scope"),
+    ]
+    return Group("OAuth", inputs, True)
+
+
+def _safeguards(config: Catalog) -> list[Group]:
+    reads = [
+        ("", "None"),
+        *((name, name) for name, each in config.tools.items() if each.effect == "read"),
+    ]
+    name, value = (
+        Column("name", "Its argument", "order"),
+        Column("value", "From", "args.order", size="long"),
+    )
+    evidence = [
+        Choice(
+            "preview.tool",
+            "Show the target with",
+            "A read. It is read again before sending.",
+            options=reads,
+        ),
+        pairs("preview.arguments", "Arguments of that read", "", "argument", name, value),
+        Words("preview.fields", "Ask again only if these change", "By default, if anything does."),
+    ]
+    once = [
+        Code("unique", "Only once for each", "Across all runs.", "args.order"),
+        Choice(
+            "reconcile.tool",
+            "After a lost answer, look with",
+            "Without one, a person is asked.",
+            options=reads,
+        ),
+        pairs("reconcile.arguments", "Arguments of that look-up", "", "argument", name, value),
+        Code(
+            "reconcile.expect",
+            "It happened if",
+            placeholder="result.refunds.exists(r, r.key == idempotency_key)",
+        ),
+    ]
+    return [Group("Evidence for approvers", evidence, True), Group("Sending only once", once, True)]
+
+
+def _limits() -> Group:
+    inputs = [
+        Number("timeout_seconds", "Timeout, seconds", placeholder="30"),
+        Number("rate_limit.calls", "At most this many calls"),
+        Number("rate_limit.seconds", "in this many seconds"),
+        Code("error_when", "An answer is an error when", placeholder="!result.ok"),
+        Tick("empty_ok", "An empty answer is normal"),
+    ]
+    return Group("Limits and errors", inputs, True)

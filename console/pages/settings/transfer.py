@@ -1,0 +1,71 @@
+"""The configuration as a file: exporting it, applying one, and making one from OpenAPI."""
+
+from django.db import transaction
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+
+from approvals.actors import Actor, Permission
+from approvals.errors import Conflict, Invalid
+from console import advice, configfile, limits, openapi_import
+from console.pages.access import WRITE, page, posted
+from console.pages.settings import differences
+from runs.config import changes, versions
+from runs.core import jsontext
+
+
+@page(Permission.CONFIGURE)
+def transfer(request: HttpRequest, actor: Actor) -> HttpResponse:
+    return render(request, "settings/transfer.html", {"place": "transfer"})
+
+
+@page(Permission.CONFIGURE)
+def config_export(request: HttpRequest, actor: Actor) -> HttpResponse:
+    text = configfile.dump(changes.config_export())
+    headers = {"Content-Disposition": 'attachment; filename="loopwarden.yaml"'}
+    return HttpResponse(text, content_type="application/yaml; charset=utf-8", headers=headers)
+
+
+@page(Permission.CONFIGURE, WRITE)
+def config_apply(request: HttpRequest, actor: Actor) -> HttpResponse:
+    """First it shows the changes. It applies them only if they are still exactly those."""
+    if upload := request.FILES.get("file"):
+        file = configfile.ConfigFile(upload.name or "The file", upload.read())
+    else:
+        file = configfile.ConfigFile(
+            "The text", posted(request, "yaml", limits.LARGEST_BODY_BYTES).encode()
+        )
+    with file.locating_problems(), transaction.atomic():
+        planned = changes.config_apply(actor, file.document, dry_run=True)
+        digest = jsontext.digest(jsontext.dumps([[*map(vars, planned.changes)], planned.secrets]))
+        if is_applied := "apply" in request.POST:
+            if posted(request, "apply") != digest:
+                raise Conflict(
+                    "edited_meanwhile", "The changes are no longer those shown. Look at them again."
+                )
+            changes.config_apply(actor, file.document)
+    context = {
+        "changes": [
+            (versions.called(c.section, c.name), differences.between(c.before, c.after))
+            for c in planned.changes
+        ],
+        "secrets": planned.secrets,
+        "warnings": list(advice.on(file.document)),
+        "digest": digest,
+        "is_applied": is_applied,
+    }
+    return render(request, "settings/_planned.html", context)
+
+
+@page(Permission.CONFIGURE, WRITE)
+def openapi_read(request: HttpRequest, actor: Actor) -> HttpResponse:
+    if not (upload := request.FILES.get("file")):
+        raise Invalid("missing_file", "Choose an OpenAPI document.")
+    document = configfile.YamlFile(upload.name or "The file", upload.read()).data()
+    offered, chosen = list(openapi_import.operations(document)), request.POST.getlist("operation")
+    context: dict[str, object] = {"operations": offered, "chosen": chosen}
+    if wanted := [operation for operation in offered if operation.name in chosen]:
+        base_url, secret = posted(request, "base_url") or None, posted(request, "secret") or "api"
+        context["yaml"], context["skipped"] = openapi_import.configuration(
+            wanted, base_url, secret, ""
+        )
+    return render(request, "settings/_operations.html", context)

@@ -1,0 +1,37 @@
+"""Testing a model's connection, and trying a tool."""
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.urls import reverse
+from django_htmx.http import HttpResponseClientRedirect
+
+from approvals.actors import Actor, Permission
+from approvals.errors import Invalid, NotFound
+from console.pages import schema_form
+from console.pages.access import READ, WRITE, done, page, posted
+from console.pages.settings import sections
+from runs import probes
+from runs.config import catalog
+
+
+@page(Permission.CONFIGURE, WRITE)
+def model_try(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
+    probes.model_try(actor, name)
+    return done()
+
+
+@page(Permission.CONFIGURE, READ + WRITE)
+def tool_try(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
+    config = catalog.current()
+    if not (tool := config.tools.get(name)):
+        raise NotFound("not_found", f"The tool {name} does not exist, or cannot be used yet.")
+    takes_any = tool.input_schema.get("properties") or tool.input_schema.get("additionalProperties")
+    fields = schema_form.fields_of(tool.shown_schema, {}) if takes_any else []
+    if request.method != "POST":
+        agents = [agent for agent, each in config.document.agents.items() if each.grants(name)]
+        context = {"section": sections.named("tools"), "name": name, "tool": tool}
+        return render(request, "settings/try.html", context | {"inputs": fields, "agents": agents})
+    if not isinstance(arguments := schema_form.read(request, fields), dict):
+        raise Invalid("invalid_arguments", "The arguments must be a JSON object.")
+    run = probes.tool_try(actor, name, arguments, posted(request, "agent"))
+    return HttpResponseClientRedirect(reverse("run", args=[run.id]))

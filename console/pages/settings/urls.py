@@ -1,0 +1,57 @@
+from django.urls import path
+
+from console.pages.settings import (
+    definitions,
+    guide,
+    secrets,
+    servers,
+    system,
+    transfer,
+    tries,
+    users,
+)
+
+urlpatterns = [
+    path("settings", guide.guide, name="guide"),
+    path("settings/guide/model", guide.first_model, name="first_model"),
+    path("settings/guide/remove-demo", guide.demo_remove, name="demo_remove"),
+    path("settings/system", system.system, name="system"),
+    path("settings/secrets", secrets.secret_list, name="secrets"),
+    path("settings/secrets/set", secrets.secret_set, name="secret_set"),
+    path("settings/secrets/delete", secrets.secret_delete, name="secret_delete"),
+    path("settings/users", users.user_list, name="users"),
+    path("settings/users/invite", users.user_invite, name="user_invite"),
+    path("settings/users/<int:user_id>", users.user_page, name="user"),
+    path("settings/users/<int:user_id>/change", users.user_change, name="user_change"),
+    path("settings/users/<int:user_id>/act", users.user_act, name="user_act"),
+    path("settings/file", transfer.transfer, name="transfer"),
+    path("settings/file/export", transfer.config_export, name="config_export"),
+    path("settings/file/apply", transfer.config_apply, name="config_apply"),
+    path("settings/file/openapi", transfer.openapi_read, name="openapi_read"),
+    path("settings/pins/<int:pin_id>/accept", servers.change_accept, name="change_accept"),
+    path("settings/try/rule", definitions.rule_try, name="rule_try"),
+    path("settings/new/<slug:section>", definitions.definition_new, name="definition_new"),
+    path("settings/save/<slug:section>", definitions.definition_save, name="definition_save"),
+    path("settings/models/<slug:name>/try", tries.model_try, name="model_try"),
+    path("settings/tools/<slug:name>/try", tries.tool_try, name="tool_try"),
+    path("settings/servers/<slug:name>/check", servers.server_recheck, name="server_recheck"),
+    path("settings/servers/<slug:name>/classify", servers.tools_classify, name="tools_classify"),
+    path("settings/servers/<slug:name>/options", servers.tool_options, name="tool_options"),
+    path("settings/<slug:section>", definitions.definition_list, name="definitions"),
+    path("settings/<slug:section>/<slug:name>", definitions.definition_edit, name="definition"),
+    path(
+        "settings/<slug:section>/<slug:name>/history",
+        definitions.definition_history,
+        name="definition_history",
+    ),
+    path(
+        "settings/<slug:section>/<slug:name>/roll-back",
+        definitions.definition_roll_back,
+        name="definition_roll_back",
+    ),
+    path(
+        "settings/<slug:section>/<slug:name>/delete",
+        definitions.definition_delete,
+        name="definition_delete",
+    ),
+]

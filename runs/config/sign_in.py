@@ -1,0 +1,33 @@
+"""One entry under `identity_providers`, and one under `roles`."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, field_validator
+
+from runs.config.fields import Strict, Text
+from runs.config.model import check_address
+
+PersonRole = Literal["admin", "operator", "manager"]
+
+
+class IdentityProviderConfig(Strict):
+    label: Annotated[Text, Field(max_length=60)] | None = None
+    issuer: Text
+    client_id: Text
+    client_secret: Text
+    scopes: tuple[Text, ...] = ("openid", "profile", "email")
+    groups_claim: Text = "groups"
+    # For each of our roles and groups, the provider's groups that lead to it.
+    roles: Annotated[dict[PersonRole, tuple[Text, ...]], Field(min_length=1)]
+    groups: dict[Text, tuple[Text, ...]] = Field(default_factory=dict)
+    enabled: bool = True
+
+    @field_validator("issuer")
+    @classmethod
+    def _is_an_address(cls, url: str) -> str:
+        check_address(url)
+        return url
+
+
+class RoleConfig(Strict):
+    require_totp: bool = False

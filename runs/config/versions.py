@@ -1,0 +1,66 @@
+"""The history of a definition."""
+
+import json
+from typing import Any
+
+from django.db.models import QuerySet
+
+from approvals.errors import Conflict, NotFound
+from runs.models import Definition
+
+NOUNS = {
+    "models": "model",
+    "servers": "server",
+    "tools": "tool",
+    "skills": "skill",
+    "rules": "rule",
+    "agents": "agent",
+    "pools": "pool",
+    "notifications": "notification",
+    "identity_providers": "identity provider",
+    "roles": "role",
+}
+Data = dict[str, Any]
+
+
+def called(section: str, name: str) -> str:
+    return f"the {NOUNS[section]} {name}"
+
+
+def of(section: str, name: str) -> QuerySet[Definition]:
+    """Newest first. One without a body is a deletion."""
+    rows = Definition.objects.filter(section=section, name=name)
+    return rows.select_related("body").order_by("-version")
+
+
+def data_in(version: Definition | None) -> Data | None:
+    return dict(json.loads(version.body.text)) if version and version.body else None
+
+
+def data_of(section: str, name: str, version: int) -> Data:
+    if (data := data_in(of(section, name).filter(version=version).first())) is None:
+        raise NotFound("not_found", f"{name} has no version {version} to go back to.")
+    return data
+
+
+def check_unchanged(section: str, name: str, based_on: int) -> None:
+    latest = of(section, name).first()
+    if not latest or latest.version == based_on or not (based_on or latest.current):
+        return
+    if not based_on:
+        raise Conflict(
+            "name_taken", f"There is already a {NOUNS[section]} {name}. Choose another name."
+        )
+    read = data_in(of(section, name).filter(version=based_on).first())
+    keys = ", ".join(changed_keys(read, data_in(latest)))
+    what = "deleted it" if not latest.body else f"changed {keys}" if keys else "saved it"
+    raise Conflict(
+        "edited_meanwhile",
+        f"Nothing was saved: since you opened this, {latest.author} has {what}. "
+        "Open it again in a new tab, and make your change there.",
+    )
+
+
+def changed_keys(before: Data | None, after: Data | None) -> list[str]:
+    old, new = before or {}, after or {}
+    return [key for key in old | new if old.get(key) != new.get(key)]

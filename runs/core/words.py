@@ -1,0 +1,51 @@
+"""Text as search terms, so that `1042` finds `INV-2026-1042` and `order #1042`.
+
+Terms are written as Postgres's `tsvector` and `tsquery`, past its own parser, which would read
+`-1042` as a negative number.
+"""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+
+LONGEST_TERM = 60
+SHORTEST_PREFIX = 3
+MOST_IN_A_QUERY = 8
+_WORD = re.compile(r"[^\W_]+(?:[-_./@][^\W_]+)*")
+# Where a part of a word starts: after punctuation, where digits follow letters, or at each
+# character of a script that has no spaces.
+_PART = re.compile(r"^|(?<=[-_./@])|(?<=[^\W\d])(?=\d)|(?=[\u3040-\u9fff])")
+_ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|.)")
+
+
+def of(*texts: str, only_identifiers: bool = False) -> set[str]:
+    """`only_identifiers` keeps the words with a digit or an `@`."""
+    words = {word for text in texts for word in _words(_ESCAPE.sub(_unescaped, text))}
+    return {
+        word[part.start() :][:LONGEST_TERM]
+        for word in words
+        if not only_identifiers or re.search(r"[\d@]", word)
+        for part in _PART.finditer(word[: 4 * LONGEST_TERM])
+    } - {""}
+
+
+def vector(terms: Iterable[str]) -> str:
+    return " ".join(f"'{term}'" for term in terms)
+
+
+def wanted(search: str) -> list[str]:
+    return [word[:LONGEST_TERM] for word in dict.fromkeys(_words(search))][:MOST_IN_A_QUERY]
+
+
+def query(*terms: str) -> str:
+    return " & ".join(f"'{t}':*" if len(t) >= SHORTEST_PREFIX else f"'{t}'" for t in terms)
+
+
+def _words(text: str) -> list[str]:
+    plain = text if text.isascii() else unicodedata.normalize("NFKC", text)
+    return _WORD.findall(plain.casefold())
+
+
+def _unescaped(found: re.Match[str]) -> str:
+    """Much of what is searched is JSON."""
+    return chr(int(found[1][1:], 16)) if len(found[1]) == 5 else " "

@@ -1,0 +1,68 @@
+"""Finding runs by a word in their title, input, labels, arguments or results."""
+
+import uuid
+from collections.abc import Iterable
+
+from django.db.models import F, Q, QuerySet
+
+from runs.core import entries as e
+from runs.core import words
+from runs.models import JournalEntry, Lease, Run, RunTerms
+
+KINDS = (e.RunStarted, e.CallProposed, e.CallEdited, e.CallReceipt, e.LateReceipt, e.OutcomeClaimed)
+# A tsvector holds a megabyte.
+_TERMS_PER_ROW = 3000
+_MOST_RUNNING_ENTRIES = 5000
+
+
+def index(run_id: uuid.UUID, entries: Iterable[e.Entry]) -> None:
+    terms = sorted(set().union(*map(_terms_of, entries)))
+    RunTerms.objects.bulk_create(
+        RunTerms(run_id=run_id, terms=words.vector(terms[start : start + _TERMS_PER_ROW]))
+        for start in range(0, len(terms), _TERMS_PER_ROW)
+    )
+
+
+def matching(runs: QuerySet[Run], search: str) -> QuerySet[Run]:
+    """Each word must be the start of a word, or of a part of one, somewhere in the run."""
+    try:
+        return runs.filter(id=uuid.UUID(search.strip()))
+    except ValueError:
+        wanted = words.wanted(search)
+    for word in wanted:
+        indexed = RunTerms.objects.filter(terms__matches=words.query(word)).values("run")
+        if working := _working_with(word):
+            runs = runs.filter(Q(id__in=indexed) | Q(id__in=working))
+        else:
+            runs = runs.filter(id__in=indexed)
+    return runs if wanted else runs.none()
+
+
+def _working_with(word: str) -> set[uuid.UUID]:
+    """A run is indexed when its worker lets go of it, so that a step costs no more."""
+    unindexed = JournalEntry.objects.filter(
+        run__in=Lease.objects.values("run"),
+        seq__gt=F("run__lease__claimed_seq"),
+        kind__in=[kind.kind for kind in KINDS],
+        data__icontains=word,
+    )
+    rows = unindexed.values_list("run", "kind", "data")[:_MOST_RUNNING_ENTRIES]
+    found = set()
+    for run_id, kind, data in rows:
+        if run_id not in found and any(t.startswith(word) for t in _terms_of(e.decode(kind, data))):
+            found.add(run_id)
+    return found
+
+
+def _terms_of(entry: e.Entry) -> set[str]:
+    match entry:
+        case e.RunStarted():
+            names = (file.name for file in entry.files)
+            return words.of(entry.title, entry.input, *entry.labels.values(), *names)
+        case e.CallProposed() | e.CallEdited():
+            return words.of(entry.arguments)
+        case e.CallReceipt() | e.LateReceipt():
+            return words.of(entry.text, only_identifiers=True)
+        case e.OutcomeClaimed():
+            return words.of(entry.result)
+    return set()

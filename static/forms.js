@@ -1,0 +1,79 @@
+// What forms do in the browser: their answers, their growing tables, and edits that are not saved.
+
+import { refresh } from "./live.js";
+
+let toastTimer;
+
+export function toast(message) {
+  const element = document.getElementById("toast");
+  element.textContent = message;
+  element.hidden = false;
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => (element.hidden = true), 8000);
+}
+
+export function afterAction(form, xhr, succeeded) {
+  const problem = form.querySelector(".problem[role=alert]");
+  const message = xhr.responseText || "The server did not answer, so this may not have gone through.";
+  // After a conflict most forms are about to be replaced, and their message with them.
+  const inline = !succeeded && problem && (xhr.status !== 409 || form.matches("[data-stays]"));
+  if (problem) problem.hidden = !inline;
+  if (inline) problem.textContent = message;
+  else if (!succeeded) toast(message);
+  markFields(form, xhr.getResponseHeader("Loopwarden-Fields")?.split(" ") ?? []);
+  if (succeeded && form.matches("[data-resets]")) form.reset();
+  if (succeeded && form.dataset.says) toast(form.dataset.says);
+  if (succeeded && form.contains(document.activeElement)) document.activeElement.blur();
+  refresh();
+}
+
+function markFields(form, paths) {
+  let first;
+  for (const field of form.querySelectorAll("[data-field]")) {
+    const isWrong = paths.includes(field.dataset.field);
+    field.classList.toggle("is-wrong", isWrong);
+    if (isWrong) field.closest("details")?.setAttribute("open", "");
+    if (isWrong) first ??= field;
+  }
+  first?.scrollIntoView({ block: "center" });
+}
+
+function showOldValue(input) {
+  const before = input.defaultValue ?? input.querySelector("[selected]")?.value ?? "";
+  const was = input.parentElement.querySelector("del") ?? document.createElement("del");
+  was.textContent = before === input.value ? "" : before || "not given";
+  input.after(was);
+}
+
+document.addEventListener("change", ({ target }) => {
+  if (target.matches("[data-submits-on-change] :is(select, [type=checkbox])")) target.form.submit();
+  for (const count of document.querySelectorAll("[data-ticked]")) {
+    count.textContent = document.querySelectorAll(`[name=${count.dataset.ticked}]:checked`).length;
+  }
+});
+document.addEventListener("input", ({ target }) => {
+  if (target.matches("[data-shows-changes] label > *")) showOldValue(target);
+  target.closest("[data-guards-edits]")?.classList.add("is-edited");
+});
+document.addEventListener("click", ({ target }) => {
+  if (target.matches("[data-adds-row]")) {
+    const table = target.closest("fieldset");
+    const rows = table.querySelector(".rows");
+    rows.append(table.querySelector("template").content.cloneNode(true));
+    rows.lastElementChild.querySelector("input").focus();
+  } else if (target.matches("[data-removes-row]")) {
+    target.closest("fieldset").querySelector("[data-adds-row]").focus();
+    target.closest(".cells").remove();
+  } else if (target.matches("[data-copies]")) {
+    getSelection().selectAllChildren(target.previousElementSibling);
+    navigator.clipboard?.writeText(target.previousElementSibling.textContent).then(() => toast("Copied."));
+  }
+});
+// A browser cannot point at a missing value inside a folded group.
+document.addEventListener("invalid", ({ target }) => target.closest("details")?.setAttribute("open", ""), true);
+document.addEventListener("htmx:beforeOnLoad", ({ detail: { elt, xhr } }) => {
+  if (xhr.getResponseHeader("HX-Redirect")) elt.classList.remove("is-edited");
+});
+addEventListener("beforeunload", (event) => {
+  if (document.querySelector(".is-edited")) event.preventDefault();
+});
