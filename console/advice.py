@@ -18,7 +18,10 @@ def on(document: Document) -> Iterator[str]:
     for name, rule in document.rules.items():
         if rule.enabled and rule.has_lapsed(timezone.now()):
             yield f"The rule {name} ended on {rule.until}, so it does nothing."
-    groups = set(Group.objects.values_list("name", flat=True))
+    groups = set(Group.objects.exclude(user=None).values_list("name", flat=True))
+    for name, agent in document.agents.items():
+        for group in sorted(set(agent.groups or ()) - groups):
+            yield f"The agent {name} is for the group {group}, which nobody is in."
     for name, destination in document.notifications.items():
         for group in set(destination.groups or ()) - groups:
             yield f"The notification {name} is for the group {group}, which nobody is in."

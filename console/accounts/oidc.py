@@ -41,6 +41,7 @@ class Adapter(DefaultSocialAccountAdapter):  # type: ignore[misc]
                 settings={
                     "server_url": config.issuer.rstrip("/"),
                     "scope": list(config.scopes),
+                    "token_auth_method": f"client_secret_{config.client_auth}",
                     "oauth_pkce_enabled": True,
                 },
             )

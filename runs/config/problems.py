@@ -58,6 +58,9 @@ def explain(error: ValidationError, root: type[BaseModel]) -> Iterator[Problem]:
             yield Problem(path, _unknown_key(root, path))
         elif found["type"] == "greater_than_equal" and found["ctx"]["ge"] == 0:
             yield Problem(path, "cannot be negative")
+        elif found["type"] in ("too_long", "string_too_long"):
+            unit = "characters" if isinstance(found["input"], str) else "entries"
+            yield Problem(path, f"may have up to {found['ctx']['max_length']:,} {unit}")
         elif found["type"] == "value_error":
             cause = str(found["ctx"]["error"])
             yield Problem(path, f"is wrong: {cause}" if cause.startswith("`") else cause)

@@ -15,6 +15,8 @@ class IdentityProviderConfig(Strict):
     issuer: Text
     client_id: Text
     client_secret: Text
+    # How the secret is sent. Some providers fix that for each client.
+    client_auth: Literal["basic", "post"] = "basic"
     scopes: tuple[Text, ...] = ("openid", "profile", "email")
     groups_claim: Text = "groups"
     # For each of our roles and groups, the provider's groups that lead to it.

@@ -8,14 +8,9 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from runs import actions
-from tests.support.clients import Api, assert_valid_stream, signed_in, token_of
+from tests.support.clients import Api, assert_valid_stream, open_socket, signed_in
 from tests.support.servers import Edited, Gate, calls, paused, says
 from tests.support.world import OPERATOR, PAY, SERVICE
-
-
-def open_socket(web, path, actor=OPERATOR):
-    headers = {"Authorization": f"Bearer {token_of(actor)}"} if actor else {}
-    return connect(web.socket_url + path, additional_headers=headers, proxy=None)
 
 
 def receive(socket, last):

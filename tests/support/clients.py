@@ -3,9 +3,12 @@ import json
 from ag_ui.core import Event
 from django.test import Client
 from pydantic import TypeAdapter
+from websockets.exceptions import ConnectionClosed
+from websockets.sync.client import connect
 
 from console.accounts.tokens import token_create
 from console.models import User
+from tests.support.world import OPERATOR
 
 
 def token_of(actor):
@@ -29,6 +32,19 @@ class Api:
     def post(self, path, body=b"", **headers):
         content = body if isinstance(body, bytes) else json.dumps(body)
         return self.client.post(f"/api/v1{path}", content, "application/json", headers=headers)
+
+
+def open_socket(web, path, actor=OPERATOR):
+    headers = {"Authorization": f"Bearer {token_of(actor)}"} if actor else {}
+    return connect(web.socket_url + path, additional_headers=headers, proxy=None)
+
+
+def close_code(socket, seconds):
+    try:
+        while True:
+            socket.recv(seconds)
+    except ConnectionClosed as closed:
+        return closed.rcvd.code
 
 
 def refusal(response):

@@ -1,11 +1,11 @@
 """Reading pages and filling in their forms, without a browser."""
 
+import asyncio
 import html
 import re
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from html.parser import HTMLParser
-
-from asgiref.sync import async_to_sync
 
 HTMX = {"HX-Request": "true"}
 
@@ -14,7 +14,11 @@ def text_of(response):
     async def streamed():
         return b"".join([chunk async for chunk in response.streaming_content]).decode()
 
-    return async_to_sync(streamed)() if response.streaming else response.text
+    if response.streaming:
+        # Playwright may have an event loop in this thread.
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(asyncio.run, streamed()).result()
+    return response.content.decode(errors="replace")
 
 
 def words(response):
@@ -61,7 +65,7 @@ class Form(HTMLParser):
         elif tag == "input" and given.get("type") == "checkbox":
             self.values[given["name"]] += [given.get("value", "on")] * ("checked" in given)
         elif tag == "input":
-            self.values[given["name"]].append(given.get("value", ""))
+            self.values[given["name"]].append(re.sub("[\r\n]", "", given.get("value", "")))
         elif tag in ("select", "textarea"):
             self._open, self._is_first = (tag, self.values[given["name"]]), True
             self._open[1].append("")
@@ -72,7 +76,7 @@ class Form(HTMLParser):
 
     def handle_data(self, data):
         if self._open and self._open[0] == "textarea":
-            self._open[1][-1] = data.removeprefix("\n").replace("\n", "\r\n")
+            self._open[1][-1] = re.sub("\r\n?|\n", "\r\n", data.removeprefix("\n"))
         elif self._open and self._open[1][-1] is None:
             self._open[1][-1] = data
 

@@ -74,7 +74,9 @@ def definition_edit(request: HttpRequest, actor: Actor, section: str, name: str)
 def definition_save(request: HttpRequest, actor: Actor, section: str) -> HttpResponse:
     name, based_on, form, before = _opened(request, section)
     if "yaml" in request.POST:
-        file = configfile.DefinitionFile(section, name, posted(request, "yaml", LONGEST_VALUE))
+        # The last line's end may belong to a block of text.
+        text = posted(request, "yaml", LONGEST_VALUE) + "\n"
+        file = configfile.DefinitionFile(section, name, text)
         with file.locating_problems():
             changes.definition_save(actor, section, name, file.definition, based_on=based_on)
         return saved(section, name)

@@ -87,10 +87,7 @@ class Form:
                 ]
                 for suffix in shown
             }
-            if typed != {
-                suffix: [text.replace("\r\n", "\n").strip() for text in texts]
-                for suffix, texts in shown.items()
-            }:
+            if typed != {key: [*map(each.as_posted, texts)] for key, texts in shown.items()}:
                 _put(data, each.path.split("."), each.value(typed, old))
         return data | {key: value for key, value in self.base.items() if key not in data}
 

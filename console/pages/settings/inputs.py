@@ -35,6 +35,11 @@ class Input:
     def value(self, typed: Typed, before: Any) -> Any:
         return "".join(typed[""]) or None
 
+    def as_posted(self, text: str) -> str:
+        """A browser rewrites the line ends of a box, and drops those of a single line."""
+        is_box = self.widget in ("long", "code", "condition")
+        return re.sub(r"\r\n?|\n", "\n" * is_box, text).strip()
+
 
 class Long(Input):
     widget = "long"

@@ -312,12 +312,15 @@ def identity_provider(config: Catalog, kind: str) -> Form:
     claims = [
         Input("groups_claim", "Claim with the groups", placeholder="groups"),
         Words("scopes", "Scopes", placeholder="openid, profile, email"),
+        Choice(
+            "client_auth", "Send the secret", options=[("", "In a header"), ("post", "In the body")]
+        ),
     ]
     return Form(
         [
             Group("", first),
             Group("Roles", [*roles, groups], note=note),
-            Group("Claims", claims, True),
+            Group("Claims and scopes", claims, True),
         ]
     )
 

@@ -1,0 +1,182 @@
+"""Every route, API operation and socket, as each role and as nobody."""
+
+import json
+import re
+import uuid
+
+import pytest
+from django.test import Client
+from django.urls import URLResolver, get_resolver
+from websockets.exceptions import InvalidStatus
+
+from approvals.actors import Permission
+from console import asgi
+from console.api import api
+from console.api.access import TokenAuth
+from console.pages.access import ANYONE, SIGNED_IN
+from runs.limits.halts import NewHalt, halt_create
+from tests.support.clients import Api, close_code, open_socket, signed_in
+from tests.support.pages import HTMX, crawl, text_of
+from tests.support.servers import calls
+from tests.support.world import ADMIN, FINANCE, MANAGER, OPERATOR, PAY, SERVICE, pay
+
+ROLES = {"A": ADMIN, "O": OPERATOR, "M": MANAGER, "S": SERVICE}
+# Who gets past the door, by the first pattern that fits. `-` is nobody. It is written out here,
+# so that loosening a declaration fails this test.
+PAGES = {
+    r"login.*|logout|welcome/.*": "AOMS-",
+    r"settings.*": "A",
+    r"inbox/batch.*|.*/decision|halts/.+|runs/.*/(resume|pause|upgrade|review|override)": "AO",
+    r"runs/(new|bulk|.*/cancel|.*/message)": "AOS",
+    r"inbox.*|halts|dashboard.*|audit.*": "AOM",
+    r"|shell|account.*|runs(\.csv)?|runs/<[^/]*(/earlier|/outputs/.*|/files/.*)?": "AOMS",
+}
+OPERATIONS = {
+    r"run_(list|get|events)|request_(list|get)|file_(list|get)": "AOMS",
+    r"run_(start|cancel|message)|file_upload": "AOS",
+    r"run_(pause|resume|upgrade|review|reauthorize)|call_override|request_decide": "AO",
+    r"halt_(create|lift)": "AO",
+    r"halt_list": "AOM",
+}
+
+
+def expected(table, name):
+    listed = [who for pattern, who in table.items() if re.fullmatch(pattern, name)]
+    assert listed, f"Say here who may use {name}."
+    return listed[0]
+
+
+def address(route):
+    examples = {"uuid": str(uuid.uuid4()), "int": "999999", "slug": "agents"}
+    return "/" + re.sub(r"<(?:(\w+):)?\w+>", lambda found: examples.get(found[1], "x"), route)
+
+
+def test_every_page_declares_who_may_use_it_and_refuses_everyone_else(world):
+    routes = [each for each in get_resolver().url_patterns if not isinstance(each, URLResolver)]
+    assert [str(each.pattern) for each in get_resolver().url_patterns if each not in routes] == [
+        "api/v1/"
+    ]
+    clients = {letter: signed_in(actor) for letter, actor in ROLES.items()}
+    for route in routes:
+        name = str(route.pattern)
+        assert getattr(route.callback, "access", None) in (ANYONE, SIGNED_IN, *Permission), name
+        if name == "logout":
+            continue
+        for letter, client in (clients | {"-": Client(SERVER_NAME="localhost")}).items():
+            answers = [send(address(name), headers=HTMX) for send in (client.get, client.post)]
+            statuses = {answer.status_code for answer in answers} - {405}
+            if letter in expected(PAGES, name):
+                assert not statuses & {401, 403, 500}, (name, letter)
+            else:
+                assert statuses == {401 if letter == "-" else 403}, (name, letter)
+            for answer in answers:
+                scripts = re.search("script-src ([^;]*)", answer["Content-Security-Policy"])
+                assert scripts[1] == "'self'"
+
+
+def test_every_operation_declares_who_may_use_it_and_refuses_everyone_else(world):
+    declared = [
+        operation
+        for _, router in api._routers
+        for view in router.path_operations.values()
+        for operation in view.operations
+    ]
+    assert all(isinstance(operation.auth_param, TokenAuth) for operation in declared)
+    callers = {letter: Api(actor).client for letter, actor in (ROLES | {"-": None}).items()}
+    paths, walked = callers["-"].get("/api/v1/openapi.json").json()["paths"], []
+    for path, methods in paths.items():
+        for method, operation in methods.items():
+            walked.append(name := operation["operationId"])
+            for letter, client in callers.items():
+                target = re.sub(r"\{\w+\}", str(uuid.uuid4()), path)
+                status = client.generic(method.upper(), target).status_code
+                if letter in expected(OPERATIONS, name):
+                    assert status not in (401, 403, 500), (name, letter)
+                else:
+                    assert status == (401 if letter == "-" else 403), (name, letter)
+    assert sorted(walked) == sorted(operation.operation_id for operation in declared)
+
+
+def opens(web, path, actor):
+    try:
+        with open_socket(web, path, actor):
+            return True
+    except InvalidStatus:
+        return False
+
+
+def test_every_socket_declares_who_may_use_it_and_refuses_everyone_else(world, web):
+    who, run = {"ws/runs/<run_id>": "AOM", "ws/feed": "AOMS", "": ""}, world.start()
+    for route in asgi.sockets:
+        assert route.callback.consumer_class.access in (ANYONE, SIGNED_IN)
+        path = "/" + str(route.pattern).replace("<run_id>", str(run.id))
+        admitted = [key for key, actor in (ROLES | {"-": None}).items() if opens(web, path, actor)]
+        assert "".join(admitted) == who[str(route.pattern)]
+
+
+@pytest.fixture
+def payroll(world):
+    """Runs of an agent that is only for finance: one ended, and one that waits."""
+    world.configure(agents={"payroll": world.config["agents"]["agent"] | {"groups": ["finance"]}})
+    world.pool("wages", cost=77, agents=["payroll"])
+    task = {"agent": "payroll", "input": "Salary 4711", "labels": {"salary": "high"}}
+    ended = world.run(calls(pay(4711)), by=FINANCE[0], **task)
+    world.decide(ended, "approve", FINANCE[1])
+    world.work(ended)
+    waiting = world.run(calls(pay(4711)), by=FINANCE[0], **task)
+    halt_create(ADMIN, NewHalt(scope="agent", name="payroll", reason="Salary audit."))
+    return waiting
+
+
+def test_an_agents_groups_hide_it_from_every_list_chart_search_and_export(world, payroll):
+    def everything(actor):
+        client = signed_in(actor)
+        pages = {path: page.body for path, page in crawl(client, "/inbox", "/halts").items()}
+        assert {"/runs.csv", "/dashboard.csv", "/audit.csv", "/runs/new"} <= pages.keys()
+        pages |= {path: Api(actor).get(path).text for path in ("/runs?", "/requests", "/halts?")}
+        for path in ("/runs?q=471", "/audit?q=471", "/dashboard?demo=1", "/inbox?for=me"):
+            pages[path] = text_of(client.get(path))
+        return [
+            path for path, text in pages.items() if re.search(r"payroll|[Ss]alary|y 4711", text)
+        ]
+
+    world.run(calls(PAY))
+    assert everything(OPERATOR) == []
+    assert ["wages" in signed_in(a).get("/dashboard").text for a in (OPERATOR, ADMIN)] == [
+        False,
+        True,
+    ]
+    assert len(everything(FINANCE[2])) > 15
+    assert 'id="pending" class="count">1<' in signed_in(OPERATOR).get("/runs").text
+
+
+def test_someone_outside_an_agents_groups_cannot_start_read_or_decide(world, web, payroll):
+    api, client, (request,) = Api(OPERATOR), signed_in(OPERATOR), world.pending(payroll)
+    decision = {"verdict": "approve", "digest": request.digest}
+    answers = [
+        api.get(f"/runs/{payroll.id}"),
+        api.get(f"/runs/{payroll.id}/events"),
+        api.post(f"/runs/{payroll.id}/cancel"),
+        api.post(f"/requests/{request.id}/decision", decision),
+        client.get(f"/inbox/{request.id}"),
+    ]
+    assert {answer.status_code for answer in answers} == {404}
+    assert api.post("/runs", {"agent": "payroll", "input": "Go."}).status_code in (403, 422)
+    client.post("/inbox/batch/decision", decision | {"item": f"{request.id} {request.digest}"})
+    client.post("/runs/bulk", {"action": "cancel", "reason": "No.", "id": payroll.id})
+    assert world.pending(payroll) == [request]
+    assert not opens(web, f"/ws/runs/{payroll.id}", OPERATOR)
+
+
+def test_sockets_follow_an_agents_groups_as_they_change(world, web):
+    run = world.start()
+    with open_socket(web, f"/ws/runs/{run.id}") as socket, open_socket(web, "/ws/feed") as feed:
+        agent = world.config["agents"]["agent"]
+        world.configure(agents={"open": agent, "agent": {"groups": ["finance"]}})
+        assert close_code(socket, seconds=8) == 4401
+        world.work(run)
+        seen, changed = world.run(agent="open"), []
+        while not changed or changed[-1]["state"] != "succeeded":
+            event = json.loads(feed.recv(30))
+            changed += [event["value"]] if event["name"] == "loopwarden.run_changed" else []
+    assert changed[-1]["run"] == str(seen.id)

@@ -1,0 +1,218 @@
+import re
+
+import pytest
+from django.core.files.uploadedfile import SimpleUploadedFile
+
+from approvals.actors import Actor, Role
+from approvals.errors import Conflict
+from console.demo import install as demo
+from runs import probes
+from runs.config import catalog, changes
+from runs.config.changes import config_export
+from runs.gateway import servers
+from runs.limits.halts import NewHalt, halt_create
+from runs.models import Definition, Run
+from tests.support import showroom
+from tests.support.clients import signed_in
+from tests.support.mcp_http import McpServer
+from tests.support.pages import HTMX, Form, words
+from tests.support.servers import Refuses, calls
+from tests.support.world import ADMIN, FINANCE, PAY, RECONCILE, SHOP_TOKEN
+
+OTHER_ADMIN = Actor("abe", Role.ADMIN)
+
+
+@pytest.fixture
+def admin(world):
+    return signed_in(ADMIN)
+
+
+def stored(section, name):
+    return config_export()[section][name]
+
+
+def test_saving_any_form_untouched_changes_nothing(world, admin):
+    showroom.configure(world, 'A "word" & <b>, café')
+    nested = {"type": "object", "properties": {"a": {"type": ["string", "null"]}}}
+    world.tool("pay", input_schema={"properties": {"to": nested}}, reconcile=RECONCILE)
+    world.agent(
+        checks=[{"name": "ok", "tool": "read", "arguments": {"item": "'a;b'"}, "expect": "true"}]
+    )
+    world.agent(
+        budget={"cost": "2.50"}, tools=["pay", "read", "shop__*"], compact_after_tokens=9000
+    )
+    world.agent(instructions="  Indented.\r\n\nTwo paragraphs.\n", constraints=["Two\nlines"])
+    world.agent(title="Two\nlines", groups=["a, b"])
+    world.configure(tools={"code": {"sandbox": {}}})
+    versions = Definition.objects.count()
+    for section, name, _ in catalog.current().document.definitions():
+        for query in ("", "?yaml"):
+            answer = Form(admin, f"/settings/{section}/{name}{query}").post()
+            assert (name, answer.text, Definition.objects.count()) == (name, "", versions)
+
+
+def test_a_form_changes_only_what_was_touched(world, admin):
+    limits = {"type": "integer", "multipleOf": 5}
+    world.tool("pay", input_schema={"properties": {"cents": limits}}, settle_seconds=7)
+    before = stored("tools", "pay")
+    Form(admin, "/settings/tools/pay").set({"f.input_schema.most": "900"}).post()
+    before["input_schema"]["properties"]["cents"]["maximum"] = 900
+    assert stored("tools", "pay") == before
+
+
+@pytest.mark.parametrize(
+    ("path", "typed", "said"),
+    [
+        ("agents/agent", {"f.budget.cost": "2,50"}, "US dollars must be a number with a point"),
+        ("agents/agent", {"f.tools.patterns": "raed"}, "the nearest is `read`"),
+        ("tools/pay", {"f.input_schema.name": "amount"}, "uses `args.cents`"),
+        ("tools/pay", {"f.http.url": "shop.test/pay"}, "URL "),
+        (
+            "new/rules",
+            {"name": "r", "f.when.argument": "cents", "f.when.value": "1,5"},
+            "not a number",
+        ),
+        ("new/skills", {"name": "a b", "f.description": "x", "f.instructions": "x"}, "usable name"),
+    ],
+)
+def test_a_bad_form_names_its_field_and_changes_nothing(admin, path, typed, said):
+    before, answer = config_export(), Form(admin, f"/settings/{path}").set(typed).post()
+    assert (answer.status_code, config_export()) == (422, before)
+    assert said in answer.text
+
+
+def test_a_typed_credential_becomes_a_secret_and_is_never_shown(admin):
+    Form(admin, "/settings/models/model").set({"f.api_key": "typed-key-123"}).post()
+    assert catalog.current().secret("models.model.api_key") == "typed-key-123"
+    for path in ("models/model", "models/model/history", "secrets", "file/export"):
+        assert not re.search(
+            f"typed-key|{re.escape(SHOP_TOKEN)}", admin.get(f"/settings/{path}").text
+        )
+    assert "typed-key" not in admin.get("/audit").text
+
+
+def test_every_change_is_a_version_with_an_author_and_a_diff_and_can_be_rolled_back(admin):
+    first = stored("agents", "agent")
+    changes.definition_save(
+        OTHER_ADMIN, "agents", "agent", first | {"instructions": "No."}, based_on=1
+    )
+    history = admin.get("/settings/agents/agent/history")
+    assert re.search(
+        "Version 2 Current by abe, .* - instructions: Help. [+] instructions: No.", words(history)
+    )
+    path = "/settings/agents/agent/roll-back"
+    assert admin.post(path, {"to": 1, "version": 1}).status_code == 409
+    admin.post(path, {"to": 1, "version": 2})
+    assert stored("agents", "agent") == first
+    assert "Version 3 Current by ada" in words(admin.get("/settings/agents/agent/history"))
+    assert "Rolled back to version 1" in admin.get("/audit?kind=configuration").text
+
+
+def test_two_admins_cannot_overwrite_each_other(world, admin):
+    form = Form(admin, "/settings/agents/agent").set({"f.instructions": "Mine."})
+    world.agent(budget={"cost": 3})
+    assert "ada has changed budget" in form.post().text
+    taken = Form(admin, "/settings/new/agents").set({"name": "agent", "f.instructions": "New."})
+    assert "already" in taken.post().text
+
+    def save(text):
+        data = stored("agents", "agent") | {"instructions": text}
+        return lambda: changes.definition_save(ADMIN, "agents", "agent", data, based_on=2)
+
+    results = world.together(save("One."), save("Two."), save("Three."))
+    assert sum(isinstance(result, Conflict) for result in results) == 2
+
+
+def test_deleting_what_is_in_use_says_what_uses_it(world, admin):
+    def delete(path):
+        return admin.post(f"/settings/{path}/delete", {"version": 1}, headers=HTMX).text
+
+    world.rule("small", "ask")
+    run = world.run(calls(PAY))
+    assert "the agent agent" in delete("tools/pay") and "the rule small" in delete("tools/pay")
+    assert "the agent agent, 1 run under way" in delete("models/model")
+    assert "1 run under way" in delete("agents/agent")
+    assert "the model model" in admin.post("/settings/secrets/delete", {"name": "model"}).text
+
+    world.approve_and_work(run)
+    assert delete("agents/agent") == ""
+    assert admin.get(f"/runs/{run.id}").status_code == 200
+    admin.post("/settings/agents/agent/roll-back", {"to": 1, "version": 2})
+    assert world.run().state == "needs_human"
+
+
+def test_a_models_connection_is_tested_with_one_budgeted_call(world, admin):
+    def tested():
+        admin.post("/settings/models/model/try")
+        world.work(probes.last_try("model", "model"))
+        return words(admin.get("/settings/models/model"))
+
+    assert ("It works" in tested(), len(world.model.requests)) == (True, 1)
+    world.model.plays(Refuses(401, "authentication_error", "invalid x-api-key"))
+    assert re.search("It does not work .*invalid x-api-key", tested())
+    assert "No runs in this period" in admin.get("/dashboard").text
+
+
+def test_trying_a_tool_passes_the_door_like_any_call(world, admin):
+    def tried(cents):
+        page = admin.post("/settings/tools/pay/try", {"input.cents": cents, "agent": "agent"})
+        return Run.objects.get(id=page["HX-Redirect"].rpartition("/")[2])
+
+    world.rule("never", "deny", when="args.cents > 900")
+    world.rule("two", "ask", agents=["agent"], approvals=2, group="finance")
+    assert world.work(tried(901)).state == "failed"
+    run = world.work(tried(5))
+    world.decide(run, "approve", FINANCE[0])
+    assert world.work(run).state == "needs_human"
+    world.decide(run, "approve", FINANCE[1])
+    assert world.work(run).state == "succeeded"
+    halt_create(ADMIN, NewHalt(scope="all", reason="Stop."))
+    held = probes.tool_try(ADMIN, "read", {"item": "a"})
+    assert world.until_parked(held) == ("waiting", "halted")
+    assert ([a.json for a in world.service.arrivals], world.model.requests) == ([{"cents": 5}], [])
+
+
+def test_a_server_is_connected_discovered_and_classified(world, admin):
+    mcp = McpServer()
+    Form(admin, "/settings/new/servers?kind=url").set({"name": "crm", "f.url": mcp.url}).post()
+    servers.check("crm")
+    assert re.search("Working .* look About look.", words(admin.get("/settings/servers/crm")))
+    assert "crm__look" not in catalog.current().tools
+    chosen = {"version": 1, "tool": ["look", "pay"], "effect": ["read", ""]}
+    admin.post("/settings/servers/crm/classify", chosen)
+    servers.check("crm")
+    assert [name for name in catalog.current().tools if "crm" in name] == ["crm__look"]
+    mcp.stop()
+
+
+def test_a_file_is_applied_only_with_the_changes_that_were_shown(world, admin):
+    def send(text, **fields):
+        upload = SimpleUploadedFile("ours.yaml", text.replace("\n", "\r\n").encode("utf-16"))
+        return admin.post("/settings/file/apply", {"file": upload} | fields, headers=HTMX)
+
+    exported = admin.get("/settings/file/export").text
+    assert "Nothing would change" in send(exported).text
+    assert re.match(r"ours.yaml was not applied.\n  line \d+", send(f"{exported}agnets: {{}}").text)
+    changed = exported.replace("Help.", "Assist.")
+    digest = re.search(r'name="apply" value="(\w+)"', send(changed).text)[1]
+    world.agent(budget={"cost": 3})
+    assert send(changed, apply=digest).status_code == 409
+    send(changed, apply=re.search(r'name="apply" value="(\w+)"', send(changed).text)[1])
+    assert stored("agents", "agent")["instructions"] == "Assist."
+
+
+@pytest.mark.parametrize("is_used", [False, True])
+def test_one_button_removes_the_demo_except_what_the_admin_uses(world, admin, is_used):
+    own = config_export()
+    changes.secret_set(ADMIN, demo.SECRET, "the-desk-token")
+    changes.config_apply(ADMIN, demo._document(world.service.port))
+    run = world.start(agent=demo.AGENT, input={"order": "1042", "message": "It leaks."})
+    tool = next(name for name in catalog.current().tools if demo.owns("tools", name))
+    if is_used:
+        world.agent(tools=[tool])
+    said = admin.post("/settings/guide/remove-demo").text
+    assert (world.fresh(run).state, "1042" in words(admin.get("/runs"))) == ("cancelled", False)
+    if is_used:
+        assert f"the tool {tool}" in said and demo.AGENT not in config_export()["agents"]
+    else:
+        assert config_export() == own and demo.SECRET not in catalog.current().encrypted_secrets

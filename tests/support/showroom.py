@@ -1,0 +1,92 @@
+"""An installation with something on every page, and `text` in every field that holds any."""
+
+from approvals.actors import Role
+from console.accounts import tokens, users
+from console.models import User
+from runs import actions, files, probes, steering
+from runs.config import changes
+from runs.gateway import servers
+from runs.limits import halts
+from tests.support import samples
+from tests.support.mcp_http import McpServer
+from tests.support.servers import Answer, Refuses, calls, says
+from tests.support.world import ADMIN, FINANCE, OPERATOR, PAY, READ, pay, schema
+from tests.support.writes import LOST
+
+
+def fill(world, text):
+    configure(world, text)
+    add_runs(world, text)
+    halts.halt_lift(OPERATOR, halts.halt_create(OPERATOR, _halt("effects", None, text)).id)
+    halts.halt_create(OPERATOR, _halt("tool", "ledger", text))
+    visitor, _ = users.user_add(ADMIN, "visitor", Role.MANAGER, ["auditors"])
+    printable = "".join(filter(str.isprintable, text))
+    for user in (visitor, User.objects.get(username=ADMIN.name)):
+        tokens.token_create(ADMIN, user, printable)
+
+
+def configure(world, text):
+    mcp = McpServer()
+    mcp.offers("look", schema(item="string"), description=text)
+    mcp.offers(text, description=text)
+    world.server("shop", url=mcp.url, tools={"look": {"effect": "read"}, "pay": {}})
+    mcp.offers("pay", schema(cents="integer"), description=text)
+    servers.check("shop")
+    mcp.stop()
+    field = {"type": "string", "title": text, "description": text, "examples": [text]}
+    fields = {"text": field, "tone": {"enum": [text, "dry"]}}
+    world.tool("send", description=text, summary="Send {args.text}")
+    world.tool("send", input_schema={"properties": fields})
+    world.tool("send", preview={"tool": "read", "arguments": {"item": "'a'"}})
+    world.agent(description=text, instructions=text, constraints=[text], title="About {input.text}")
+    world.agent(
+        input_schema={"type": "object", "properties": fields}, tools=["read", "pay", "send"]
+    )
+    world.rule(
+        "large", "ask", when="args.cents > 500", approvals=2, group="finance", description=text
+    )
+    world.pool("spend", cost=100)
+    world.pool("paid", tools=["pay"], sum="args.cents", limit=100_000)
+    changes.secret_set(ADMIN, "unused", "nobody-uses-this")
+    provider = {
+        "issuer": "http://127.0.0.1:1",
+        "client_id": text,
+        "client_secret": "${secret:shop}",
+    }
+    world.configure(
+        models={"model": {"label": text}},
+        skills={"manners": {"description": text, "instructions": text}},
+        notifications={"hook": {"url": f"json://127.0.0.1:{world.service.port}/hook"}},
+        identity_providers={"acme": provider | {"label": text, "roles": {"manager": [text]}}},
+        roles={"manager": {"require_totp": False}},
+    )
+
+
+def add_runs(world, text, **fields):
+    task = {"input": {"text": text}, "labels": {text: text}, "constraints": [text]} | fields
+    send = ("send", {"text": text})
+    world.service.answers("/read", Answer(body={text: text}))
+    world.service.answers("/send", Answer(body={"receipt": text}))
+    world.service.answers("/pay", LOST)
+
+    picture = files.file_upload(OPERATOR, f"{text}.png", samples.image((40, 20)))
+    world.run(calls(READ), calls(send, saying=text), files=[picture.id], **task)
+    edited = world.run(calls(send, saying=text), says(text), **task)
+    steering.run_message(OPERATOR, edited.id, text)
+    world.decide(edited, "approve", arguments={"text": f"{text}!"}, reason=text)
+    world.work(edited)
+    world.decide(world.run(calls(send), **task), "decline", reason=text)
+    world.decide(world.run(calls(pay(900)), **task), "approve", FINANCE[0], reason=text)
+    world.approve_and_work(world.run(calls(PAY), **task))
+    world.run(calls(("ask_human", {"question": text})), **task)
+    world.run(*(calls((text, {text: text})) for _ in range(12)), **task)
+    world.run(calls(READ), budget={"steps": 1}, **task)
+    world.run(Refuses(400, message=text), **task)
+    world.run(calls(send), dry_run=True, **task)
+    actions.run_cancel(OPERATOR, world.start(**task).id, text)
+    steering.run_pause(OPERATOR, world.start(**task).id, text)
+    world.work(probes.tool_try(ADMIN, "read", {"item": text}))
+
+
+def _halt(scope, name, reason):
+    return halts.NewHalt(scope=scope, name=name, reason=reason)
