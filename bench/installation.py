@@ -82,7 +82,7 @@ def _task(agent: str, region: str, ticket: int = 424242) -> dict[str, object]:
 
 def _samples(world: World, agent: str, region: str) -> list[str]:
     task, look = _task(agent, region), calls(read("T-424242"))
-    answered = world.run(look, says("It is on its way."), **task)
+    answered = world.run(look, calls(read("parcel")), says("It is on its way."), **task)
     refunded = world.approve_and_work(world.run(look, calls(pay(1999)), **task))
     large = world.run(calls(pay(64_000)), **task)
     for member in FINANCE[:2]:

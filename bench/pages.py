@@ -55,7 +55,13 @@ def measure(run: Run) -> bool:
     name, port = settings.SESSION_COOKIE_NAME, free_port()
     cookie = f"{name}={signed_in(FINANCE[0]).cookies[name].value}; loopwarden_zone=Europe%2FMadrid"
     paths = ["/inbox", "/inbox?for=me", "/runs", "/runs?state=failed&agent=claims"]
-    paths += ["/runs?q=T-150000", "/runs?q=kettle", "/dashboard", "/dashboard?by=region"]
+    paths += [
+        "/runs?q=T-150000",
+        "/runs?q=kettle",
+        "/runs?q=nothing",
+        "/dashboard",
+        "/dashboard?by=region",
+    ]
     paths += [*WITHOUT_A_TARGET, "/audit", "/audit?q=refund&person=fin&kind=effect"]
     paths += ["/audit?q=nothing", f"/runs/{run.id}"]
     web, is_met = Process([*MANAGE, "web", "--port", port]), True

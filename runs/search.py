@@ -2,7 +2,9 @@
 
 import uuid
 from collections.abc import Iterable
+from typing import Any
 
+from django.db import connection, transaction
 from django.db.models import F, Q, QuerySet
 
 from runs.core import entries as e
@@ -13,6 +15,7 @@ KINDS = (e.RunStarted, e.CallProposed, e.CallEdited, e.CallReceipt, e.LateReceip
 # A tsvector holds a megabyte.
 _TERMS_PER_ROW = 3000
 _MOST_RUNNING_ENTRIES = 5000
+_FEW = 2000
 
 
 def index(run_id: uuid.UUID, entries: Iterable[e.Entry]) -> None:
@@ -30,12 +33,22 @@ def matching(runs: QuerySet[Run], search: str) -> QuerySet[Run]:
     except ValueError:
         wanted = words.wanted(search)
     for word in wanted:
-        indexed = RunTerms.objects.filter(terms__matches=words.query(word)).values("run")
-        if working := _working_with(word):
-            runs = runs.filter(Q(id__in=indexed) | Q(id__in=working))
+        indexed = RunTerms.objects.filter(terms__matches=words.query(word)).values_list("run")
+        few, working = _if_few(indexed), _working_with(word)
+        if few is not None:
+            runs = runs.filter(id__in=few | working)
         else:
-            runs = runs.filter(id__in=indexed)
+            runs = runs.filter(Q(id__in=indexed) | (Q(id__in=working) if working else Q()))
     return runs if wanted else runs.none()
+
+
+@transaction.atomic
+def _if_few(indexed: QuerySet[Any, tuple[uuid.UUID]]) -> set[uuid.UUID] | None:
+    """Postgres takes any prefix to be common, and would try every run for one that is rare."""
+    with connection.cursor() as cursor:
+        cursor.execute("SET LOCAL enable_seqscan = off")
+    found = list(indexed[: _FEW + 1])
+    return {run_id for (run_id,) in found} if len(found) <= _FEW else None
 
 
 def _working_with(word: str) -> set[uuid.UUID]:

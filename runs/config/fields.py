@@ -55,7 +55,9 @@ _AS_NUMBER = PlainSerializer(_plain_number, when_used="json")
 Text = Annotated[str, AfterValidator(_not_blank)]
 Count = Annotated[int, Field(ge=0, le=10**12, strict=True)]
 Money = Annotated[Decimal, Field(ge=0, le=10**6, decimal_places=8), _AS_NUMBER]
-Amount = Annotated[Decimal, Field(ge=0, le=10**15, max_digits=15, decimal_places=8), _AS_NUMBER]
+# It is stored as a JSON number, which keeps 15 digits. With `decimal_places` too, pydantic would
+# set 8 of those aside for them.
+Amount = Annotated[Decimal, Field(ge=0, max_digits=15), _AS_NUMBER]
 Seconds = Annotated[Decimal, Field(ge=0, le=10**9, decimal_places=3), _AS_NUMBER]
 Timeout = Annotated[Decimal, Field(gt=0, le=86_400, decimal_places=3), _AS_NUMBER]
 JsonSchema = Annotated[dict[str, Any], _checked_by(schemas.check_usable, schemas.check_spelling)]

@@ -197,7 +197,11 @@ def test_the_audit_has_every_kind_of_act(world, manager):
     } <= {(row["kind"], row["people"], row["what"]) for row in table(manager.get("/audit.csv"))}
 
 
-def test_search_finds_a_number_in_a_title_an_input_an_argument_or_a_receipt(world, manager):
+@pytest.mark.parametrize("few", [0, 2000])
+def test_search_finds_a_number_in_a_title_an_input_an_argument_or_a_receipt(
+    world, manager, monkeypatch, few
+):
+    monkeypatch.setattr("runs.search._FEW", few)
     world.agent(title="Ticket T-{input.ticket}")
     world.service.answers("/send", Answer(body={"id": "re_8817Xq", "invoice": "INV-2026-0042"}))
     task = {"ticket": "5501", "message": "About order\n#77120, Müller"}

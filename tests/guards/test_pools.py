@@ -198,3 +198,8 @@ def test_a_read_that_a_cancel_cut_off_stays_counted(world):
 def test_a_pool_too_small_for_one_call_says_so(world):
     world.pool(cost=0.001)
     assert "Raise its limit" in world.run().detail
+
+
+def test_a_limit_may_be_large(world):
+    world.pool(tools=["pay"], sum="args.cents", limit=50_000_000_000)
+    assert world.approve_and_work(world.run(calls(pay(49_000_000_000)))).state == "succeeded"
