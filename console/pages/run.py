@@ -190,7 +190,9 @@ def _bar(state: State, name: Dimension) -> Bar:
     def shown(amount: Decimal | int) -> str:
         if name == "seconds":
             return duration(amount * 1000)
-        return dollars(Decimal(amount)) if name == "cost" else f"{amount:,}"
+        if name == "cost":
+            return dollars(Decimal(amount))
+        return f"{amount // 10**6:,}M" if amount and not amount % 10**6 else f"{amount:,}"
 
     def percent(amount: Decimal) -> str:
         return f"{min(100, 100 * amount / budget) if budget else 0:.2f}"

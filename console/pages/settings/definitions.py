@@ -177,6 +177,8 @@ def _editor(
         "secrets": sorted(config.encrypted_secrets),
         "link_base": settings.LINK_BASE,
     }
+    if section.key == "agents" and not config.document.models:
+        context["warnings"] = ["An agent needs a model, and there is none. Add one under Models."]
     if definition := getattr(config.document, section.key).get(name):
         only = Document.model_construct(None, **{section.key: {name: definition}})
         context["warnings"] = list(advice.on(only))
