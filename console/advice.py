@@ -10,18 +10,24 @@ from psycopg.conninfo import conninfo_to_dict
 from console.accounts import staffing
 from runs.config import catalog
 from runs.config.document import Document
+from runs.config.problems import suggestion
 from runs.core.http_requests import SECRET, fill_secrets
 
 
 def on(document: Document) -> Iterator[str]:
-    yield from staffing.shortages(document.rules)
+    # An agent's groups decide who can answer the rules that are already there.
+    in_force = catalog.current().document.rules if document.agents else {}
+    yield from staffing.shortages(in_force | document.rules)
     for name, rule in document.rules.items():
         if rule.enabled and rule.has_lapsed(timezone.now()):
             yield f"The rule {name} ended on {rule.until}, so it does nothing."
+        if rule.enabled and rule.then == "allow" and not (rule.tools or rule.when):
+            yield f"The rule {name} lets every effect through that no other rule stops."
     groups = set(Group.objects.exclude(user=None).values_list("name", flat=True))
     for name, agent in document.agents.items():
         for group in sorted(set(agent.groups or ()) - groups):
-            yield f"The agent {name} is for the group {group}, which nobody is in."
+            hint = suggestion(group, groups, "groups")
+            yield f"The agent {name} is for the group {group}, which nobody is in; {hint}."
     for name, destination in document.notifications.items():
         for group in set(destination.groups or ()) - groups:
             yield f"The notification {name} is for the group {group}, which nobody is in."

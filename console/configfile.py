@@ -57,7 +57,9 @@ class YamlFile:
         except MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 0
             raise self._refusal((line, _syntax_error(error))) from None
-        except (YAMLError, RecursionError) as error:
+        except RecursionError:
+            raise self._refusal((0, _TOO_MUCH)) from None
+        except YAMLError as error:
             cause = str(error).partition("\n")[0]
             raise self._refusal((0, f"This is not valid YAML: {cause}.")) from None
         if root is None:

@@ -6,6 +6,7 @@ from django.db.models.functions import Lower, Now
 from django.utils.crypto import salted_hmac
 
 from approvals.actors import Actor, Role
+from runs.config import catalog
 
 
 class User(AbstractUser):
@@ -14,6 +15,9 @@ class User(AbstractUser):
     role = models.TextField(choices=[(role.value, role.value) for role in Role])
     # Raising it ends every sign-in and every link, for good.
     sign_in_epoch = models.IntegerField(default=0)
+    # For one who signs in through an identity provider: its name, and its address at that time.
+    provider = models.TextField(default="")
+    issuer = models.TextField(default="")
 
     class Meta:
         constraints = (models.UniqueConstraint(Lower("username"), name="one_user_per_name"),)
@@ -22,6 +26,14 @@ class User(AbstractUser):
     def actor(self) -> Actor:
         groups = frozenset(group.name for group in self.groups.all())
         return Actor(self.username, Role(self.role), groups)
+
+    @property
+    def is_cut_off(self) -> bool:
+        """Their identity provider is deleted or switched off, so nothing vouches for them."""
+        if not self.provider:
+            return False
+        provider = catalog.current().document.identity_providers.get(self.provider)
+        return not (provider and provider.enabled)
 
     def _get_session_auth_hash(self, secret: str | None = None) -> str:
         text = f"{self.password} {self.sign_in_epoch}"

@@ -23,11 +23,11 @@ def requests_for(actor: Actor) -> RequestQuerySet:
     """Those that belong to no run are for everyone who sees other people's."""
     if not actor.may(Permission.SEE_ALL):
         return Request.objects.filter(subject__in=runs_for(actor).values("id"))
-    if not (hidden := catalog.current().hidden_from(actor)):
-        return Request.objects.all()
-    return Request.objects.exclude(
-        Exists(Run.objects.filter(id=OuterRef("subject"), agent__in=hidden))
-    )
+    config, requests = catalog.current(), Request.objects.all()
+    for pool in config.pools_hidden_from(actor):
+        requests = requests.exclude(kind="pool", part__startswith=f"pool {pool} ")
+    hidden = Run.objects.filter(id=OuterRef("subject"), agent__in=config.hidden_from(actor))
+    return requests.exclude(Exists(hidden))
 
 
 def activities_for(actor: Actor) -> QuerySet[Activity]:

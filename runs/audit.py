@@ -44,11 +44,16 @@ def of_run(run_id: uuid.UUID, agent: str, done: Iterable[acts.Act]) -> None:
                 at=act.at,
                 id=act.attempt,
                 outcome="sent",
+                subject=call.id,
                 tool=call.tool,
                 rules=call.allowed_by,
                 **where,
             )
         elif act.outcome:
+            if act.outcome in ("done", "happened", "not_happened"):
+                # Attempts with one key are one effect, and this settles them all.
+                doubted = Activity.objects.filter(run=run_id, subject=act.call, outcome="unknown")
+                doubted.exclude(id=act.attempt).delete()
             more = Cast(Value(_terms(act.text)), Terms())
             Activity.objects.filter(id=act.attempt).update(
                 outcome=act.outcome,
@@ -100,7 +105,8 @@ def _write(
     also: str = "",
     **fields: Any,
 ) -> None:
-    people = list(people)
+    people, run_id = list(people), fields.get("run_id")
+    titles = Run.objects.filter(id=run_id).values_list("title", flat=True) if run_id else ()
     Activity.objects.create(
         **{"id": uuid.uuid4()} | fields,
         kind=kind,
@@ -108,7 +114,7 @@ def _write(
         summary=summary,
         detail=shorten(detail, _LONGEST_DETAIL),
         created_at=clock.to_datetime(at),
-        terms=_terms(summary, detail, also, fields.get("tool", ""), *people),
+        terms=_terms(summary, detail, also, fields.get("tool", ""), *people, *titles),
     )
 
 

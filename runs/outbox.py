@@ -44,7 +44,8 @@ def _write(
     runs = Run.objects.values("agent", "title", "dry_run")
     run = runs.get(id=run_id) if run_id else None
     about = {"run": run_id and str(run_id), **(run or {})}
-    now = clock.moment()
+    now, agent = clock.moment(), run["agent"] if run else None
+    audience = catalog.current().any_agent[agent].groups if agent else None
     Notification.objects.bulk_create(
         Notification(
             id=uuid.uuid4(),
@@ -56,5 +57,5 @@ def _write(
             only_while_pending=only_while_pending,
         )
         for name, destination in destinations.items()
-        if destination.wants(event, run["agent"] if run else None, groups)
+        if destination.wants(event, agent, groups, audience or ())
     )

@@ -4,16 +4,17 @@ import uuid
 from typing import Any
 
 from django.db import transaction
+from django.db.models import Subquery
 
 from approvals.actors import Actor, Permission
 from approvals.errors import Invalid, NotFound
-from runs import journal, starting
+from runs import clock, journal, starting
 from runs.config import catalog, prompts
 from runs.config.agent import PROBE, AgentConfig
 from runs.config.document import as_data
 from runs.core import entries as e
 from runs.core import jsontext
-from runs.models import Blob, Run
+from runs.models import Blob, Definition, Destination, Notification, Run
 
 
 @transaction.atomic
@@ -39,14 +40,28 @@ def model_try(actor: Actor, model: str) -> Run:
     actor.require(Permission.CONFIGURE)
     if model not in catalog.current().document.models:
         raise NotFound("not_found", f"There is no model {model}.")
-    settings = _agent(model, budget={"steps": 2, "seconds": 90, "tokens": 12_000, "cost": 0.5})
+    settings = _agent(model, budget={"steps": 2, "seconds": 90, "tokens": 12_000, "cost": 5})
     task = "This tests the connection. Answer with the one word: OK"
     run_id = _start(actor, PROBE, settings, f"Test {model}", task, {"model": model})
     return Run.objects.get(id=run_id)
 
 
+def notification_try(actor: Actor, name: str) -> None:
+    actor.require(Permission.CONFIGURE)
+    if name not in catalog.current().document.notifications:
+        raise NotFound("not_found", f"There is no notification {name}.")
+    data, now = {"kind": "test", "summary": f"{actor.name} sent this."}, clock.moment()
+    Notification.objects.create(
+        id=uuid.uuid4(), destination=name, event="test", data=data, created_at=now, due_at=now
+    )
+    Destination.objects.filter(name=name).exclude(failing_since=None).update(next_at=now)
+
+
 def last_try(kind: str, name: str) -> Run | None:
-    tries = Run.objects.filter(agent=PROBE, labels={kind: name})
+    """Of the definition as it stands."""
+    saved = Definition.objects.filter(section=f"{kind}s", name=name, current=True)
+    since = Subquery(saved.values("created_at"))
+    tries = Run.objects.filter(agent=PROBE, labels={kind: name}, created_at__gte=since)
     return tries.order_by("-created_at").first()
 
 

@@ -11,7 +11,15 @@ from runs.core import entries as e
 from runs.core import words
 from runs.models import JournalEntry, Lease, Run, RunTerms
 
-KINDS = (e.RunStarted, e.CallProposed, e.CallEdited, e.CallReceipt, e.LateReceipt, e.OutcomeClaimed)
+KINDS = (
+    e.RunStarted,
+    e.CallProposed,
+    e.CallEdited,
+    e.CallAdmitted,
+    e.CallReceipt,
+    e.LateReceipt,
+    e.OutcomeClaimed,
+)
 # A tsvector holds a megabyte.
 _TERMS_PER_ROW = 3000
 _MOST_RUNNING_ENTRIES = 5000
@@ -74,6 +82,8 @@ def _terms_of(entry: e.Entry) -> set[str]:
             return words.of(entry.title, entry.input, *entry.labels.values(), *names)
         case e.CallProposed() | e.CallEdited():
             return words.of(entry.arguments)
+        case e.CallAdmitted():
+            return words.of(entry.summary, only_identifiers=True)
         case e.CallReceipt() | e.LateReceipt():
             return words.of(entry.text, only_identifiers=True)
         case e.OutcomeClaimed():

@@ -9,7 +9,7 @@ from pydantic import Field, StrictBool
 
 from approvals.actors import Actor, Permission
 from approvals.errors import Conflict, Forbidden, Invalid, TooBusy
-from runs import clock, files, journal
+from runs import actions, clock, files, journal
 from runs.config import catalog, prompts
 from runs.config.agent import AgentConfig
 from runs.config.fields import Limits, Strict, Text
@@ -70,7 +70,7 @@ def _started_earlier(actor: Actor, key: str, digest: str) -> Run | None:
     if run and run.start_digest != digest:
         message = f"This Idempotency-Key started run {run.id} with another body. Use a new key."
         raise Conflict("idempotency_key_reused", message)
-    return run
+    return run and actions.run_get(actor, run.id)
 
 
 @transaction.atomic

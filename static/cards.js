@@ -1,7 +1,12 @@
 // A request that changes while someone is reading it must be read again before it is decided.
 
+import { toast } from "./forms.js";
+
 const seen = new Map();
-let drafts = [];
+// By part and name. One outlives its field, which may come back in a new version or after a move.
+const drafts = new Map();
+let typingIn = null;
+let places = [];
 
 function versions() {
   return [...document.querySelectorAll("header[data-version]")];
@@ -19,26 +24,47 @@ function warn(card, isDraftKept) {
   };
 }
 
+const nameOf = (field) => `${field.closest(".card > *")?.id} ${field.name}`;
+const fields = () => [...document.querySelectorAll(".card form.decide :is(textarea, input:not([type=hidden]))")];
+const topOf = (element) => element.getBoundingClientRect().top;
+
 document.addEventListener("patching", () => {
-  const fields = [...document.querySelectorAll(".card form.decide :is(textarea, input:not([type=hidden]))")];
-  drafts = fields
-    .filter((field) => field.value !== field.defaultValue)
-    .map((field) => [field, field.closest(".card > *").id, field.closest("details")?.open]);
+  for (const field of fields()) {
+    if (field.value === field.defaultValue || field.closest(".was-sent")) drafts.delete(nameOf(field));
+    else drafts.set(nameOf(field), { field, wasOpen: field.closest("details")?.open });
+  }
+  const active = document.activeElement;
+  const isTyping = active.matches("textarea, input:not([type=checkbox])") && !active.closest(".htmx-request");
+  typingIn = isTyping ? { field: active, name: nameOf(active) } : null;
+  places = [...document.querySelectorAll("form.decide")].map((form) => [form, topOf(form)]);
 });
 
+function restoreTyping() {
+  for (const field of fields()) {
+    const draft = drafts.get(nameOf(field));
+    if (!draft || draft.field === field) continue;
+    field.value = draft.field.value;
+    field.dispatchEvent(new Event("input", { bubbles: true }));
+    if (draft.wasOpen) field.closest("details").open = true;
+  }
+  if (!typingIn || typingIn.field.isConnected) return;
+  const again = fields().find((field) => nameOf(field) === typingIn.name);
+  if (again) return again.focus();
+  document.dispatchEvent(new Event("fieldlost"));
+  if (typingIn.field.value) toast(`This was settled while you were typing, so this was not sent: ${typingIn.field.value}`);
+}
+
 function afterNews() {
-  for (const [old, part, wasOpen] of drafts.filter(([field]) => !field.isConnected)) {
-    const again = document.getElementById(part)?.querySelector(`[name="${CSS.escape(old.name)}"]`);
-    if (!again) continue;
-    again.value = old.value;
-    again.dispatchEvent(new Event("input", { bubbles: true }));
-    if (wasOpen) again.closest("details").open = true;
+  restoreTyping();
+  // A button that has moved may now be under a pointer that was aimed at its neighbour.
+  for (const [form, top] of places) {
+    if (form.isConnected && topOf(form) !== top) form.animate({ pointerEvents: ["none", "none"], opacity: [0.4, 1] }, 700);
   }
   for (const head of versions()) {
     const card = head.parentElement;
     const isNew = seen.has(head.id) && seen.get(head.id) !== head.dataset.version;
     if (!card.querySelector("form.decide")) card.querySelector(".changed")?.remove();
-    else if (isNew && !card.classList.contains("was-sent")) warn(card, drafts.length > 0);
+    else if (isNew && !card.classList.contains("was-sent")) warn(card, fields().some((field) => drafts.has(nameOf(field))));
     if (isNew) card.classList.remove("was-sent");
     seen.set(head.id, head.dataset.version);
   }
@@ -54,8 +80,5 @@ document.addEventListener("htmx:beforeRequest", ({ detail: { elt, xhr } }) => {
     else card.classList.remove("was-sent");
   });
 });
-document.addEventListener("patched", () => {
-  drafts = drafts.filter(([, part]) => !document.getElementById(part)?.closest(".was-sent"));
-  afterNews();
-});
+document.addEventListener("patched", afterNews);
 afterNews();

@@ -1,6 +1,6 @@
 import { remember } from "./keyed.js";
 import "./cards.js";
-import { afterAction } from "./forms.js";
+import { afterAction, toast } from "./forms.js";
 import { followKeys } from "./keys.js";
 import { followFeed, followRun, refresh, refreshed } from "./live.js";
 import "./picks.js";
@@ -27,14 +27,16 @@ function showValue({ target }) {
 }
 
 document.addEventListener("htmx:configRequest", (event) => {
-  event.detail.headers["X-CSRFToken"] = document.body.dataset.csrf;
+  // Signing in again, in another tab, changes it.
+  event.detail.headers["X-CSRFToken"] = document.cookie.match(/loopwarden_csrf=(\w+)/)?.[1] ?? document.body.dataset.csrf;
 });
 document.addEventListener("htmx:beforeRequest", ({ detail: { elt, xhr } }) => {
   const form = elt.closest("form");
   // On the request itself: its element may have left the page by the time that it ends.
   xhr.addEventListener("loadend", () => {
     const succeeded = xhr.status >= 200 && xhr.status < 300;
-    if (xhr.status === 401) location.reload();
+    if (xhr.status === 401 && document.querySelector(".is-edited")) toast("You have been signed out. Sign in again in a new tab, and then save here.");
+    else if (xhr.status === 401) location.reload();
     else if (elt.dataset.refresh) refreshed(elt, succeeded);
     else if (form) afterAction(form, xhr, succeeded);
   });

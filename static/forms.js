@@ -16,10 +16,12 @@ export function afterAction(form, xhr, succeeded) {
   const problem = form.querySelector(".problem[role=alert]");
   const message = xhr.responseText || "The server did not answer, so this may not have gone through.";
   // After a conflict most forms are about to be replaced, and their message with them.
-  const inline = !succeeded && problem && (xhr.status !== 409 || form.matches("[data-stays]"));
+  const inline = !succeeded && problem && form.isConnected && (xhr.status !== 409 || form.matches("[data-stays]"));
   if (problem) problem.hidden = !inline;
   if (inline) problem.textContent = message;
-  else if (!succeeded) toast(message);
+  else if (!succeeded) toast([form.dataset.about, message].filter(Boolean).join(": "));
+  if (inline) document.getElementById("toast").hidden = true;
+  if (succeeded) form.closest(".menu")?.removeAttribute("open");
   markFields(form, xhr.getResponseHeader("Loopwarden-Fields")?.split(" ") ?? []);
   if (succeeded && form.matches("[data-resets]")) form.reset();
   if (succeeded && form.dataset.says) toast(form.dataset.says);
@@ -47,9 +49,6 @@ function showOldValue(input) {
 
 document.addEventListener("change", ({ target }) => {
   if (target.matches("[data-submits-on-change] :is(select, [type=checkbox])")) target.form.submit();
-  for (const count of document.querySelectorAll("[data-ticked]")) {
-    count.textContent = document.querySelectorAll(`[name=${count.dataset.ticked}]:checked`).length;
-  }
 });
 document.addEventListener("input", ({ target }) => {
   if (target.matches("[data-shows-changes] label > *")) showOldValue(target);
@@ -77,3 +76,12 @@ document.addEventListener("htmx:beforeOnLoad", ({ detail: { elt, xhr } }) => {
 addEventListener("beforeunload", (event) => {
   if (document.querySelector(".is-edited")) event.preventDefault();
 });
+
+document.addEventListener("htmx:confirm", (event) => {
+  if (!event.target.matches("[data-uses-saved]") || !document.querySelector(".is-edited")) return;
+  event.preventDefault();
+  toast("Save your changes first. The test uses what is saved.");
+});
+
+// So that a new key replaces the reference to the old one, and is not added to it.
+document.addEventListener("focusin", ({ target }) => target.matches("input") && /^\$\{secret:[^}]*\}$/.test(target.value) && target.select());

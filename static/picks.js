@@ -31,3 +31,21 @@ document.addEventListener("htmx:afterSwap", ({ target }) => {
 });
 document.addEventListener("patched", show);
 show();
+
+// The review of a batch. A browser that goes back restores ticks by their position, not their request.
+const reviewed = [...document.querySelectorAll("[name=item]")];
+const dropped = new Set(JSON.parse(sessionStorage.getItem("dropped") ?? "[]"));
+const requestOf = (box) => box.value.split(" ")[0];
+
+function count() {
+  for (const box of reviewed) dropped[box.checked ? "delete" : "add"](requestOf(box));
+  sessionStorage.setItem("dropped", JSON.stringify([...dropped]));
+  document.querySelector("[data-ticked]").textContent = reviewed.filter((box) => box.checked).length;
+}
+
+for (const box of reviewed) {
+  box.checked = !dropped.has(requestOf(box));
+  box.addEventListener("change", count);
+}
+if (reviewed.length) count();
+form?.addEventListener("submit", () => sessionStorage.removeItem("dropped"));

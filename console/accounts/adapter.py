@@ -19,6 +19,9 @@ class Adapter(DefaultAccountAdapter):  # type: ignore[misc]
     def add_message(self, *args: Any, **kwargs: Any) -> None:
         """The pages show no "you have signed in" messages, so none should pile up."""
 
+    def unlock(self, user: User) -> None:
+        self._delete_login_attempts_cached_email(self.request, username=user.username)
+
     def get_password_change_redirect_url(self, request: HttpRequest) -> str:
         return "/account?changed=password"
 

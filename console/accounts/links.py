@@ -7,6 +7,7 @@ from allauth.account.forms import EmailAwarePasswordResetTokenGenerator
 from approvals.actors import Actor, Permission, Role
 from approvals.errors import Conflict
 from console import environment
+from console.accounts import users
 from console.accounts.users import user_add
 from console.models import User
 from runs import audit
@@ -23,7 +24,9 @@ def link_create(actor: Actor, user: User) -> str:
     actor.require(Permission.CONFIGURE)
     if not user.is_active:
         raise Conflict("disabled", f"{user.username} is disabled.")
-    if user.socialaccount_set.exists():  # type: ignore[attr-defined]
+    if user.is_cut_off:
+        users.make_local(actor, user)
+    if user.provider:
         message = f"{user.username} signs in through an identity provider, and has no password."
         raise Conflict("has_provider", message)
     if user.has_usable_password():
@@ -42,7 +45,7 @@ def first_admin_link(actor: Actor) -> str | None:
     admins = list(User.objects.filter(role=Role.ADMIN, is_active=True).order_by("pk"))
     if any(admin.has_usable_password() or admin.last_login for admin in admins):
         return None
-    name = FIRST_ADMIN
+    admins, name = [admin for admin in admins if not admin.provider], FIRST_ADMIN
     while User.objects.filter(username__iexact=name).exists():
         name += "1"
     return link_create(actor, admins[0] if admins else user_add(actor, name, Role.ADMIN)[0])

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from typing import Any, NoReturn
 
+import requests
 from allauth.core.exceptions import ImmediateHttpResponse
 from allauth.socialaccount.adapter import DefaultSocialAccountAdapter
 from allauth.socialaccount.models import SocialApp
@@ -10,7 +11,7 @@ from django.db import transaction
 from django.http import HttpRequest
 
 from approvals.actors import Actor, Role
-from approvals.errors import Conflict, Forbidden, Refusal
+from approvals.errors import Conflict, Forbidden, Invalid, NotFound, Refusal
 from console import errors
 from console.accounts import users
 from console.models import User
@@ -20,6 +21,7 @@ from runs.config.sign_in import IdentityProviderConfig
 from runs.core.http_requests import fill_secrets
 from runs.core.text import shorten
 
+_DISCOVERY = "/.well-known/openid-configuration"
 _STRONGEST_FIRST = (Role.ADMIN, Role.OPERATOR, Role.MANAGER)
 
 
@@ -61,6 +63,17 @@ class Adapter(DefaultSocialAccountAdapter):  # type: ignore[misc]
         raise ImmediateHttpResponse(failed(request))
 
 
+def check_issuer(name: str) -> None:
+    if not (config := catalog.current().document.identity_providers.get(name)):
+        raise NotFound("not_found", f"There is no identity provider {name}.")
+    url = f"{config.issuer.rstrip('/').removesuffix(_DISCOVERY)}{_DISCOVERY}"
+    try:
+        with Adapter().get_requests_session() as session:
+            session.get(url).json()["authorization_endpoint"]
+    except (requests.RequestException, KeyError, TypeError):
+        raise Invalid("provider_failed", f"No OpenID provider answers at {url}.") from None
+
+
 def failed(request: HttpRequest) -> Any:
     message = (
         "The identity provider could not be reached, or did not confirm who you are. Try again. "
@@ -77,18 +90,26 @@ def _admit(request: HttpRequest, login: Any) -> None:
     role = next((role for role in _STRONGEST_FIRST if role in leading), None)
     groups = [ours for ours, given in config.groups.items() if theirs & {*given}]
     provider = Actor(f"{name} (identity provider)", Role.ADMIN)
+    # A subject means one person only at one issuer. After a move, the name must agree too.
+    is_elsewhere = login.is_existing and login.user.issuer != config.issuer
+    if is_elsewhere and _username(claims).lower() != login.user.username.lower():
+        message = (
+            "Your identity belongs to someone else here, from an earlier provider of this name."
+        )
+        raise Conflict("other_issuer", f"{message} An admin should give this provider a new name.")
     if role is None:
         if login.is_existing:
-            with transaction.atomic():
-                users.shut_out(login.user)
-                audit.of_person(provider, "account", f"Gave {login.user.username} no role any more")
+            _shut_out(provider, login.user)
         listed = shorten(", ".join(sorted(theirs)), 300) or "none"
         message = f"None of your groups gives you a role here. Ask an admin. Your groups: {listed}."
         raise Forbidden("no_role", message)
     if login.is_existing:
         try:
             login.user = users.user_change(provider, login.user.pk, role, groups)
+            login.user.issuer = config.issuer
+            login.user.save(update_fields=["issuer"])
         except Conflict:
+            _shut_out(provider, login.user)
             message = "You are the last admin, but your groups no longer make you one."
             raise Forbidden("last_admin", f"{message} See `loopwarden recover`.") from None
         return
@@ -98,7 +119,16 @@ def _admit(request: HttpRequest, login: Any) -> None:
         if User.objects.filter(username__iexact=username).exists():
             raise Conflict("user_exists", f"Another account here is already called {username}.")
         login.user, login.email_addresses = users.user_add(provider, username, role, groups)[0], []
+        login.user.provider, login.user.issuer = name, config.issuer
         login.save(request, connect=True)
+
+
+@transaction.atomic
+def _shut_out(provider: Actor, user: User) -> None:
+    # So that they no longer count as an admin who could take over.
+    user.last_login = None
+    users.shut_out(user)
+    audit.of_person(provider, "account", f"Shut out {user.username}, whose groups have changed")
 
 
 def _groups_in(claims: dict[str, Any], path: str) -> set[str]:
@@ -116,6 +146,6 @@ def _groups_in(claims: dict[str, Any], path: str) -> set[str]:
 
 def _username(claims: dict[str, Any]) -> str:
     for claim in ("preferred_username", "email", "sub"):
-        if isinstance(name := claims.get(claim), str) and users.NAME.fullmatch(name):
+        if isinstance(name := claims.get(claim), str) and users.is_a_name(name):
             return name
     raise Forbidden("no_name", "The provider gave no usable `preferred_username` or `email`.")

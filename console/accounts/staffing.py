@@ -3,21 +3,23 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
-from approvals.actors import PERMISSIONS, Permission
+from approvals.actors import Permission
 from console.models import User
+from runs.config import catalog
 from runs.config.rule import RuleConfig
 from runs.core.text import counted
 
 
 def shortages(rules: Mapping[str, RuleConfig]) -> Iterator[str]:
-    roles = [role.value for role, may in PERMISSIONS.items() if Permission.DECIDE in may]
-    deciders = User.objects.filter(is_active=True, role__in=roles)
-    memberships = list(deciders.values_list("pk", "groups__name"))
-    everyone, members = len(dict(memberships)), Counter(group for _, group in memberships)
+    active = User.objects.filter(is_active=True).prefetch_related("groups")
+    deciders = [user.actor for user in active if user.actor.may(Permission.DECIDE)]
+    members = Counter(group for actor in deciders for group in actor.groups)
+    restricted = {n: a for n, a in catalog.current().document.agents.items() if a.groups}
     for name, rule in rules.items():
         if rule.then != "ask" or not rule.enabled:
             continue
-        people = members[rule.group] if rule.group else everyone
+        able = [actor for actor in deciders if not rule.group or rule.group in actor.groups]
+        people = len(able)
         asks = f"The rule {name} needs {counted(rule.approvals, 'approval')}"
         asks += f" from {rule.group}" if rule.group else ""
         if people < rule.approvals:
@@ -25,5 +27,10 @@ def shortages(rules: Mapping[str, RuleConfig]) -> Iterator[str]:
             yield f"{asks}, and {people} can give one. {fix}"
         elif people == rule.approvals and rule.four_eyes:
             yield f"{asks} and four eyes, so a run that an approver starts cannot be approved."
+        for agent_name, agent in restricted.items():
+            tools = catalog.current().granted_tools(agent)
+            is_short = sum(map(agent.admits, able)) < rule.approvals <= people
+            if is_short and any(rule.covers(agent_name, tool) for tool in tools):
+                yield f"{asks}, and too few of those people may see the runs of {agent_name}."
         if rule.escalate and not members[rule.escalate.group]:
             yield f"The rule {name} escalates to {rule.escalate.group}, where nobody can approve."

@@ -51,6 +51,8 @@ def user_of(authorization: str) -> User | None:
     known = Token.objects.filter(digest=digest(text.strip()))
     if not (token := known.filter(user__is_active=True).select_related("user").first()):
         return None
+    if token.user.is_cut_off:
+        return None
     now = timezone.now()
     if not token.last_used_at or now - token.last_used_at > USE_NOTED_EVERY:
         known.update(last_used_at=now)

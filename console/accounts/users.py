@@ -1,6 +1,7 @@
 """Adding and changing users. Nobody is renamed or deleted, and one admin always remains."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 
 from allauth.mfa.models import Authenticator
@@ -12,8 +13,8 @@ from approvals.actors import Actor, Permission, Role
 from approvals.errors import Conflict, Invalid, NotFound
 from console.models import User
 from runs import audit, hints
+from runs.config.sign_in import GROUP_NAME
 
-NAME = re.compile(r"\w[\w.@+-]{0,149}")
 _USERS_LOCK = 2
 
 
@@ -21,7 +22,8 @@ _USERS_LOCK = 2
 def user_add(actor: Actor, name: str, role: Role, groups: Iterable[str] = ()) -> tuple[User, bool]:
     """Returns the user, and whether they are new. Adding someone again only adds groups."""
     _begin(actor)
-    _check_names(name, *groups)
+    _check_name("name", name)
+    groups = _spelled(groups)
     if user := User.objects.filter(username__iexact=name).first():
         if user.role != role or not user.is_active:
             standing = f"as {user.role}" if user.is_active else "and is disabled"
@@ -40,7 +42,7 @@ def user_change(
 ) -> User:
     """`seen` is their `standing_of`, as the admin read it."""
     user = _locked(actor, user_id)
-    _check_names(*groups)
+    groups = _spelled(groups)
     before, after = standing_of(user), _standing(role, groups)
     if seen is not None and seen != before:
         message = f"Nothing was saved: since you opened this, {user.username} has become {before}."
@@ -88,7 +90,7 @@ def admin_recover(actor: Actor, name: str) -> User:
     user = (
         User.objects.filter(username__iexact=name).first() or user_add(actor, name, Role.ADMIN)[0]
     )
-    user.role, user.is_active = Role.ADMIN.value, True
+    user.role, user.is_active, user.provider, user.issuer = Role.ADMIN.value, True, "", ""
     user.sign_in_epoch += 1
     user.save()
     Authenticator.objects.filter(user=user).delete()
@@ -96,6 +98,16 @@ def admin_recover(actor: Actor, name: str) -> User:
     cache.clear()
     _announce(actor, f"Recovered {user.username} as an admin")
     return user
+
+
+@transaction.atomic
+def make_local(actor: Actor, user: User) -> None:
+    """For one whose identity provider is gone. What they were given under it stays ended."""
+    _begin(actor)
+    user.provider = user.issuer = ""
+    user.socialaccount_set.all().delete()  # type: ignore[attr-defined]
+    shut_out(user)
+    _announce(actor, f"Moved {user.username} from an identity provider to a password")
 
 
 def shut_out(user: User) -> None:
@@ -111,6 +123,11 @@ def user_get(name: str) -> User:
         return user
     fix = f"Add them with `loopwarden adduser {name} --role ROLE`."
     raise NotFound("not_found", f"There is no user named {name}. {fix}")
+
+
+def is_a_name(text: str) -> bool:
+    """Django would store a name in full-width letters as the plain one."""
+    return bool(re.fullmatch(GROUP_NAME, text)) and unicodedata.is_normalized("NFKC", text)
 
 
 def standing_of(user: User) -> str:
@@ -138,17 +155,28 @@ def _locked(actor: Actor, user_id: int) -> User:
 def _check_is_not_the_last_admin(user: User) -> None:
     admins = User.objects.filter(role=Role.ADMIN, is_active=True)
     # One who was invited and has never come could not take over.
-    others = [admin for admin in admins.exclude(pk=user.pk) if admin.last_login]
+    others = [
+        admin for admin in admins.exclude(pk=user.pk) if admin.last_login and not admin.is_cut_off
+    ]
     if user.role == Role.ADMIN and user.is_active and not others:
         message = f"{user.username} is the last admin. First have another admin sign in."
         raise Conflict("last_admin", message)
 
 
-def _check_names(*names: str) -> None:
-    for name in names:
-        if not NAME.fullmatch(name):
-            message = f"{name!r} is not a usable name. Use letters, digits and . @ + - _"
-            raise Invalid("invalid_name", message)
+def _check_name(what: str, name: str) -> None:
+    if not is_a_name(name):
+        message = f"{name!r} is not a usable {what}. Use letters, digits and . @ + - _"
+        raise Invalid("invalid_name", message)
+
+
+def _spelled(groups: Iterable[str]) -> list[str]:
+    """As those that are in use are: `Finance` would otherwise be a second, empty group."""
+    in_use = set(Group.objects.exclude(user=None).values_list("name", flat=True))
+    alike = {name.lower(): name for name in in_use}
+    spelled = [name if name in in_use else alike.get(name.lower(), name) for name in groups]
+    for name in spelled:
+        _check_name("group", name)
+    return spelled
 
 
 def _set_groups(user: User, groups: Iterable[str]) -> None:

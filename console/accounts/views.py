@@ -38,6 +38,7 @@ def welcome(request: HttpRequest, user_id: int, token: str) -> HttpResponse:
     form = ResetPasswordKeyForm(request.POST if request.method == "POST" else None, user=user)
     if form.is_valid():
         form.save()
+        adapter.Adapter(request).unlock(user)
         # Through allauth, so that a link is no way round an authenticator.
         response: HttpResponse = perform_login(request, user, redirect_url="/")
         return response

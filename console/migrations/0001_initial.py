@@ -95,6 +95,8 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("sign_in_epoch", models.IntegerField(default=0)),
+                ("provider", models.TextField(default="")),
+                ("issuer", models.TextField(default="")),
                 (
                     "groups",
                     models.ManyToManyField(

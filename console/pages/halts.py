@@ -3,8 +3,6 @@ import uuid
 from django.db.models import Count
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
-from django.urls import reverse
-from django_htmx.http import HttpResponseClientRedirect
 from pydantic import ValidationError
 
 from approvals.actors import Actor, Permission
@@ -43,7 +41,7 @@ def halt_create(request: HttpRequest, actor: Actor) -> HttpResponse:
     except ValidationError as error:
         raise InvalidDocument(explain(error, halts.NewHalt)) from None
     halts.halt_create(actor, new)
-    return HttpResponseClientRedirect(reverse("halts"))
+    return done()
 
 
 @page(Permission.HALT, WRITE)

@@ -38,7 +38,9 @@ class Period:
             )
         period = cls(_moment(start, is_end=False), _moment(end, is_end=True))
         if period.start and period.end and period.start >= period.end:
-            raise Invalid("invalid_period", "The period ends before it starts.")
+            sooner, later = _moment(end, is_end=False), _moment(start, is_end=True)
+            assert sooner and later
+            return cls(sooner, max(later, sooner + timedelta(minutes=1)))
         return period
 
     def __bool__(self) -> bool:
@@ -90,4 +92,4 @@ def _moment(text: str, *, is_end: bool) -> datetime | None:
         ) from None
     if len(text) == len("2027-01-31"):
         return midnight(moment.date() + timedelta(is_end))
-    return moment if moment.tzinfo else timezone.make_aware(moment)
+    return timezone.localtime(moment) if moment.tzinfo else timezone.make_aware(moment)

@@ -3,7 +3,7 @@
 import uuid
 from collections import defaultdict
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cached_property
 from itertools import islice
 from typing import Any
@@ -74,10 +74,23 @@ class Queue:
         return len(self.items) == LENGTH
 
     @cached_property
-    def rows(self) -> list[tuple[Request, Run | None, list[str]]]:
+    def rows(self) -> list[tuple[Request, Run | None, list[str], list[str]]]:
         shown = Run.objects.only("title", "agent", "model_label", "dry_run")
         runs = shown.in_bulk({item.subject for item in self.items})
-        return [(item, runs.get(item.subject), [*filter(None, item.groups)]) for item in self.items]
+        votes = self._votes([item.id for item in self.items])
+        return [
+            (
+                item,
+                runs.get(item.subject),
+                [*filter(None, item.groups)],
+                [v.by for v in votes[item.id]],
+            )
+            for item in self.items
+        ]
+
+    @cached_property
+    def soon(self) -> datetime:
+        return timezone.now() + timedelta(days=1)
 
     def around(self, selected: Request) -> tuple[Request | None, Request | None]:
         """The one before and the one after, also once `selected` has left the queue."""

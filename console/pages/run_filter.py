@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import urlencode
 
-from django.db.models import Q, QuerySet
+from django.db.models import Count, Q, QuerySet, Sum
 from django.http import QueryDict
 from django.urls import reverse
 
@@ -55,11 +55,7 @@ class RunFilter:
         if chosen.get("only") == "real":
             runs = runs.filter(is_practice=False, dry_run=False)
         if label := chosen.get("label"):
-            key, _, value = label.partition("=")
-            # Without a value: those that lack the label, which the dashboard counts together.
-            runs = runs.filter(
-                Q(labels__contains={key: value}) | (Q() if value else ~Q(labels__has_key=key))
-            )
+            runs = runs.filter(_labelled(label))
         return search.matching(runs, chosen["q"]) if "q" in chosen else runs
 
     def runs(self) -> QuerySet[Run]:
@@ -84,6 +80,16 @@ class RunFilter:
                 return runs.filter(**self.period.lookups("created_at"))
         return runs.filter(Q(id__in=events.values("run")))
 
+    def totals(self) -> dict[str, Any]:
+        """So that a number on the dashboard can be checked against the list behind it."""
+        runs = self.runs()
+        totals = runs.aggregate(count=Count("id"), spend=Sum("cost"))
+        if self.chosen.get("when") == "spent":
+            tallies = Tally.objects.filter(run__in=runs.values("id"), **self.period.lookups("at"))
+            named = {"name": self.chosen["name"]} if "name" in self.chosen else {}
+            totals |= tallies.filter(**named).aggregate(spend=Sum("cost"))
+        return totals
+
     def described(self) -> list[str]:
         """What the list's own controls do not show."""
         chosen, parts = self.chosen, []
@@ -100,3 +106,11 @@ class RunFilter:
         if "reason" in chosen:
             parts.append(f"with the reason {chosen['reason']}")
         return parts + ["without demo and dry runs"] * (chosen.get("only") == "real")
+
+
+def _labelled(label: str) -> Q:
+    """`key=value`, where either may hold a `=` too. With no value: those that lack the label."""
+    found = ~Q(labels__has_key=label[:-1]) if label.endswith("=") else Q(pk__in=[])
+    for at in [at for at, character in enumerate(label) if character == "="][:10]:
+        found |= Q(labels__contains={label[:at]: label[at + 1 :]})
+    return found

@@ -1,3 +1,4 @@
+from collections import defaultdict
 from collections.abc import Callable
 
 from django.http import HttpRequest, HttpResponse
@@ -7,7 +8,7 @@ from django.shortcuts import render
 from approvals.actors import Actor, Permission
 from approvals.errors import Invalid, Refusal
 from console.pages import exports
-from console.pages.access import WRITE, page, posted
+from console.pages.access import WRITE, is_refresh, page, posted
 from console.pages.periods import RANGES
 from console.pages.run_filter import RunFilter
 from console.paging import page_of
@@ -45,11 +46,12 @@ def run_list(request: HttpRequest, actor: Actor) -> HttpResponse:
     chosen = RunFilter.of(actor, request.GET)
     runs = chosen.runs().defer("input_json", "output_json")
     rows, older = page_of(runs, request.GET.get("after"), ROWS, newest_first=True)
-    shown = ("q", "state", "agent", "range", "after")
+    shown = ["q", "state", "agent", "range", "after", *["from", "to"] * bool(chosen.period.name)]
     context = {
         "runs": rows,
         "older": older,
         "filter": chosen,
+        "totals": chosen.totals() if chosen.described() and not is_refresh(request) else None,
         "chosen": chosen.chosen,
         "kept": [(key, value) for key, value in request.GET.items() if key not in shown],
         "is_filtered": bool(chosen.chosen or chosen.period),
@@ -82,12 +84,16 @@ def run_bulk(request: HttpRequest, actor: Actor) -> HttpResponse:
         raise Invalid("missing_reason", "Give a reason. It is recorded on each run.")
     if verb == "resume":
         actor.require(Permission.RESUME)
-    refused: list[tuple[str, str]] = []
+    refused: dict[str, list[str]] = defaultdict(list)
     for run_id in dict.fromkeys(ids):
         try:
             (actions.run_cancel if verb == "cancel" else steering.run_resume)(actor, run_id, reason)
         except Refusal as refusal:
             known = actions.runs_for(actor).filter(id=actions.parsed_id(run_id)).first()
-            refused.append((known.title if known else "A run", refusal.message))
-    context = {"verb": verb, "done": len(set(ids)) - len(refused), "refused": refused}
+            refused[refusal.message.partition(". ")[0]].append(known.title if known else "A run")
+    context = {
+        "verb": verb,
+        "done": len(set(ids)) - sum(map(len, refused.values())),
+        "refused": refused,
+    }
     return render(request, "runs/_bulk_result.html", context)

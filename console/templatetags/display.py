@@ -150,10 +150,9 @@ def duration(milliseconds: float | Decimal | str) -> str:
     seconds = float(milliseconds) / 1000
     if 0 < seconds < 1:
         return f"{seconds * 1000:.0f} ms"
-    for unit, size in (("days", 86_400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * size:
-            return f"{seconds / size:,.1f}".removesuffix(".0") + f" {unit}"
-    return f"{seconds:.1f}".removesuffix(".0") + " s"
+    units = (("days", 86_400), ("h", 3600), ("min", 60))
+    unit, size = next((each for each in units if seconds >= 1.5 * each[1]), ("s", 1))
+    return f"{seconds / size:,.{int(seconds < 10 * size)}f}".removesuffix(".0") + f" {unit}"
 
 
 @register.filter

@@ -56,6 +56,15 @@ class Catalog:
     def hidden_from(self, actor: Actor) -> list[str]:
         return [name for name, agent in self.any_agent.items() if not agent.admits(actor)]
 
+    def pools_hidden_from(self, actor: Actor) -> list[str]:
+        """Those that cover only agents which this person may not see."""
+        seen = self.agents_for(actor)
+        return [
+            name
+            for name, pool in self.document.pools.items()
+            if pool.agents and not any(map(pool.covers_agent, seen))
+        ]
+
     def rules_for(self, agent: str, tool: str, now: datetime) -> list[Rule]:
         return [
             Rule(name, self.digests["rules", name], rule.when, rule.then, rule.description or "")

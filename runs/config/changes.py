@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from django.db import transaction
+from django.db.models import Q
 
 from approvals import vault
 from approvals.actors import Actor, Permission
 from approvals.errors import Conflict, Invalid, NotFound
 from runs import audit, hints
 from runs.config import catalog, credentials, pins, references, versions
+from runs.config.agent import PROBE
 from runs.config.credentials import SHORTEST_SECRET
 from runs.config.document import Document, as_data, parse
 from runs.config.problems import InvalidDocument
@@ -99,7 +101,7 @@ def definition_delete(actor: Actor, section: str, name: str, *, based_on: int) -
     if name not in getattr(config.document, section):
         raise NotFound("not_found", f"{name} does not exist any more.")
     versions.check_unchanged(section, name, based_on)
-    if uses := [*users_of(config, [(section, name)]), *_open_runs_of(config, section, name)]:
+    if uses := [*users_of(config, [(section, name)]), *_open_runs_of(section, name)]:
         raise Conflict("in_use", f"{name} is used by {', '.join(uses)}. Change that first.")
     delete_all(actor, config, [(section, name)])
 
@@ -161,18 +163,25 @@ def _users(document: Document, secrets: Collection[str]) -> list[str]:
     return list(dict.fromkeys(versions.called(str(path[0]), str(path[1])) for path in paths))
 
 
-def _open_runs_of(config: catalog.Catalog, section: str, name: str) -> list[str]:
-    agents = [name] if section == "agents" else []
-    if section == "models":
-        # A run keeps the version of its agent that it started with, and so that version's model.
-        named = Definition.objects.filter(
-            section="agents", body__text__contains=f'"model":"{name}"'
-        )
-        agents = list(named.values_list("name", flat=True))
-    runs = Run.objects.filter(agent__in=agents).exclude(state__in=ENDED)
-    if section == "models":
-        digests = "|".join(named.values_list("body", flat=True))
-        runs = runs.filter(checkpoint__regex=f'"agent_version":"({digests})"')
+def _open_runs_of(section: str, name: str) -> list[str]:
+    runs = Run.objects.exclude(state__in=ENDED)
+    match section:
+        case "agents":
+            runs = runs.filter(agent=name)
+        case "models":
+            # A run keeps the version of its agent that it started with, and so that one's model.
+            named = Definition.objects.filter(
+                section="agents", body__text__contains=f'"model":"{name}"'
+            )
+            digests = "|".join(named.values_list("body", flat=True))
+            pinned = Q(checkpoint__regex=f'"agent_version":"({digests})"')
+            runs = runs.filter(pinned | Q(agent=PROBE, labels={"model": name}))
+        case "tools":
+            runs = runs.filter(checkpoint__contains=f'"tool":"{name}"')
+        case "servers":
+            runs = runs.filter(checkpoint__contains=f'"tool":"{name}__')
+        case _:
+            return []
     return [f"{counted(count, 'run')} under way"] if (count := runs.count()) else []
 
 

@@ -3,14 +3,16 @@
 import re
 from itertools import count
 from typing import Any
+from urllib.parse import unquote
 
+from approvals.errors import Invalid
 from runs.config import catalog
 from runs.config.document import Document, as_data
 from runs.config.fields import STORED
 from runs.core.http_requests import SECRET
 from runs.core.redaction import passwords_in
 
-_CREDENTIAL = re.compile(r"authorization|cookie|api-?key|token|secret|password", re.I)
+_CREDENTIAL = re.compile(r"authorization|cookie|api[-_]?key|-key$|token|secret|password", re.I)
 # Every secret is struck from every result, so a very short one would mangle ordinary text.
 SHORTEST_SECRET = 4
 
@@ -22,19 +24,35 @@ def extracted(document: Document, existing: catalog.Catalog) -> tuple[Document, 
     def hide(name: str, value: str) -> str:
         scheme = re.match(r"(Bearer|Basic|Token) +|", value, re.I)
         assert scheme
+        if re.fullmatch(rf"{SECRET.pattern}[\w-]{{8,}}", value[scheme.end() :]):
+            message = f"{name} has text after its secret. To replace the secret, clear it first."
+            raise Invalid("invalid_secret", message)
         if SECRET.search(value) or len(value) - scheme.end() < SHORTEST_SECRET:
             return value
-        name = re.sub(r"[^\w.-]", "-", name, flags=re.ASCII)
+        name = free(re.sub(r"[^\w.-]", "-", name, flags=re.ASCII), value[scheme.end() :])
         credentials[name] = value[scheme.end() :]
         return f"{scheme[0]}${{secret:{name}}}"
 
-    def oauth_name(key: str, value: str) -> str:
-        """One name per value: tools that share it share its tokens, and no other is replaced."""
-        names = (f"oauth.{key}.{number}" for number in count(1))
-        stored = {
-            n: existing.secret(n) for n in existing.encrypted_secrets if n.startswith("oauth.")
-        }
-        return next(name for name in names if (stored | credentials).get(name, value) == value)
+    def free(stem: str, value: str) -> str:
+        """A value never replaces another: a rollback would send the new key to the old address."""
+
+        def held_by(name: str) -> str:
+            is_stored = name in existing.encrypted_secrets
+            return existing.secret(name) if is_stored else credentials.get(name, value)
+
+        names = (stem if number == 1 else f"{stem}.{number}" for number in count(1))
+        return next(name for name in names if held_by(name) == value)
+
+    def hide_in_query(url: str, prefix: str) -> str:
+        def hidden(found: re.Match[str]) -> str:
+            is_one = _CREDENTIAL.search(found[1]) or found[1].lower() == "key"
+            return (
+                f"{found[1]}={hide(f'{prefix}.{found[1]}', unquote(found[2]))}"
+                if is_one
+                else found[0]
+            )
+
+        return re.sub(r"(?<=[?&])([\w.-]+)=([^&#{}]{8,})(?=[&#]|$)", hidden, url)
 
     def hide_in(section: dict[str, Any], prefix: str) -> None:
         for values, is_one in (
@@ -44,12 +62,20 @@ def extracted(document: Document, existing: catalog.Catalog) -> tuple[Document, 
             for key, value in values.items():
                 if passwords_in(value) or is_one(key, value):
                     values[key] = hide(f"{prefix}.{key.lower()}", value)
-        for index, part in enumerate(section.get("command") or []):
-            if passwords_in(part):
-                section["command"][index] = hide(f"{prefix}.command.{index}", part)
+        command = section.get("command") or []
+        for index, part in enumerate(command):
+            option, equals, value = part.partition("=")
+            follows_option = index and command[index - 1].startswith("--")
+            if passwords_in(part) or (follows_option and _in_option(command[index - 1], part)):
+                command[index] = hide(f"{prefix}.command.{index}", part)
+            elif equals and option.startswith("--") and _in_option(option, value):
+                command[index] = f"{option}={hide(f'{prefix}.command.{index}', value)}"
+        if section.get("url"):
+            section["url"] = hide_in_query(section["url"], prefix)
+        # Not under the tool's name: those that share a credential share its tokens.
         oauth = section.get("oauth") or {}
         for key in filter(oauth.get, ("client_secret", "private_key", "refresh_token")):
-            oauth[key] = hide(oauth_name(key, oauth[key]), oauth[key])
+            oauth[key] = hide(f"oauth.{key}", oauth[key])
 
     for name, model in data.get("models", {}).items():
         if model.get("api_key"):
@@ -71,6 +97,10 @@ def extracted(document: Document, existing: catalog.Catalog) -> tuple[Document, 
 
 def _in_header(name: str, value: str) -> bool:
     return bool(_CREDENTIAL.search(name))
+
+
+def _in_option(option: str, value: str) -> bool:
+    return not value.startswith("-") and _in_env(option.replace("-", "_"), value)
 
 
 def _in_env(name: str, value: str) -> bool:

@@ -1,5 +1,6 @@
 """One entry under `notifications`."""
 
+from collections.abc import Collection
 from decimal import Decimal
 from typing import Annotated, Literal, Self
 
@@ -31,8 +32,13 @@ class DestinationConfig(Strict):
             check_address(self.webhook)
         return self
 
-    def wants(self, event: str, agent: str | None, groups: list[str]) -> bool:
-        """`groups` are those that must decide a request. They narrow no other event."""
-        is_theirs = event != "request" or not self.groups or bool({*self.groups} & {*groups})
+    def wants(
+        self, event: str, agent: str | None, groups: list[str], audience: Collection[str]
+    ) -> bool:
+        """`groups` must decide the request, if it is one. Only `audience` may see the agent."""
+        ours = {*(self.groups or ())}
+        may_see = not audience or bool(ours & {*audience})
+        is_asked = event != "request" or bool(ours & {*(groups or audience)})
+        is_theirs = not ours or (may_see and is_asked)
         is_its_agent = not (self.agents and agent) or matches(agent or "", self.agents or ())
         return self.enabled and event in self.events and is_theirs and is_its_agent

@@ -21,6 +21,7 @@ _WORDING = {
     "int_type": "must be a whole number, as in 2000",
     "decimal_parsing": "must be a number with a point for decimals, as in 2.50",
     "decimal_type": "must be a number, as in 2.50",
+    "decimal_max_digits": "has too many digits",
     "bool_parsing": "must be true or false",
 }
 

@@ -1,5 +1,6 @@
 """One entry under `identity_providers`, and one under `roles`."""
 
+import re
 from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
@@ -7,6 +8,7 @@ from pydantic import Field, field_validator
 from runs.config.fields import Strict, Text
 from runs.config.model import check_address
 
+GROUP_NAME = r"\w[\w.@+-]{0,149}"
 PersonRole = Literal["admin", "operator", "manager"]
 
 
@@ -23,6 +25,13 @@ class IdentityProviderConfig(Strict):
     roles: Annotated[dict[PersonRole, tuple[Text, ...]], Field(min_length=1)]
     groups: dict[Text, tuple[Text, ...]] = Field(default_factory=dict)
     enabled: bool = True
+
+    @field_validator("groups")
+    @classmethod
+    def _are_usable(cls, groups: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
+        if unusable := [name for name in groups if not re.fullmatch(GROUP_NAME, name)]:
+            raise ValueError(f"cannot have `{unusable[0]}` here; use letters, digits and . @ + - _")
+        return groups
 
     @field_validator("issuer")
     @classmethod

@@ -18,6 +18,7 @@ class Sent:
 class Ended:
     """Without an `outcome`, the attempt certainly never acted, and leaves the audit."""
 
+    call: str
     attempt: str
     outcome: str | None
     text: str = ""
@@ -37,7 +38,7 @@ Act = Sent | Ended | Done
 
 def of(before: State, at: int, entry: e.Entry) -> Act | None:
     if isinstance(entry, e.LateReceipt) and entry.ok is not None:
-        return Ended(entry.attempt, "done" if entry.ok else "error", entry.text)
+        return Ended(entry.call, entry.attempt, "done" if entry.ok else "error", entry.text)
     call = before.find_call(getattr(entry, "call", None))
     return _of_effect(call, at, entry) if call and call.is_effect else _of_person(at, entry)
 
@@ -47,15 +48,17 @@ def _of_effect(call: Call, at: int, entry: e.Entry) -> Act | None:
         case e.CallSent():
             return Sent(at, entry.attempt, call)
         case e.CallReceipt():
-            return Ended(entry.attempt, "done" if entry.ok else "error", entry.text)
+            return Ended(entry.call, entry.attempt, "done" if entry.ok else "error", entry.text)
         case e.CallFailed():
-            return Ended(entry.attempt, "unknown" if entry.may_have_acted else None, entry.detail)
+            return Ended(
+                entry.call, entry.attempt, "unknown" if entry.may_have_acted else None, entry.detail
+            )
         case e.CallAbandoned():
-            return Ended(entry.attempt, "unknown")
+            return Ended(entry.call, entry.attempt, "unknown")
         case e.CallResolved(resolution="happened"):
-            return Ended(call.doubted_attempt or call.attempt, "happened", entry.text)
+            return Ended(call.id, call.doubted_attempt or call.attempt, "happened", entry.text)
         case e.RequestDecided(verdict="not_happened") | e.CallNotFound(look_again_at=None):
-            return Ended(call.doubted_attempt or call.attempt, "not_happened")
+            return Ended(call.id, call.doubted_attempt or call.attempt, "not_happened")
     return None
 
 

@@ -34,7 +34,8 @@ def check(source: str, known: tuple[str, ...]) -> None:
     for name in sorted(variables(source) - set(known)):
         # A macro, as in `items.exists(x, ...)`, brings its own variable.
         if not name.startswith("@") and f"({name}," not in compact:
-            raise ExpressionError(f"`{source}` uses `{name}`; it can use {', '.join(known)}")
+            hint = f", as in `{known[0]}.{name}`" if source.strip() == name else ""
+            raise ExpressionError(f"`{source}` uses `{name}`; it can use {', '.join(known)}{hint}")
 
 
 def fields_of(source: str, variable: str) -> set[str]:

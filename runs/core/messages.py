@@ -13,6 +13,7 @@ _LEADS = {
     "stuck": "A run is stuck",
     "budget": "A run is exhausted",
     "alert": "Alert",
+    "test": "A test",
     "pool": "A pool is empty",
     "outage": "A service is down",
 }
@@ -30,7 +31,9 @@ def inert(text: str) -> str:
 
 def link(base: str, data: dict[str, Any]) -> str:
     """It opens a page, and never decides."""
-    return f"{base}/inbox/{data['request']}" if "request" in data else f"{base}/runs/{data['run']}"
+    if "request" in data:
+        return f"{base}/inbox/{data['request']}"
+    return f"{base}/runs/{data['run']}" if "run" in data else base
 
 
 def compose(base: str, events: list[tuple[str, dict[str, Any]]]) -> tuple[str, str]:

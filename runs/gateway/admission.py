@@ -17,7 +17,7 @@ from runs.core.state import Call
 from runs.core.text import shorten
 from runs.gateway import attempts, previews
 from runs.limits import pools, uniques
-from runs.models import UniqueEffect
+from runs.models import Run, UniqueEffect
 
 _NO_WAY_AROUND = " Do not try to get around it."
 
@@ -167,11 +167,19 @@ def unique_of(run: RunContext, call: Call, tool: Tool) -> tuple[e.Unique, Unique
         raise Refused(
             f"Not sent: {call.tool} was already sent for {shorten(value, 100)}, on "
             f"{earlier.sent_at:%Y-%m-%d} by run {earlier.run}, and only a person can allow a "
-            f"repeat. {earlier.outcome}",
+            f"repeat. {_outcome_of(run, earlier)}",
             "duplicate",
             e.Unique(call.tool, digest, earlier.nth),
         )
     return e.Unique(call.tool, digest, earlier.nth + 1 if earlier else 1), earlier
+
+
+def _outcome_of(run: RunContext, earlier: UniqueEffect) -> str:
+    """Not if people who see this run may not see that one."""
+    theirs = Run.objects.filter(id=earlier.run).values_list("agent", flat=True).first()
+    agent = run.catalog.any_agent.get(theirs or "")
+    is_hidden = agent and agent.groups and theirs != run.state.agent
+    return "Its result is only for the groups of its agent." if is_hidden else earlier.outcome
 
 
 def shares_of(run: RunContext, call: Call) -> list[tuple[pools.Pool, e.Share]]:
@@ -217,7 +225,8 @@ def _judge(run: RunContext, call: Call, tool: Tool | None, arguments: dict[str, 
         asks = asks | {e.REPEAT: f"{earlier.run}/{earlier.call}"}
         why = (
             f"This repeats an effect of run {earlier.run}, sent on {earlier.sent_at:%Y-%m-%d}; "
-            f"{earlier.repeat_allowed_by} allowed one repeat. {shorten(earlier.outcome, 400)}"
+            f"{earlier.repeat_allowed_by} allowed one repeat. "
+            + shorten(_outcome_of(run, earlier), 400)
         )
 
     if why and call.preview:

@@ -11,7 +11,7 @@ from django.db.models import Max
 
 from runs import clock
 from runs.config.catalog import Catalog
-from runs.config.rule import PoolConfig, matches
+from runs.config.rule import PoolConfig
 from runs.core import bookings, expressions, jsontext
 from runs.core import entries as e
 from runs.core.asking import Room
@@ -106,13 +106,8 @@ class Use:
 
 
 def usage(catalog: Catalog, hidden: Collection[str] = ()) -> list[Use]:
-    """What is spent or reserved now, leaving out pools that cover only `hidden` agents."""
-    now, seen = clock.moment(), catalog.document.agents.keys() - hidden
-    shown = [
-        p
-        for p in Pool.all(catalog)
-        if not p.config.agents or any(matches(a, p.config.agents) for a in seen)
-    ]
+    """What is spent or reserved now."""
+    now, shown = clock.moment(), [pool for pool in Pool.all(catalog) if pool.name not in hidden]
     rows = PoolUse.objects.filter(period__in={pool.config.period_key(now) for pool in shown})
     used = {
         (p, key): most for p, key, most in rows.values_list("pool", "period").annotate(Max("used"))

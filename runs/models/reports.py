@@ -69,7 +69,7 @@ class Activity(models.Model):
     tool = models.TextField(default="")
     # The rules that asked for a decision, or that allowed an effect.
     rules = models.JSONField(default=list)
-    # The request that was decided, or the `section/name/version` that was stored.
+    # The call, the request that was decided, or the `section/name/version` that was stored.
     subject = models.TextField(default="")
     # On the vote that settled a request: how long that had been open.
     waited_ms = models.BigIntegerField(null=True)

@@ -32,8 +32,7 @@ def test_an_operator_clears_the_inbox_by_keyboard_alone(world, visit):
     keys, outcome = page.keyboard, page.locator(".outcome")
 
     def move(key, heading):
-        with page.expect_navigation():
-            keys.press(key)
+        keys.press(key)
         expect(page.locator(".card h2")).to_have_text(heading)
 
     def tab_to(target):
@@ -46,13 +45,13 @@ def test_an_operator_clears_the_inbox_by_keyboard_alone(world, visit):
     move("j", "Pay 2 cents")
     move("k", "Pay 1 cents")
     assert world.pending(runs[0])
-    until(lambda: page.evaluate("performance.now() - performance.getEntries()[0].duration > 400"))
-    keys.press("a")
+    until(lambda: keys.press("a") or not world.pending(runs[0]))
     expect(outcome).to_contain_text("oli approved")
 
     move("j", "Pay 2 cents")
     keys.press("d")
-    keys.type("Ask a day later.\n")
+    keys.type("Ask a day later.")
+    until(lambda: keys.press("Enter") or not world.pending(runs[1]))
     expect(outcome).to_contain_text("oli declined")
 
     move("j", "Pay 3 cents")
@@ -107,7 +106,7 @@ def test_an_operator_finds_a_ticket_resumes_what_failed_and_halts(world, visit):
     page.locator("#runs .about").click()
     page.get_by_text("Halt…").click()
     press(page, "Halt all effects")
-    page.wait_for_url("**/halts")
+    expect(page.locator(".banner.severe")).to_be_visible()
     page.goto(f"/runs/{other.id}")
     press(page, "Approve")
     until(lambda: not world.pending(other))

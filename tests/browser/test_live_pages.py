@@ -169,6 +169,7 @@ def test_a_halt_is_two_clicks_away_and_shows_on_every_open_page(world, visit):
     page.get_by_role("button", name="Halt everything").click()
     expect(other.locator(".banner.severe")).to_contain_text("oli halted everything")
     world.until_parked(world.start())
+    page.get_by_role("link", name="Details").click()
     page.get_by_role("link", name="1 run is waiting").click()
     expect(page.locator("#runs")).to_contain_text("oli halted everything")
     page.get_by_role("link", name="Details").click()

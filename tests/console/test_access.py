@@ -15,9 +15,10 @@ from console.api import api
 from console.api.access import TokenAuth
 from console.pages.access import ANYONE, SIGNED_IN
 from runs.limits.halts import NewHalt, halt_create
+from runs.models import Notification
 from tests.support.clients import Api, close_code, open_socket, signed_in
 from tests.support.pages import HTMX, crawl, text_of
-from tests.support.servers import calls
+from tests.support.servers import Answer, Refuses, calls
 from tests.support.world import ADMIN, FINANCE, MANAGER, OPERATOR, PAY, SERVICE, pay
 
 ROLES = {"A": ADMIN, "O": OPERATOR, "M": MANAGER, "S": SERVICE}
@@ -180,3 +181,27 @@ def test_sockets_follow_an_agents_groups_as_they_change(world, web):
             event = json.loads(feed.recv(30))
             changed += [event["value"]] if event["name"] == "loopwarden.run_changed" else []
     assert changed[-1]["run"] == str(seen.id)
+
+
+def test_nothing_of_a_hidden_agent_comes_back_by_a_key_a_repeat_a_pool_or_a_notification(world):
+    world.configure(agents={"payroll": world.config["agents"]["agent"]})
+    api, key = Api(OPERATOR), {"Idempotency-Key": "k"}
+    task = {"agent": "payroll", "input": "Go."}
+    assert api.post("/runs", task, **key).status_code == 201
+    to = {name: {"url": "json://127.0.0.1:1", "groups": [name]} for name in ("finance", "leads")}
+    world.configure(agents={"payroll": {"groups": ["finance"]}}, notifications=to)
+    assert api.post("/runs", task, **key).status_code == 404
+
+    world.tool("pay", unique="args.cents")
+    world.service.answers("/pay", Answer(body={"salary": 999}))
+    world.decide(theirs := world.run(calls(PAY), by=FINANCE[0], **task), "approve", FINANCE[0])
+    world.work(theirs)
+    world.run(Refuses(400), by=FINANCE[0], **task)
+    assert [*Notification.objects.values_list("destination", flat=True)] == ["finance"] * 2
+    world.run(calls(PAY))
+    told = world.model.results[0]["content"]
+    assert "already sent" in told and "salary" not in told
+
+    world.pool("wages", cost=0, agents=["payroll"])
+    world.run(by=FINANCE[0], **task)
+    assert ["wages" in Api(a).get("/requests").text for a in (OPERATOR, ADMIN)] == [False, True]

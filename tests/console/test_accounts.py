@@ -104,6 +104,8 @@ def test_guessing_a_password_is_stopped_for_that_name_only():
         sign_in(user, "a guess")
     assert "Too many" in sign_in(user).answer.text
     assert is_in(sign_in(other))
+    stranger().post(shown_once(act(user, "link")), TWICE)
+    assert is_in(sign_in(user))
 
 
 def test_an_authenticator_is_asked_for_also_after_a_password_link():
@@ -258,9 +260,44 @@ def test_a_provider_gives_no_way_into_a_local_or_a_disabled_account(provider):
 
 
 def test_a_provider_that_refuses_us_or_is_away_is_explained(world, provider):
+    test = "/settings/identity_providers/acme/try"
+    assert signed_in(ADMIN).post(test).status_code == 204
     secret_set(ADMIN, "acme", "not-the-secret")
     refused = provider(unique("sub"), groups=["desk"])
     assert ("client id and secret" in refused.answer.text, is_in(refused)) == (True, False)
     assert stranger().get("/login/acme/callback?code=x&state=y").status_code == 401
     world.configure(identity_providers={"acme": {"issuer": "http://127.0.0.1:1"}})
     assert "could not be reached" in stranger().get("/login/acme/start").text
+    assert "No OpenID provider answers" in signed_in(ADMIN).post(test).text
+
+
+def test_switching_a_provider_off_ends_its_users_access(world, provider):
+    client = provider(name := unique("sso"), preferred_username=name, groups=["desk"])
+    api = Api(User.objects.get(username=name).actor)
+    world.configure(identity_providers={"acme": {"enabled": False}})
+    assert (is_in(client), api.get("/runs").status_code) == (False, 401)
+    client.post(shown_once(act(User.objects.get(username=name), "link")), TWICE)
+    assert (is_in(client), api.get("/runs").status_code) == (True, 401)
+
+
+def test_another_issuers_subject_is_another_person(provider):
+    provider(name := unique("sso"), preferred_username=name, groups=["desk"])
+    User.objects.filter(username=name).update(issuer="https://earlier.test")
+    assert not is_in(provider(name, preferred_username="somebody-else", groups=["desk"]))
+    assert is_in(provider(name, preferred_username=name, groups=["desk"]))
+
+
+def test_an_admin_whom_the_provider_has_dropped_cannot_take_over(world, provider):
+    world.configure(identity_providers={"acme": {"roles": {"admin": ["root"]}}})
+    last = User.objects.get(username=ADMIN.name)
+    User.objects.exclude(pk=last.pk).update(last_login=None)
+    for groups in (["root"], []):
+        provider("root-1", preferred_username="dropped", groups=groups)
+    with pytest.raises(Conflict, match="is the last admin"):
+        users.user_disable(ADMIN, last.pk)
+
+
+@pytest.mark.parametrize("name", ["ａda", "\ufdfa" * 20, "two words", ""])
+def test_a_name_that_would_be_stored_as_another_is_refused(name):
+    invited = signed_in(ADMIN).post("/settings/users/invite", {"name": name, "role": "manager"})
+    assert invited.status_code == 422

@@ -32,7 +32,7 @@ def test_a_batch_covers_exactly_what_it_listed(world):
     runs = [world.run(calls(pay(cents))) for cents in (1, 2, 3, 4, 900)]
     client, requests = signed_in(OPERATOR), [world.pending(run)[0] for run in runs]
     page = client.get("/inbox/batch", {"id": [request.id for request in requests]})
-    assert "Left out Pay 900 cents Only a member of finance" in words(page)
+    assert "Left out Pay 900 cents Go. · Only a member of finance" in words(page)
     items = re.findall(r'name="item" value="([^"]+)"', page.text)
     assert len(items) == 4
 
@@ -51,7 +51,17 @@ def test_runs_are_cancelled_or_resumed_together_and_one_that_refuses_holds_back_
     client, ids = signed_in(OPERATOR), {"id": [run.id for run in runs]}
     assert client.post("/runs/bulk", ids | {"action": "resume"}).status_code == 422
     said = words(client.post("/runs/bulk", ids | {"action": "resume", "reason": "Mended."}))
-    assert "2 runs were resumed. Go.:" in said
+    assert "2 runs were resumed. 1 not: Only a run that is" in said
     assert [world.fresh(run).state for run in runs] == ["queued", "queued", "needs_human"]
     client.post("/runs/bulk", ids | {"action": "cancel", "reason": "Duplicates."})
     assert {world.fresh(run).detail for run in runs} == {"Cancelled by oli: Duplicates."}
+
+
+def test_a_repeat_or_an_edited_call_is_left_out_of_a_batch(world):
+    world.rule("pair", "ask", when="args.cents > 500", approvals=2)
+    again = world.approve_and_work(world.run(calls(pay(8)), calls(pay(8))))
+    edited = world.run(calls(pay(640)))
+    world.decide(edited, "approve", COLLEAGUE, arguments={"cents": 990})
+    ids = [world.pending(run)[0].id for run in (again, edited)]
+    page = words(signed_in(OPERATOR).get("/inbox/batch", {"id": ids}))
+    assert "nothing to decide together" in page and page.count("a look of its own") == 2

@@ -139,7 +139,7 @@ def test_a_rule_that_is_nearly_always_approved_is_pointed_out(world, manager):
 
 
 @pytest.mark.parametrize("path", ["/dashboard", "/runs", "/audit", "/runs.csv"])
-@pytest.mark.parametrize("query", ["from=soon", "from=2027-02-01&to=2027-01-01", "to=0001-01-01"])
+@pytest.mark.parametrize("query", ["from=soon", "to=0001-01-01"])
 def test_a_bad_period_is_explained(manager, path, query):
     assert manager.get(f"{path}?{query}").status_code == 422
 
@@ -220,6 +220,7 @@ def test_search_finds_a_number_in_a_title_an_input_an_argument_or_a_receipt(
     for query in (*wanted, str(run.id)):
         found = Api(MANAGER).client.get("/api/v1/runs", {"q": query}).json()["items"]
         assert (query, [each["id"] for each in found]) == (query, [str(run.id)])
+    assert "Approved by oli" in words(manager.get("/audit?q=T-5501"))
     for query in ("5502", "5501 6000", "' & !(", "%"):
         assert "No run matches" in manager.get("/runs", {"q": query}).text
 
@@ -233,3 +234,22 @@ def test_search_finds_a_run_that_is_still_working(world, manager):
     gate.open()
     working.result()
     assert listed(manager, "/runs?q=4410") == {str(run.id)}
+
+
+def test_an_effect_that_was_resent_under_its_key_is_one_line_in_the_audit(world, manager):
+    paid(world, LOST, Answer(), effect="idempotent")
+    assert [row["outcome"] for row in table(manager.get("/audit.csv?kind=effect"))] == ["done"]
+
+
+def test_a_label_or_an_offset_that_looks_odd_is_still_understood(world, manager):
+    world.run(labels={"3000000000": "big"})
+    assert table(manager.get("/dashboard.csv?by=3000000000"))[0]["3000000000"] == "big"
+    since = f"{timezone.now() - timedelta(2):%Y-%m-%dT%H:%M}+23:59"
+    assert "Runs started 1" in words(manager.get("/dashboard", {"from": since}))
+
+
+def test_dates_the_wrong_way_round_and_a_label_with_an_equals_sign_find_their_runs(world, manager):
+    run, today = world.run(labels={"a=b": "c=d"}), timezone.localdate()
+    for query in (f"from={today + timedelta(2)}&to={today - timedelta(2)}", "label=a=b=c=d"):
+        assert listed(manager, f"/runs?{query}") == {str(run.id)}
+    assert f"1 run, {dollars(charged([run]))}." in manager.get("/runs?when=spent&range=7d").text

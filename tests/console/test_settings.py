@@ -9,7 +9,8 @@ from console.demo import install as demo
 from runs import probes
 from runs.config import catalog, changes
 from runs.config.changes import config_export
-from runs.gateway import servers
+from runs.core.http_requests import fill_secrets
+from runs.gateway import notifications, servers
 from runs.limits.halts import NewHalt, halt_create
 from runs.models import Definition, Run
 from tests.support import showroom
@@ -17,7 +18,7 @@ from tests.support.clients import signed_in
 from tests.support.mcp_http import McpServer
 from tests.support.pages import HTMX, Form, words
 from tests.support.servers import Refuses, calls
-from tests.support.world import ADMIN, FINANCE, PAY, RECONCILE, SHOP_TOKEN
+from tests.support.world import ADMIN, FINANCE, PAY, READ, RECONCILE, SHOP_TOKEN
 
 OTHER_ADMIN = Actor("abe", Role.ADMIN)
 
@@ -44,6 +45,9 @@ def test_saving_any_form_untouched_changes_nothing(world, admin):
     world.agent(instructions="  Indented.\r\n\nTwo paragraphs.\n", constraints=["Two\nlines"])
     world.agent(title="Two\nlines", groups=["a, b"])
     world.configure(tools={"code": {"sandbox": {}}})
+    world.configure(
+        tools={"plain": {k: v for k, v in world.config["tools"]["ledger"].items() if k != "effect"}}
+    )
     versions = Definition.objects.count()
     for section, name, _ in catalog.current().document.definitions():
         for query in ("", "?yaml"):
@@ -58,6 +62,75 @@ def test_a_form_changes_only_what_was_touched(world, admin):
     Form(admin, "/settings/tools/pay").set({"f.input_schema.most": "900"}).post()
     before["input_schema"]["properties"]["cents"]["maximum"] = 900
     assert stored("tools", "pay") == before
+    renamed = {"f.input_schema.name": "amount", "f.summary": "Pay"}
+    Form(admin, "/settings/tools/pay").set(renamed).post()
+    assert stored("tools", "pay")["input_schema"]["properties"] == {
+        "amount": limits | {"maximum": 900}
+    }
+
+    first = {"name": "a", "expect": "size(receipts) > 0 // paid\n&& output.ok"}
+    world.agent(checks=[first, {"name": "b", "expect": "true"}])
+    Form(admin, "/settings/agents/agent").set({"f.checks.name": ["a", "c"]}).post()
+    assert stored("agents", "agent")["checks"] == [first, {"name": "c", "expect": "true"}]
+
+
+@pytest.mark.parametrize(
+    ("kind", "operator", "typed", "denied", "allowed"),
+    [
+        ("integer", "==", "7", 7, 8),
+        ("integer", "!=", "7", 8, 7),
+        (["integer", "null"], ">", "7", 10, 6),
+        ("string", ">", "7", "10", "6"),
+        ("boolean", "==", "Yes", True, False),
+    ],
+)
+def test_a_built_condition_holds_whatever_type_another_tool_gives_that_name(
+    world, admin, kind, operator, typed, denied, allowed
+):
+    for tool, its_kind in (("pay", kind), ("send", "string")):
+        world.tool(tool, input_schema={"properties": {"id": {"type": its_kind}}})
+    world.rule("free", "allow")
+    built = {"f.when.argument": "id", "f.when.operator": operator, "f.when.value": typed}
+    Form(admin, "/settings/new/rules").set({"name": "no", "f.then": "deny"} | built).post()
+    world.run(calls(*(("pay", {"cents": 1, "id": each}) for each in (denied, allowed))))
+    assert [arrival.json["id"] for arrival in world.service.arrivals] == [allowed]
+
+
+def test_rolling_back_restores_the_key_that_went_with_the_address(admin):
+    for vendor in ("a", "b"):
+        typed = {"f.base_url": f"https://{vendor}.test", "f.api_key": f"key-of-{vendor}"}
+        Form(admin, "/settings/models/model").set(typed).post()
+    admin.post("/settings/models/model/roll-back", {"to": 2, "version": 3})
+    model = stored("models", "model")
+    key = fill_secrets(model["api_key"], catalog.current().secret)
+    assert (model["base_url"], key) == ("https://a.test", "key-of-a")
+
+
+def test_a_credential_in_a_query_becomes_a_secret(world):
+    url = world.service.url + "/read/{item}?api_key=live%2Fkey-123&page_token={item}&view=extended"
+    world.tool("read", http={"url": url})
+    world.run(calls(READ))
+    assert "key-123" not in str(config_export())
+    assert (
+        world.service.arrivals[0].path
+        == "/read/a?api_key=live%2Fkey-123&page_token=a&view=extended"
+    )
+
+
+def test_what_a_waiting_call_or_a_test_needs_is_not_deleted(world, admin):
+    world.run(calls(PAY))
+    world.agent(tools=["read"])
+    world.configure(models={"spare": world.config["models"]["model"]})
+    probes.model_try(ADMIN, "spare")
+    for path in ("tools/pay", "models/spare"):
+        assert "1 run under way" in admin.post(f"/settings/{path}/delete", {"version": 1}).text
+
+
+def test_a_rule_whose_people_cannot_see_its_agent_is_warned_of(world, admin):
+    world.rule("large", "ask", group="finance")
+    world.agent(groups=["leads"])
+    for path in ("rules", "agents/agent"):
+        assert "too few of those people may see" in admin.get(f"/settings/{path}").text
 
 
 @pytest.mark.parametrize(
@@ -66,6 +139,9 @@ def test_a_form_changes_only_what_was_touched(world, admin):
         ("agents/agent", {"f.budget.cost": "2,50"}, "US dollars must be a number with a point"),
         ("agents/agent", {"f.tools.patterns": "raed"}, "the nearest is `read`"),
         ("tools/pay", {"f.input_schema.name": "amount"}, "uses `args.cents`"),
+        ("tools/pay", {"f.input_schema.name": ""}, "each argument needs a name"),
+        ("tools/pay", {"f.input_schema.least": "1,5"}, "as in 2.5"),
+        ("models/model", {"f.api_key": "${secret:model}sk-pasted-key"}, "clear it first"),
         ("tools/pay", {"f.http.url": "shop.test/pay"}, "URL "),
         (
             "new/rules",
@@ -216,3 +292,27 @@ def test_one_button_removes_the_demo_except_what_the_admin_uses(world, admin, is
         assert f"the tool {tool}" in said and demo.AGENT not in config_export()["agents"]
     else:
         assert config_export() == own and demo.SECRET not in catalog.current().encrypted_secrets
+
+
+def test_adding_a_choice_keeps_one_that_holds_a_comma(world, admin):
+    world.tool("send", input_schema={"properties": {"text": {"enum": ["Paris, TX", "Berlin"]}}})
+    Form(admin, "/settings/tools/send").set(
+        {"f.input_schema.choices": "Paris, TX, Berlin, Rome"}
+    ).post()
+    choices = stored("tools", "send")["input_schema"]["properties"]["text"]["enum"]
+    assert choices == ["Paris, TX", "Berlin", "Rome"]
+
+
+def test_a_credential_on_a_command_line_or_in_any_key_header_becomes_a_secret(world):
+    command = ["crm", "--token", "spelled-out-1", "--api-key=spelled-out-2", "--mode", "everything"]
+    world.configure(servers={"crm": {"command": command, "enabled": False}})
+    world.tool("read", http={"headers": {"Ocp-Apim-Subscription-Key": "spelled-out-3"}})
+    assert "spelled-out" not in str(config_export())
+    assert stored("servers", "crm")["command"][-1] == "everything"
+
+
+def test_a_notification_is_tested(world, admin):
+    world.configure(notifications={"hook": {"url": f"json://127.0.0.1:{world.service.port}/hook"}})
+    admin.post("/settings/notifications/hook/try")
+    notifications.deliver(*notifications.claim_due())
+    assert world.service.arrivals[0].json["title"] == "Loopwarden: A test"

@@ -16,7 +16,7 @@ from django.utils import timezone
 
 from approvals.actors import Actor, Permission
 from console.pages import exports
-from console.pages.access import page
+from console.pages.access import is_refresh, page
 from console.pages.dashboard import charts
 from console.pages.dashboard.figures import OUTCOMES, Figures, Sums
 from console.pages.periods import RANGES, Period, midnight
@@ -39,13 +39,17 @@ _WORDS = {
 
 @page(Permission.SEE_ALL)
 def dashboard(request: HttpRequest, actor: Actor) -> HttpResponse:
+    if is_refresh(request):
+        return render(
+            request, "dashboard/_now.html", {"now": _needing_attention(_chosen(request, actor))}
+        )
     figures = _figures(request, actor)
     chosen, config = figures.chosen, catalog.current()
     parts = sorted(
         figures.by_part.items(), key=lambda pair: (-pair[1].spend, -pair[1].total, pair[0])
     )
     rows = [
-        (name, sums, _url(figures, name), _outcomes(figures, name, sums))
+        (name, sums, _url(figures, name), _outcomes(figures, name, sums), _trend(figures, name))
         for name, sums in parts[:MOST_PARTS]
     ]
     context = {
@@ -63,7 +67,8 @@ def dashboard(request: HttpRequest, actor: Actor) -> HttpResponse:
         "outcome_chart": _outcome_chart(figures),
         "spend_chart": _spend_chart(figures, [name for name, sums in parts if sums.spend]),
         "pools": [
-            (use, _behind(actor, use)) for use in pools.usage(config, config.hidden_from(actor))
+            (use, _behind(actor, use))
+            for use in pools.usage(config, config.pools_hidden_from(actor))
         ],
     }
     return render(request, "dashboard/page.html", context)
@@ -89,6 +94,10 @@ def dashboard_export(request: HttpRequest, actor: Actor) -> HttpResponseBase:
 
 
 def _figures(request: HttpRequest, actor: Actor) -> Figures:
+    return Figures(_chosen(request, actor), request.GET.get("by", "").strip())
+
+
+def _chosen(request: HttpRequest, actor: Actor) -> RunFilter:
     asked = RunFilter.of(actor, request.GET, "7d")
     chosen: dict[str, str] = {
         key: asked.chosen[key] for key in ("agent", "label") if key in asked.chosen
@@ -96,8 +105,8 @@ def _figures(request: HttpRequest, actor: Actor) -> Figures:
     chosen |= {} if request.GET.get("demo") else {"only": "real"}
     end = asked.period.end or midnight(timezone.localdate() + timedelta(1))
     start = asked.period.start or midnight(timezone.localdate(end) - timedelta(7))
-    period = Period(start, max(end, start + timedelta(hours=1)), asked.period.name)
-    return Figures(replace(asked, chosen=chosen, period=period), request.GET.get("by", "").strip())
+    period = Period(start, end if end > start else start + timedelta(7), asked.period.name)
+    return replace(asked, chosen=chosen, period=period)
 
 
 def _url(figures: Figures, part: str, period: Period | None = None, **more: str) -> str:
@@ -120,6 +129,15 @@ def _behind(actor: Actor, use: pools.Use) -> str:
 
 def _outcomes(figures: Figures, name: str, sums: Sums) -> list[tuple[int, str]]:
     return [(count, _url(figures, name, state=state)) for state, count in sums.outcomes.items()]
+
+
+def _trend(figures: Figures, name: str) -> charts.Chart:
+    """One part's outcomes over time, to its own scale."""
+    columns = [
+        ("", [charts.Part(count, state, "", "") for state, count in sums.outcomes.items()])
+        for sums in (figures.by_both.get((n, name), Sums()) for n in range(len(figures.columns)))
+    ]
+    return charts.stacked(columns, [], str, least_step=Decimal(1))
 
 
 def _outcome_chart(figures: Figures) -> charts.Chart:

@@ -9,8 +9,7 @@ from itertools import pairwise
 from typing import Any
 
 from django.db import connection
-from django.db.models import F, QuerySet
-from django.db.models.fields.json import KeyTextTransform
+from django.db.models import F, Func, QuerySet, TextField, Value
 from django.utils import timezone
 
 from approvals.errors import Invalid
@@ -95,7 +94,10 @@ class Figures:
         self.by_both: dict[tuple[int, str], Sums] = defaultdict(Sums)
         self.by_model: dict[str, Decimal] = defaultdict(Decimal)
         self.tools: dict[str, Counter[str]] = defaultdict(Counter)
-        part = KeyTextTransform(label, "labels") if label else F("agent")
+        of_label = Func(
+            "labels", Value(label), function="jsonb_extract_path_text", output_field=TextField()
+        )
+        part = of_label if label else F("agent")
         columns = (
             "id",
             "state",

@@ -2,12 +2,22 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from approvals.errors import Invalid
-from console.pages.settings.inputs import Column, Data, Input, Rows, Typed, number, words
+from console.pages.settings.inputs import (
+    ORIGIN,
+    Column,
+    Data,
+    Input,
+    Rows,
+    Typed,
+    number,
+    one_line,
+)
 from runs.core import expressions
 
 _SHAPES: dict[str, Data] = {
@@ -29,6 +39,8 @@ _OPERATORS = {
     "==": "is",
     "!=": "is not",
 }
+_SCALARS = ("string", "integer", "number", "boolean")
+_TRUTHS = {"yes": "true", "true": "true", "no": "false", "false": "false"}
 _SIMPLE = re.compile(
     r"args\.(\w+) ([<>]=?|[=!]=) (-?\d+(?:\.\d+)?|true|false|\"[^\"\\]+\"|'[^'\\]+')"
 )
@@ -43,6 +55,7 @@ def schema(path: str, label: str, hint: str, noun: str) -> Rows:
         Column("choices", "Only these", "a, b"),
         Column("least", "From", size="tiny"),
         Column("most", "To", size="tiny"),
+        ORIGIN,
     )
     return Rows(
         path, label, hint, columns=columns, noun=noun, to_rows=_rows_of, from_rows=_schema_of
@@ -56,22 +69,22 @@ def checks() -> Rows:
         Column("tool", "Read with", "get_order"),
         Column("arguments", "Its arguments", "order = input.order"),
         Column("expect", "Must hold", "size(result.refunds) > 0", size="long"),
+        ORIGIN,
     )
 
     def to_rows(listed: list[Data]) -> list[dict[str, str]]:
         given = ("; ".join(f"{k} = {v}" for k, v in c.get("arguments", {}).items()) for c in listed)
-        return [check | {"arguments": text} for check, text in zip(listed, given, strict=True)]
+        return [listed[n] | {"arguments": text, "origin": str(n)} for n, text in enumerate(given)]
 
-    def from_rows(rows: list[dict[str, str]], _: Any) -> list[Data]:
-        listed: list[Data] = []
+    def from_rows(rows: list[dict[str, str]], before: list[Data] | None) -> list[Data]:
+        shown, listed = {row["origin"]: row for row in to_rows(before or [])}, []
         for row in rows:
-            parts = (
-                part.partition("=")
-                for part in re.split(r";(?=\s*\w+\s*=[^=])", row["arguments"])
-                if part
-            )
-            arguments = {name.strip(): source.strip() for name, _, source in parts}
-            listed.append({key: v for key, v in (row | {"arguments": arguments}).items() if v})
+            was = shown.get(origin := row.pop("origin"), {})
+            check = dict(before[int(origin)]) if before and was else {}
+            for key, text in row.items():
+                if text != one_line(was.get(key) or ""):
+                    check[key] = _arguments_in(text) if key == "arguments" else text
+            listed.append({key: value for key, value in check.items() if value})
         return listed
 
     hint = "All must hold before a run succeeds. CEL over input, output, receipts and result."
@@ -86,12 +99,17 @@ def checks() -> Rows:
     )
 
 
+def _arguments_in(text: str) -> dict[str, str]:
+    parts = (part.partition("=") for part in re.split(r";(?=\s*\w+\s*=[^=])", text) if part)
+    return {name.strip(): source.strip() for name, _, source in parts}
+
+
 @dataclass(frozen=True)
 class Condition(Input):
     """One comparison from three fields, or any CEL, or both together."""
 
-    # The type of each argument that some tool has.
-    arguments: Mapping[str, str] = field(default_factory=dict)
+    # Every type that each argument has, in any tool.
+    arguments: Mapping[str, set[str]] = field(default_factory=dict)
     operators = tuple(_OPERATORS.items())
     widget = "condition"
 
@@ -114,20 +132,39 @@ class Condition(Input):
             return source or None
         if not (name in self.arguments and text and operator in _OPERATORS):
             raise Invalid("invalid", f"{self.label} needs an argument and a value, or neither.")
-        kind = self.arguments[name]
-        if kind in ("integer", "number") and isinstance(number(text), str):
-            raise Invalid(
-                "invalid", f"{self.label} compares {name} with {text}, which is not a number."
-            )
-        if kind == "boolean":
-            text = "true" if text.lower() in ("true", "yes") else "false"
-        literal = (
-            text
-            if kind in ("integer", "number", "boolean")
-            else json.dumps(text, ensure_ascii=False)
-        )
-        simple = f"args.{name} {operator} {literal}"
+        simple = self._comparison(name, operator, text)
         return f"{simple} && ({source})" if source else simple
+
+    def _comparison(self, name: str, operator: str, text: str) -> str:
+        """To CEL, 7 is not "7": a rule that compared with the wrong one would never match."""
+        kinds, literals = self.arguments[name], []
+        is_number, is_order = not isinstance(number(text), str), operator not in ("==", "!=")
+        if is_number and is_order and "string" in kinds:
+            return f"double(args.{name}) {operator} {text}"
+        if is_number and kinds & {"integer", "number"}:
+            literals.append(text)
+        if "boolean" in kinds and text.lower() in _TRUTHS:
+            literals.append(_TRUTHS[text.lower()])
+        if "string" in kinds:
+            literals.append(json.dumps(text, ensure_ascii=False))
+        if not literals:
+            wanted = "yes or no" if "boolean" in kinds else "a number"
+            raise Invalid(
+                "invalid", f"{self.label} compares {name} with {text}, which is not {wanted}."
+            )
+        if len(literals) == 1 or is_order:
+            return f"args.{name} {operator} {literals[-1]}"
+        among = f"args.{name} in [{', '.join(literals)}]"
+        return among if operator == "==" else f"!({among})"
+
+
+def types_of_arguments(schemas: Iterable[Data]) -> dict[str, set[str]]:
+    """Those that a condition can compare. One without a declared type may have any."""
+    found: dict[str, set[str]] = defaultdict(set)
+    for name, part in (pair for each in schemas for pair in each.get("properties", {}).items()):
+        declared = part.get("type", _SCALARS) if isinstance(part, dict) else _SCALARS
+        found[name] |= {*_SCALARS} & ({declared} if isinstance(declared, str) else {*declared})
+    return {name: found[name] for name in sorted(found) if found[name] and name.isidentifier()}
 
 
 def _rows_of(whole: Data) -> list[dict[str, str]]:
@@ -139,6 +176,7 @@ def _row_of(name: str, part: Any, whole: Data) -> dict[str, str]:
     own = {key: part[key] for key in ("type", "format", "items") if key in part}
     return {
         "name": name,
+        "origin": name,
         "shape": next((shape for shape, fixed in _SHAPES.items() if fixed == own), _OTHER),
         "need": "required" if name in whole.get("required", []) else "optional",
         "description": " ".join(part.get("description", "").split("\n")).strip(),
@@ -150,10 +188,8 @@ def _row_of(name: str, part: Any, whole: Data) -> dict[str, str]:
 def _schema_of(rows: list[dict[str, str]], before: Data | None) -> Data | None:
     whole, properties = before or {}, {}
     for row in rows:
-        if row["name"] in properties:
-            raise Invalid("invalid", f"Two fields are called {row['name']}. Keep one.")
-        old = whole.get("properties", {}).get(row["name"], {})
-        properties[row["name"]] = _part_of(row, _row_of(row["name"], old, whole), old)
+        old = whole.get("properties", {}).get(row["origin"], {})
+        properties[row["name"]] = _part_of(row, _row_of(row["origin"], old, whole), old)
     required = [row["name"] for row in rows if row["need"] == "required"]
     rest = {key: value for key, value in whole.items() if key not in ("properties", "required")}
     if not rows and rest.keys() <= {"type"}:
@@ -167,7 +203,7 @@ def _schema_of(rows: list[dict[str, str]], before: Data | None) -> Data | None:
 
 def _part_of(row: dict[str, str], was: dict[str, str], old: Any) -> Any:
     """Only the cells that were changed change anything."""
-    changed = {cell for cell in row if row[cell] != was[cell]} - {"need"}
+    changed = {cell for cell in row if row[cell] != one_line(was[cell])} - {"name", "need"}
     if not changed:
         return old
     part = dict(old) if isinstance(old, dict) else {}
@@ -178,10 +214,20 @@ def _part_of(row: dict[str, str], was: dict[str, str], old: Any) -> Any:
     is_numeric = part.get("type") in ("integer", "number")
     if (row["least"] or row["most"]) and changed & {*_LIMITS, "shape"} and not is_numeric:
         raise Invalid("invalid", f"{row['name']} is not a number, so it cannot have From or To.")
-    choices = [number(word) if is_numeric else word for word in words(row["choices"])]
+    if wrong := [row[cell] for cell in _LIMITS if isinstance(number(row[cell]), str)]:
+        raise Invalid("invalid", f"{row['name']} has the limit {wrong[0]}. Write it as in 2.5.")
+    choices = _choices_in(row["choices"], part.get("enum", []), is_numeric=is_numeric)
     cells = {"description": ("description", row["description"]), "choices": ("enum", choices)}
     cells |= {cell: (keyword, number(row[cell])) for cell, keyword in _LIMITS.items()}
     for keyword, value in (cells[cell] for cell in cells if cell in changed):
         part.pop(keyword, None)
         part |= {} if value in (None, "", []) else {keyword: value}
     return part
+
+
+def _choices_in(text: str, before: list[Any], *, is_numeric: bool) -> list[Any]:
+    """One that was there before stays as it was, even if it holds a comma or is not text."""
+    known = {expressions.as_text(choice): choice for choice in before}
+    whole = [rf"{re.escape(each)}(?=\s*(?:,|$))" for each in known if "," in each]
+    found = (word.strip() for word in re.findall("|".join([*whole, r"[^,\s][^,]*"]), text))
+    return [number(w) if is_numeric and w != "null" else known.get(w, w) for w in found]

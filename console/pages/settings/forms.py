@@ -104,6 +104,8 @@ class Form:
             near = [each for each in self.inputs if f"{path}.".startswith(f"{each.path}.")]
             inner = [each for each in self.inputs if path and each.path.startswith(f"{path}.")]
             message = problem.message.replace("; put it in quotes", "")
+            for each in self.inputs:
+                message = message.replace(f"has `{each.path}`", f"has “{each.label}”")
             lines.append(f"{near[0].label if near else path or 'It'} {message}.")
             marked += [each.path for each in near or inner]
         response = errors.respond(request, 422, "invalid", "\n".join(lines))

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from approvals.errors import Invalid
 from runs.core import expressions
 
 Data = dict[str, Any]
@@ -38,7 +39,7 @@ class Input:
     def as_posted(self, text: str) -> str:
         """A browser rewrites the line ends of a box, and drops those of a single line."""
         is_box = self.widget in ("long", "code", "condition")
-        return re.sub(r"\r\n?|\n", "\n" * is_box, text).strip()
+        return re.sub(r"\r\n?", "\n", text).strip() if is_box else one_line(text)
 
 
 class Long(Input):
@@ -79,7 +80,11 @@ class Tick(Input):
 @dataclass(frozen=True)
 class Choice(Input):
     options: Options = ()
+    default: str = ""
     widget = "choice"
+
+    def typed(self, value: Any) -> Typed:
+        return super().typed(self.default if value is None else value)
 
 
 class Words(Input):
@@ -131,9 +136,13 @@ class Column:
     size: str = ""
 
 
+# Which row it was when the form was opened, so that a renamed one keeps what no cell shows.
+ORIGIN = Column("origin", "", size="hidden")
+
+
 @dataclass(frozen=True)
 class Rows(Input):
-    """A table that grows. A row whose first cell is empty is left out."""
+    """A table that grows. An empty row is left out."""
 
     columns: Sequence[Column] = ()
     noun: str = "row"
@@ -148,7 +157,12 @@ class Rows(Input):
     def value(self, typed: Typed, before: Any) -> Any:
         keys = [column.key for column in self.columns]
         cells = zip(*(typed[f".{key}"] for key in keys), strict=False)
-        rows = [dict(zip(keys, row, strict=True)) for row in cells if row[0]]
+        texts = [c.key for c in self.columns if not c.options]
+        rows = [dict(zip(keys, row, strict=True)) for row in cells]
+        rows = [row for row in rows if any(row[key] for key in texts)]
+        names = [row[keys[0]] for row in rows]
+        if "" in names or len({*names}) < len(names):
+            raise Invalid("invalid", f"{self.label}: each {self.noun} needs a name of its own.")
         return self.from_rows(rows, before) or None
 
 
@@ -162,6 +176,10 @@ def pairs(path: str, label: str, hint: str, noun: str, key: Column, value: Colum
         to_rows=lambda mapping: [{key.key: k, value.key: v} for k, v in mapping.items()],
         from_rows=lambda rows, _: {row[key.key]: row[value.key] for row in rows},
     )
+
+
+def one_line(text: str) -> str:
+    return re.sub(r"[\r\n]", "", text).strip()
 
 
 def number(text: str) -> Any:

@@ -165,18 +165,11 @@ def model(config: Catalog, kind: str) -> Form:
 
 
 def rule(config: Catalog, kind: str) -> Form:
-    arguments = {
-        name: str(part.get("type"))
-        for tool in config.tools.values()
-        for name, part in tool.input_schema.get("properties", {}).items()
-        if isinstance(part, dict) and name.isidentifier()
-    }
+    arguments = builders.types_of_arguments(tool.input_schema for tool in config.tools.values())
     then = [("ask", "Ask people"), ("allow", "Allow without asking"), ("deny", "Deny")]
     first = [
         Ticks("tools", "Tools", "None means all.", names=_tools(config)),
-        builders.Condition(
-            "when", "When", "Empty means always.", arguments=dict(sorted(arguments.items()))
-        ),
+        builders.Condition("when", "When", "Empty means always.", arguments=arguments),
         Choice("then", "Then", "Deny beats ask, and ask beats allow.", options=then),
     ]
     people = [
@@ -185,7 +178,7 @@ def rule(config: Catalog, kind: str) -> Form:
         Number("expires_seconds", "Expires after, seconds"),
         Tick("four_eyes", "Not the person who started the run"),
         Input("escalate.group", "Escalate to the group", is_short=True),
-        Number("escalate.after_seconds", "after this many seconds"),
+        Number("escalate.after_seconds", "Escalate after, seconds"),
     ]
     scope = [
         _agents(config),

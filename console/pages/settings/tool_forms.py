@@ -23,7 +23,7 @@ EFFECTS = (
     ("idempotent", "Idempotent: asks a person; the service honours the key, so it may be resent"),
     ("read", "Read: changes nothing, and runs without asking"),
 )
-_EFFECT = Choice("effect", "Effect", "What it does to the world.", options=EFFECTS)
+_EFFECT = Choice("effect", "Effect", "What it does to the world.", options=EFFECTS, default="write")
 _SUMMARY = Input(
     "summary",
     "Headline",
@@ -223,8 +223,8 @@ def _safeguards(config: Catalog) -> list[Group]:
 def _limits() -> Group:
     inputs = [
         Number("timeout_seconds", "Timeout, seconds", placeholder="30"),
-        Number("rate_limit.calls", "At most this many calls"),
-        Number("rate_limit.seconds", "in this many seconds"),
+        Number("rate_limit.calls", "Rate limit, calls"),
+        Number("rate_limit.seconds", "Rate limit, seconds"),
         Code("error_when", "An answer is an error when", placeholder="!result.ok"),
         Tick("empty_ok", "An empty answer is normal"),
     ]

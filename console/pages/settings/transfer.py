@@ -9,7 +9,7 @@ from approvals.errors import Conflict, Invalid
 from console import advice, configfile, limits, openapi_import
 from console.pages.access import WRITE, page, posted
 from console.pages.settings import differences
-from runs.config import changes, versions
+from runs.config import catalog, changes, versions
 from runs.core import jsontext
 
 
@@ -28,6 +28,10 @@ def config_export(request: HttpRequest, actor: Actor) -> HttpResponse:
 @page(Permission.CONFIGURE, WRITE)
 def config_apply(request: HttpRequest, actor: Actor) -> HttpResponse:
     """First it shows the changes. It applies them only if they are still exactly those."""
+    if request.FILES and request.POST.get("yaml", "").strip():
+        raise Invalid(
+            "invalid", "Give a file or text, not both. Clear the box, or reload the page."
+        )
     if upload := request.FILES.get("file"):
         file = configfile.ConfigFile(upload.name or "The file", upload.read())
     else:
@@ -65,7 +69,14 @@ def openapi_read(request: HttpRequest, actor: Actor) -> HttpResponse:
     context: dict[str, object] = {"operations": offered, "chosen": chosen}
     if wanted := [operation for operation in offered if operation.name in chosen]:
         base_url, secret = posted(request, "base_url") or None, posted(request, "secret") or "api"
-        context["yaml"], context["skipped"] = openapi_import.configuration(
-            wanted, base_url, secret, ""
-        )
+        if request.POST.get("yaml", "").strip():
+            raise Invalid("invalid", "The tools go into the box above, so clear that first.")
+        if credential := posted(request, "credential"):
+            if secret in catalog.current().encrypted_secrets:
+                raise Invalid(
+                    "invalid", f"There is already a secret {secret}. Choose another name."
+                )
+            changes.secret_set(actor, secret, credential)
+        context["yaml"], skipped = openapi_import.configuration(wanted, base_url, secret, "")
+        context["skipped"] = [line.replace("with --base-url", "under Address") for line in skipped]
     return render(request, "settings/_operations.html", context)

@@ -7,6 +7,7 @@ from django_htmx.http import HttpResponseClientRedirect
 
 from approvals.actors import Actor, Permission
 from approvals.errors import Invalid, NotFound
+from console.accounts import oidc
 from console.pages import schema_form
 from console.pages.access import READ, WRITE, done, page, posted
 from console.pages.settings import sections
@@ -35,3 +36,15 @@ def tool_try(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
         raise Invalid("invalid_arguments", "The arguments must be a JSON object.")
     run = probes.tool_try(actor, name, arguments, posted(request, "agent"))
     return HttpResponseClientRedirect(reverse("run", args=[run.id]))
+
+
+@page(Permission.CONFIGURE, WRITE)
+def notification_try(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
+    probes.notification_try(actor, name)
+    return done()
+
+
+@page(Permission.CONFIGURE, WRITE)
+def provider_try(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
+    oidc.check_issuer(name)
+    return done()

@@ -79,7 +79,6 @@ def _people() -> QuerySet[User]:
     return User.objects.prefetch_related("groups").annotate(
         token_count=Count("tokens", distinct=True),
         totp_count=Count("authenticator", filter=Q(authenticator__type="totp"), distinct=True),
-        provider_count=Count("socialaccount", distinct=True),
     )
 
 
