@@ -2,7 +2,9 @@
 
 import base64
 import hashlib
-from functools import cache
+import time
+from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 from cryptography.exceptions import InvalidSignature
@@ -10,6 +12,10 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 
 from approvals import vault
 from approvals.models import SigningKey
+
+# How soon every process signs with a new key.
+NOTICED_WITHIN_SECONDS = 5
+Keys = dict[str, Ed25519PublicKey]
 
 
 class Signature(NamedTuple):
@@ -20,14 +26,18 @@ class Signature(NamedTuple):
 def ensure_key() -> None:
     """Create the first key, or else prove that this process can read the current one."""
     if not SigningKey.objects.exists():
-        private = Ed25519PrivateKey.generate()
-        public = private.public_key().public_bytes_raw()
-        SigningKey.objects.create(
-            id=hashlib.sha256(public).hexdigest()[:16],
-            public=base64.b64encode(public).decode(),
-            encrypted_private=vault.encrypt(private.private_bytes_raw()),
-        )
+        add_key()
     _current()
+
+
+def add_key() -> SigningKey:
+    private = Ed25519PrivateKey.generate()
+    public = private.public_key().public_bytes_raw()
+    return SigningKey.objects.create(
+        id=_id_of(public),
+        public=base64.b64encode(public).decode(),
+        encrypted_private=vault.encrypt(private.private_bytes_raw()),
+    )
 
 
 def sign(statement: str) -> Signature:
@@ -35,10 +45,10 @@ def sign(statement: str) -> Signature:
     return Signature(key_id, base64.b64encode(private.sign(statement.encode())).decode())
 
 
-def trusted_keys() -> dict[str, Ed25519PublicKey]:
+def trusted_keys() -> Keys:
     """Derived from the private halves: whoever can only write rows cannot add a trusted key."""
     keys = {}
-    for key in SigningKey.objects.all():
+    for key in SigningKey.objects.order_by("created_at"):
         try:
             keys[key.id] = _private(key).public_key()
         except vault.WrongSecretKey:
@@ -46,16 +56,40 @@ def trusted_keys() -> dict[str, Ed25519PublicKey]:
     return keys
 
 
-def is_valid(statement: str, signature: Signature, keys: dict[str, Ed25519PublicKey]) -> bool:
+def public_keys() -> dict[str, str]:
+    """In base64, oldest first."""
+    return {
+        name: base64.b64encode(key.public_bytes_raw()).decode()
+        for name, key in trusted_keys().items()
+    }
+
+
+def keys_from(encoded: Iterable[str]) -> Keys:
+    """Raises `ValueError`."""
+    raw = [base64.b64decode(text.strip(), validate=True) for text in encoded]
+    return {_id_of(each): Ed25519PublicKey.from_public_bytes(each) for each in raw}
+
+
+def is_valid(statement: str, signature: Signature, keys: Keys) -> bool:
     try:
-        keys[signature.key].verify(base64.b64decode(signature.value), statement.encode())
+        keys[signature.key].verify(
+            base64.b64decode(signature.value, validate=True), statement.encode()
+        )
     except (KeyError, ValueError, InvalidSignature):
         return False
     return True
 
 
-@cache
+def _id_of(public: bytes) -> str:
+    return hashlib.sha256(public).hexdigest()[:16]
+
+
 def _current() -> tuple[str, Ed25519PrivateKey]:
+    return _newest(int(time.monotonic() // NOTICED_WITHIN_SECONDS))
+
+
+@lru_cache(maxsize=1)
+def _newest(period: int) -> tuple[str, Ed25519PrivateKey]:
     key = SigningKey.objects.latest("created_at")
     return key.id, _private(key)
 

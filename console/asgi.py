@@ -1,8 +1,11 @@
+from typing import Any
+
 from channels.routing import ProtocolTypeRouter, URLRouter
 from channels.sessions import CookieMiddleware
 from django.core.asgi import get_asgi_application
 from django.urls import path, re_path
 
+from console.doors import agui, gateway, mcp
 from console.live.consumers import FeedConsumer, NoSuchSocket, RunConsumer
 
 sockets = [
@@ -10,6 +13,18 @@ sockets = [
     path("ws/feed", FeedConsumer.as_asgi()),
     re_path("", NoSuchSocket.as_asgi()),
 ]
-application = ProtocolTypeRouter(
-    {"http": get_asgi_application(), "websocket": CookieMiddleware(URLRouter(sockets))}
-)
+doors = [
+    path("agui/<agent>", agui.Conversation.as_asgi()),
+    path("mcp/<agent>", mcp.Tools.as_asgi()),
+    path("gateway/<agent>/v1/messages", gateway.Messages.as_asgi()),
+    path("gateway/<agent>/v1/messages/count_tokens", gateway.Counting.as_asgi()),
+]
+_pages, _doors = get_asgi_application(), URLRouter(doors)
+
+
+async def _http(scope: Any, receive: Any, send: Any) -> None:
+    is_a_door = any(door.pattern.match(scope["path"].removeprefix("/")) for door in doors)
+    await (_doors if is_a_door else _pages)(scope, receive, send)
+
+
+application = ProtocolTypeRouter({"http": _http, "websocket": CookieMiddleware(URLRouter(sockets))})

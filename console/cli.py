@@ -21,7 +21,8 @@ COMMANDS = {
     "recover": "Let a locked-out admin in again.",
     "token": "Print a new API token for a user.",
     "secret": "Store the value on standard input as a secret.",
-    "verify": "Check every journal and signature.",
+    "verify": "Check every journal and signature, or an exported file.",
+    "rotate-key": "Make a new signing key, and encrypt everything under the newest secret key.",
 }
 
 
@@ -32,6 +33,9 @@ def main() -> None:
         print(f"Usage: loopwarden COMMAND [--help]\n\n{listed}")
         return
     os.environ["DJANGO_SETTINGS_MODULE"] = "console.settings"
+    if name == "verify" and any(each.startswith("--key") for each in arguments):
+        # An auditor's machine has no home, and must not be given one.
+        os.environ["LOOPWARDEN_SECRET_KEY"] = "nothing-is-decrypted"
     os.umask(0o022)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")

@@ -149,3 +149,9 @@ def broker_url() -> str | None:
     if url and not re.match(r"(rediss?|amqps?|pyamqp|sentinel|redis\+socket)://", url):
         raise SetupError("CELERY_BROKER_URL must start with redis:// or amqp://, or be unset.")
     return url or None
+
+
+def choice(name: str, default: str, *others: str) -> str:
+    if (value := os.environ.get(name, "").lower() or default) not in (default, *others):
+        raise SetupError(f"{name} must be one of: {', '.join([default, *others])}.")
+    return value

@@ -10,11 +10,12 @@ from django.template.loader import render_to_string
 from approvals.errors import Conflict, Forbidden, Invalid, NotFound, Refusal, TooBusy, TooLarge
 from console import limits
 
+_FOR_PROGRAMS = ("/api/", "/hooks/", "/metrics", "/agui/", "/mcp/", "/gateway/")
 _STATUS = {Forbidden: 403, NotFound: 404, Conflict: 409, TooLarge: 413, Invalid: 422, TooBusy: 429}
 
 
 def respond(request: HttpRequest, status: int, code: str, message: str) -> HttpResponse:
-    if request.path.startswith("/api/"):
+    if request.path.startswith(_FOR_PROGRAMS):
         response = JsonResponse({"error": {"code": code, "message": message}}, status=status)
         if status == 401:
             response["WWW-Authenticate"] = "Bearer"

@@ -7,6 +7,7 @@ from typing import Any
 from daphne import http_protocol, server
 
 from console import limits
+from console.doors import gateway
 
 # A sender that is cut off in mid-body sees a broken pipe, and not the answer.
 _LINGER_SECONDS = 5
@@ -38,9 +39,11 @@ class _Request(http_protocol.WebRequest):  # type: ignore[misc]
     def _refuse(self) -> None:
         self._is_refused, message = True, limits.too_large(self._limit)
         kind, body = "text/plain", message
-        if self.channel._path.startswith(b"/api/"):
+        if self.channel._path.startswith((b"/api/", b"/agui/", b"/mcp/", b"/hooks/")):
             kind = "application/json"
             body = json.dumps({"error": {"code": "too_large", "message": message}})
+        elif self.channel._path.startswith(b"/gateway/"):
+            kind, body = "application/json", json.dumps(gateway.error_body(413, message))
         head = f"Content-Type: {kind}\r\nContent-Length: {len(body)}\r\nConnection: close"
         self.transport.write(f"HTTP/1.1 413 Content Too Large\r\n{head}\r\n\r\n{body}".encode())
         asyncio.get_event_loop().call_later(_LINGER_SECONDS, self.transport.loseConnection)

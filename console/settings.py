@@ -1,3 +1,4 @@
+import hmac
 import warnings
 from pathlib import Path
 from typing import Any
@@ -56,12 +57,14 @@ DATA_UPLOAD_MAX_MEMORY_SIZE = limits.LARGEST_BODY_BYTES
 # A server's form has a field for each tool that it offers.
 DATA_UPLOAD_MAX_NUMBER_FIELDS = 10_000
 
+# So that `rotate-key` can tell whether every process has the newest key. It does not reveal it.
+APPLICATION_NAME = f"loopwarden key {hmac.digest(SECRET_KEY.encode(), b'name', 'sha256').hex()[:8]}"
 _database = {
-    "application_name": "loopwarden",
     "connect_timeout": "5",
     "keepalives_idle": "30",
     "tcp_user_timeout": "30000",
     **environment.database(),
+    "application_name": APPLICATION_NAME,
 }
 DATABASE_CONNINFO = make_conninfo(**_database)
 # A frozen process must not hold a run's lock for long, and nobody waits on one for ever.
@@ -146,10 +149,21 @@ CACHES = {
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
-    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "formatters": {
+        "plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"},
+        "json": {"()": "runs.logs.Json"},
+    },
+    "handlers": {
+        "stderr": {
+            "class": "logging.StreamHandler",
+            "formatter": environment.choice("LOOPWARDEN_LOG_FORMAT", "plain", "json"),
+        }
+    },
     "root": {"handlers": ["stderr"], "level": "WARNING"},
     "loggers": {
+        "runs": {
+            "level": environment.choice("LOOPWARDEN_LOG_LEVEL", "warning", "info", "error").upper()
+        },
         "django": {"handlers": [], "level": "ERROR"},
         "django.security.DisallowedHost": {"level": "CRITICAL"},
         "psycopg.pool": {"level": "ERROR"},

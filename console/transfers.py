@@ -1,12 +1,17 @@
 """Files on their way in from a browser or a program, and back out."""
 
+import tempfile
+import uuid
+from collections.abc import AsyncIterator
+
 from django.core.files.uploadedfile import UploadedFile
-from django.http import HttpResponse
+from django.http import HttpResponse, StreamingHttpResponse
+from django.http.response import HttpResponseBase
 from django.utils.http import content_disposition_header
 
 from approvals.actors import Actor
 from approvals.errors import NotFound
-from runs import files
+from runs import actions, evidence, files
 from runs.core.attachments import PDF
 from runs.core.entries import Attachment
 from runs.models import Run
@@ -38,3 +43,22 @@ def served(run: Run, file_id: str, *, to_save: bool) -> HttpResponse:
     response["X-Frame-Options"] = "SAMEORIGIN"
     response["Cache-Control"] = "private, max-age=300"
     return response
+
+
+def evidence_of(actor: Actor, run_id: uuid.UUID | str) -> HttpResponseBase:
+    """Through a file, so that neither memory nor a database connection waits for the reader."""
+    spool = tempfile.SpooledTemporaryFile(2**20)  # noqa: SIM115
+    evidence.export(actor, run_id, spool.write)
+
+    async def chunks() -> AsyncIterator[bytes]:
+        with spool:
+            spool.seek(0)
+            while chunk := spool.read(2**16):
+                yield chunk
+
+    name = f"run-{actions.parsed_id(run_id)}.jsonl"
+    headers = {
+        "Content-Disposition": f'attachment; filename="{name}"',
+        "Content-Length": spool.tell(),
+    }
+    return StreamingHttpResponse(chunks(), content_type="application/jsonl", headers=headers)

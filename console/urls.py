@@ -1,8 +1,20 @@
 from django.urls import path
 
+from console import hooks, metrics
 from console.accounts import views as accounts
 from console.api import api
-from console.pages import audit, batch, dashboard, halts, inbox, new_run, run, run_list, shell
+from console.pages import (
+    audit,
+    batch,
+    dashboard,
+    halts,
+    inbox,
+    new_run,
+    run,
+    run_list,
+    shell,
+    steps,
+)
 from console.pages.settings import urls as settings
 
 urlpatterns = [
@@ -31,6 +43,11 @@ urlpatterns = [
     path(
         "runs/<uuid:run_id>/calls/<slug:call_id>/override", run.call_override, name="call_override"
     ),
+    path("runs/<uuid:run_id>/steps/<int:step>", steps.step_page, name="run_step"),
+    path("runs/<uuid:run_id>/steps/<int:step>/fork", steps.run_fork, name="run_fork"),
+    path("runs/<uuid:run_id>/evidence", steps.evidence_export, name="run_evidence"),
+    path("hooks/<slug:name>", hooks.hook, name="hook"),
+    path("metrics", metrics.metrics, name="metrics"),
     path("halts", halts.halt_list, name="halts"),
     path("halts/new", halts.halt_create, name="halt_create"),
     path("halts/<uuid:halt_id>/lift", halts.halt_lift, name="halt_lift"),

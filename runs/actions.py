@@ -11,7 +11,7 @@ from runs import journal
 from runs.config import catalog
 from runs.core import interruptions
 from runs.core.states import Status
-from runs.models import Activity, Run
+from runs.models import Activity, Run, Tombstone
 
 
 def runs_for(actor: Actor) -> QuerySet[Run]:
@@ -26,6 +26,8 @@ def requests_for(actor: Actor) -> RequestQuerySet:
     config, requests = catalog.current(), Request.objects.all()
     for pool in config.pools_hidden_from(actor):
         requests = requests.exclude(kind="pool", part__startswith=f"pool {pool} ")
+    for trigger in config.triggers_hidden_from(actor):
+        requests = requests.exclude(subject=None, part__startswith=f"trigger {trigger} ")
     hidden = Run.objects.filter(id=OuterRef("subject"), agent__in=config.hidden_from(actor))
     return requests.exclude(Exists(hidden))
 
@@ -38,6 +40,11 @@ def activities_for(actor: Actor) -> QuerySet[Activity]:
 def run_get(actor: Actor, run_id: uuid.UUID | str) -> Run:
     if run := runs_for(actor).defer(None).filter(id=parsed_id(run_id)).first():
         return run
+    purged = Tombstone.objects.exclude(agent__in=catalog.current().hidden_from(actor))
+    if actor.may(Permission.SEE_ALL) and purged.filter(id=parsed_id(run_id)).exists():
+        raise NotFound(
+            "purged", "This run was purged when its agent's `retention_days` had passed."
+        )
     raise NotFound("not_found", "There is no such run, or it is not yours to see.")
 
 

@@ -83,7 +83,7 @@ def of_vote(request: Request, vote: Vote) -> None:
         rules=[
             name
             for name in request.facts.get("rules", {})
-            if request.kind == "approval" and name not in (e.REPEAT, e.PREVIEW)
+            if request.kind == "approval" and name not in e.NOT_RULES
         ],
         subject=str(request.id),
         waited_ms=at - clock.from_datetime(request.created_at) if vote.decisive else None,

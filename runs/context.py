@@ -63,10 +63,15 @@ class RunContext:
         return self._transcript
 
     def trajectory(self) -> Trajectory:
-        """The whole run's calls, so it is read only if a rule or a check uses them."""
+        """Every call of the run and its origins, so read only if a rule or a check uses them."""
         self._follow()
         if self._trajectory is None:
             calls = Trajectory(self.tip.output)
+            for run_id, was_forked in self.tip.ancestors.items():
+                for record in journal.read(run_id, kinds=trajectory.KINDS):
+                    calls.add(record.entry)
+                if not was_forked:
+                    calls.end_turn()
             for entry in self.tip.history(kinds=trajectory.KINDS):
                 calls.add(entry)
             self._trajectory = calls

@@ -54,7 +54,8 @@ class Projection:
             for last in journal.read(
                 run_id, upto=seq, kinds=_MODEL_ENTRIES, backwards=True, limit=1
             ):
-                projection.open_call = last.entry if isinstance(last.entry, e.ModelCalled) else None
+                if isinstance(last.entry, e.ModelCalled) and not last.entry.is_relayed:
+                    projection.open_call = last.entry
         return projection
 
     def project(self, record: e.Record) -> list[tuple[Cursor, Event]]:
@@ -79,13 +80,14 @@ class Projection:
         if record.seq == self.stretch_starts:
             yield ui.RunStartedEvent(**ids)
         match entry:
-            case e.ModelCalled():
+            # A relayed call is no step: it may still be open when its run stops.
+            case e.ModelCalled() if not entry.is_relayed:
                 self.open_call = entry
                 yield ui.StepStartedEvent(step_name=f"step {entry.step}")
             case e.ModelReplied() | e.SummaryWritten() | e.ModelFailed() | e.ModelAbandoned():
-                assert self.open_call
                 yield from _reply(entry) if isinstance(entry, e.ModelReplied) else [_custom(entry)]
-                yield ui.StepFinishedEvent(step_name=f"step {self.open_call.step}")
+                if self.open_call:
+                    yield ui.StepFinishedEvent(step_name=f"step {self.open_call.step}")
                 self.open_call = None
             case e.CallProposed() if not entry.call.startswith(e.OURS):
                 yield ui.ToolCallStartEvent(tool_call_id=entry.call, tool_call_name=entry.tool)
@@ -159,6 +161,8 @@ def _custom(entry: e.Entry) -> ui.BaseEvent:
     # The rendered request names internal addresses, which a run's starter has no need to see.
     if isinstance(entry, e.CallAdmitted):
         del value["request"]
+    elif isinstance(entry, e.Inherited):
+        value = {name: value[name] for name in ("origin", "step") if name in value}
     return ui.CustomEvent(name=f"loopwarden.{entry.kind}", value=value)
 
 

@@ -25,7 +25,7 @@ TEXT, OTHER = "text/plain", "application/octet-stream"
 _IMAGE_BYTES, _IMAGE_SIDE = 3_700_000, 2000
 _ORIENTATION = 0x0112
 _MOST_PIXELS = 64_000_000
-_CARRIERS = (e.RunStarted, e.CallReceipt)
+_CARRIERS = (e.RunStarted, e.Inherited, e.CallReceipt)
 _DESCRIPTION = TypeAdapter(e.Attachment)
 
 
@@ -44,7 +44,7 @@ def too_large(name: str) -> TooLarge:
 
 def keep(name: str, content: bytes) -> e.Attachment:
     name = _plain_name(name)
-    file_id = _id_of(name, content)
+    file_id = id_of(name, content)
     if known := described([file_id]):
         return known[file_id]
     media_type, shown = _as_pdf(file_id, content) or _as_image(file_id, content) or (None, None)
@@ -73,9 +73,8 @@ def of_run(run_id: uuid.UUID, unsaved: Iterable[e.Record] = ()) -> dict[str, e.A
 
 
 def is_intact(file: e.Attachment) -> bool:
-    ids = {file.id, file.shown.id if file.shown else file.id}
-    rows = File.objects.filter(id__in=ids).values_list("name", "content")
-    return ids == {_id_of(name, bytes(content)) for name, content in rows}
+    rows = File.objects.filter(id__in=file.ids).values_list("name", "content")
+    return file.ids == {id_of(name, bytes(content)) for name, content in rows}
 
 
 def text_of(content: bytes) -> str | None:
@@ -90,7 +89,7 @@ def text_of(content: bytes) -> str | None:
     return None
 
 
-def _id_of(name: str, content: bytes) -> str:
+def id_of(name: str, content: bytes) -> str:
     return "file_" + hashlib.sha256(name.encode() + b"\0" + content).hexdigest()[:32]
 
 

@@ -14,15 +14,15 @@ from django.db.models.expressions import RawSQL
 
 from approvals import signing
 from approvals.errors import Conflict
-from runs import audit, clock, hints, outbox, requests, scheduling, search, wakeups
+from runs import audit, clock, hints, outbox, requests, scheduling, search, tracing, wakeups
 from runs.core import entries as e
 from runs.core.draft import Draft
 from runs.core.facts import Fact
 from runs.core.fold import refold
 from runs.core.state import CHECKPOINT_VERSION, State
-from runs.core.states import STOPPED, Status
+from runs.core.states import ENDED, STOPPED, Status
 from runs.limits import ledger
-from runs.models import JournalEntry, Lease, Output, Run
+from runs.models import FileUse, JournalEntry, Lease, Output, Run
 from runs.models.journal import INCOMPATIBLE
 
 # A queued run that nobody has claimed by then gets another wake-up from the sweeper.
@@ -96,7 +96,12 @@ class Tip(Draft):
     def output(self, digest: str) -> str:
         if digest in self.outputs:
             return self.outputs[digest]
-        return Output.objects.get(run=self.run_id, digest=digest).text
+        runs = [self.run_id, *self.ancestors]
+        return Output.objects.filter(run__in=runs, digest=digest)[0].text
+
+    @property
+    def ancestors(self) -> dict[uuid.UUID, bool]:
+        return Run.ancestors_of(self.run_id) if self.state.has_origin else {}
 
 
 def state_of(run: Run) -> State:
@@ -168,6 +173,7 @@ def commit(tip: Tip, revision: int) -> None:
             tip.outputs
             or tip.bookings
             or tip.acts
+            or any(getattr(record.entry, "files", ()) for record in tip.records)
             or any(isinstance(record.entry, _NEED_ROWS) for record in tip.records)
         ):
             with transaction.atomic():
@@ -241,6 +247,9 @@ def _write_beside(tip: Tip, head: bytes) -> None:
         rows = [Output(run_id=tip.run_id, digest=d, text=text) for d, text in tip.outputs.items()]
         # Several at once go as an array, which takes many seconds to escape if they are large.
         Output.objects.bulk_create(rows, ignore_conflicts=True, batch_size=1)
+    if used := {each for r in tip.records for f in getattr(r.entry, "files", ()) for each in f.ids}:
+        uses = [FileUse(run_id=tip.run_id, file_id=file_id) for file_id in used]
+        FileUse.objects.bulk_create(uses, ignore_conflicts=True)
     requests.mirror(tip.run_id, state, tip.records)
     audit.of_run(tip.run_id, state.agent, tip.acts)
     if before.status is not Status.RUNNING:
@@ -264,6 +273,9 @@ def _write_beside(tip: Tip, head: bytes) -> None:
     if state.status is Status.QUEUED:
         transaction.on_commit(wakeups.wake)
     transaction.on_commit(partial(hints.changed, tip.run_id))
+    if tracing.is_on():
+        has_ended = state.status in ENDED and before.status is not state.status
+        transaction.on_commit(partial(tracing.committed, tip.run_id, tip.records, has_ended))
 
 
 def _next_epoch(tip: Tip) -> int:

@@ -49,7 +49,9 @@ def _move(claim: Claim, reason_to_yield: Callable[[], str | None]) -> None:
         case moves.HonourCancel():
             interruptions.honour_cancel(claim.tip)
         case moves.Stop():
-            claim.tip.stop(move.status, move.reason, move.detail)
+            claim.tip.stop(move.status, move.reason, move.detail, move.blocked)
+        case moves.GiveUp():
+            interruptions.abandon_relayed(claim.tip, move.calls)
         case e.RunWaiting():
             claim.tip.add(move)
 

@@ -2,6 +2,7 @@
 
 import json
 import uuid
+from collections.abc import Callable
 
 from approvals.models import Request
 from runs import journal
@@ -9,7 +10,7 @@ from runs.config import catalog
 from runs.context import RunContext
 from runs.core import entries as e
 from runs.core import interruptions
-from runs.core.state import CHECKPOINT_VERSION
+from runs.core.state import CHECKPOINT_VERSION, Call
 from runs.gateway import admission
 from runs.models import Run
 
@@ -32,20 +33,25 @@ def outdated(config: catalog.Catalog) -> set[uuid.UUID]:
 
 
 def rejudge(tip: journal.Tip) -> None:
-    """As after an edit: votes so far fall, and even a call that is now allowed keeps its card."""
-    run = RunContext(tip)
-    for request in tip.state.requests:
-        call = tip.state.find_call(request.call) if request.kind == "approval" else None
-        if call and _is_outdated(call.quorum or {}, rule_versions(run.catalog)):
-            try:
-                admission.revise(run, call, request.id)
-            except admission.Refused as refusal:
-                tip.withdraw(request, "Its rules have changed, and now refuse it.")
-                tip.add(refusal.result_of(call))
+    versions = rule_versions(catalog.current())
+    renew(tip, lambda call: _is_outdated(call.quorum or {}, versions))
     if tip.records:
         interruptions.carry_on(tip, "rules_changed")
 
 
+def renew(tip: journal.Tip, is_affected: Callable[[Call], bool]) -> None:
+    """As after an edit: votes so far fall, and even a call that is now allowed keeps its card."""
+    run = RunContext(tip)
+    for request in tip.state.requests:
+        call = tip.state.find_call(request.call) if request.kind == "approval" else None
+        if call and is_affected(call):
+            try:
+                admission.revise(run, call, request.id)
+            except admission.Refused as refusal:
+                tip.withdraw(request, "It was judged again, and is now refused.")
+                tip.add(refusal.result_of(call))
+
+
 def _is_outdated(facts: dict[str, dict[str, str]], versions: set[str]) -> bool:
     asking = facts.get("rules", {}).items()
-    return any(v not in versions for name, v in asking if name not in (e.REPEAT, e.PREVIEW))
+    return any(v not in versions for name, v in asking if name not in e.NOT_RULES)

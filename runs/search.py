@@ -19,6 +19,7 @@ KINDS = (
     e.CallReceipt,
     e.LateReceipt,
     e.OutcomeClaimed,
+    e.EventArrived,
 )
 # A tsvector holds a megabyte.
 _TERMS_PER_ROW = 3000
@@ -86,6 +87,8 @@ def _terms_of(entry: e.Entry) -> set[str]:
             return words.of(entry.summary, only_identifiers=True)
         case e.CallReceipt() | e.LateReceipt():
             return words.of(entry.text, only_identifiers=True)
+        case e.EventArrived():
+            return words.of(entry.data)
         case e.OutcomeClaimed():
             return words.of(entry.result)
     return set()

@@ -4,7 +4,7 @@ import re
 import uuid
 from typing import Annotated, Any
 
-from django.db import IntegrityError, transaction
+from django.db import IntegrityError, connection, transaction
 from pydantic import Field, StrictBool
 
 from approvals.actors import Actor, Permission
@@ -18,7 +18,7 @@ from runs.core import entries as e
 from runs.core import expressions, jsontext, schemas
 from runs.core.budget import DIMENSIONS, Spend, describe
 from runs.core.text import counted, shorten
-from runs.models import Run
+from runs.models import Run, Tombstone
 
 Label = Annotated[str, Field(max_length=200)]
 
@@ -44,7 +44,12 @@ def run_start(actor: Actor, new: NewRun, idempotency_key: str = "") -> Run:
     if earlier := _started_earlier(actor, idempotency_key, digest):
         return earlier
     try:
-        return _create(actor, new, idempotency_key, digest)
+        return create(
+            actor,
+            new,
+            idempotency_key=idempotency_key,
+            start_digest=digest if idempotency_key else "",
+        )
     except IntegrityError:
         if earlier := _started_earlier(actor, idempotency_key, digest):
             return earlier
@@ -67,22 +72,39 @@ def check_authority(actor: Actor, agent: AgentConfig, before: Spend, after: Spen
 
 def _started_earlier(actor: Actor, key: str, digest: str) -> Run | None:
     run = Run.objects.filter(started_by=actor.name, idempotency_key=key).first() if key else None
+    if key and not run and Tombstone.objects.filter(start_key=start_key(actor.name, key)).exists():
+        raise Conflict("purged", "This Idempotency-Key started a run that has since been purged.")
     if run and run.start_digest != digest:
         message = f"This Idempotency-Key started run {run.id} with another body. Use a new key."
         raise Conflict("idempotency_key_reused", message)
     return run and actions.run_get(actor, run.id)
 
 
-@transaction.atomic
-def _create(actor: Actor, new: NewRun, idempotency_key: str, digest: str) -> Run:
+def agent_for(actor: Actor, name: str) -> AgentConfig:
     config = catalog.current()
     agents = config.agents_for(actor)
-    if new.agent in config.document.agents.keys() - agents:
-        raise Forbidden("not_in_group", f"You are in none of the groups that may use {new.agent}.")
-    if new.agent not in agents:
-        hint = suggestion(new.agent, agents, "agents")
-        raise Invalid("unknown_agent", f"There is no agent `{shorten(new.agent, 80)}`; {hint}.")
-    agent = agents[new.agent]
+    if name in config.document.agents.keys() - agents:
+        raise Forbidden("not_in_group", f"You are in none of the groups that may use {name}.")
+    if name not in agents:
+        hint = suggestion(name, agents, "agents")
+        raise Invalid("unknown_agent", f"There is no agent `{shorten(name, 80)}`; {hint}.")
+    return agents[name]
+
+
+def take_turns(*names: str) -> None:
+    """Until the transaction ends, so that two callers cannot both start a thread's first run."""
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pg_advisory_xact_lock(3, hashtext(%s))", [jsontext.dumps(names)])
+
+
+def start_key(started_by: str, idempotency_key: str) -> str:
+    return jsontext.digest(jsontext.dumps([started_by, idempotency_key])) if idempotency_key else ""
+
+
+@transaction.atomic
+def create(actor: Actor, new: NewRun, *then: e.Entry, **columns: Any) -> Run:
+    """`then` follows its first entry, before any worker can see it."""
+    agent, config = agent_for(actor, new.agent), catalog.current()
     _check_input(agent, new)
     budget = new.budget.over(agent.full_budget)
     check_authority(actor, agent, agent.full_budget, budget)
@@ -107,17 +129,17 @@ def _create(actor: Actor, new: NewRun, idempotency_key: str, digest: str) -> Run
     link = _filled(agent.link, new.input)
     run_id = begin(
         started,
+        *then,
         model_label=config.document.models[agent.model].label or "",
         # The input comes from outside, and a `javascript:` address would run when it is opened.
         link=link if re.fullmatch(r"https?://\S{1,2000}", link) else "",
         is_practice=agent.demo,
-        idempotency_key=idempotency_key,
-        start_digest=digest if idempotency_key else "",
+        **columns,
     )
     return Run.objects.get(id=run_id)
 
 
-def begin(started: e.RunStarted, **columns: Any) -> uuid.UUID:
+def begin(started: e.RunStarted, *then: e.Entry, **columns: Any) -> uuid.UUID:
     """The caller is in a transaction, and has checked its authority."""
     run_id, now = uuid.uuid4(), clock.moment()
     Run.objects.create(
@@ -135,7 +157,8 @@ def begin(started: e.RunStarted, **columns: Any) -> uuid.UUID:
         **columns,
     )
     with journal.locked(run_id) as tip:
-        tip.add(started)
+        for entry in (started, *then):
+            tip.add(entry)
     return run_id
 
 

@@ -28,7 +28,9 @@ def why_not_resume(state: State) -> Conflict | None:
     if has_ended and (unknown := state.request_of_kind("unknown_outcome")):
         message = f"First say in the inbox whether this happened: {unknown.summary}"
         return Conflict("unknown_outcome", message)
-    if has_ended and not state.has_model:
+    if has_ended and state.is_external and (state.is_closed or state.status is Status.FAILED):
+        return Conflict("wrong_state", "This run is over. Its caller's next call opens a new one.")
+    if has_ended and not (state.has_model or state.is_external):
         return Conflict("wrong_state", "A try of a tool is not resumed. Try the tool again.")
     if has_ended and state.agent in catalog.current().deleted.agents:
         return Conflict("wrong_state", f"The agent {state.agent} was deleted. Restore it first.")
@@ -82,6 +84,10 @@ def run_message(actor: Actor, run_id: uuid.UUID | str, text: str, *, pin: bool =
     with journal.locked(run_get(actor, run_id).id) as tip:
         if tip.state.status is Status.SUCCEEDED:
             raise Conflict("wrong_state", "This run has succeeded, so nobody would read that.")
+        if not tip.state.has_model:
+            raise Conflict(
+                "wrong_state", "No agent here would read that: this run only makes calls."
+            )
         interruptions.tell(tip, actor.name, text, pin=pin)
     return run_get(actor, run_id)
 
@@ -112,7 +118,7 @@ def call_override(actor: Actor, run_id: uuid.UUID | str, call_id: str, reason: s
         earlier.repeat_allowed_by = actor.name
         earlier.save(update_fields=["repeat_allowed_by"])
         tip.add(e.RepeatAllowed(call=call_id, by=actor.name, reason=reason))
-        if tip.state.status is not Status.SUCCEEDED:
+        if tip.state.status is not Status.SUCCEEDED and tip.state.has_model:
             allowed = f"{actor.name} allowed one repeat of the {repeats.tool} that was refused"
             tip.add(e.ModelTold(text=f"{allowed}, so you may propose it again: {reason}", pin=True))
         interruptions.carry_on(tip, "message")

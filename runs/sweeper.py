@@ -11,7 +11,7 @@ from django.db import InterfaceError, OperationalError, connection, transaction
 from django.db.models.functions import Now
 
 from approvals.models import Request
-from runs import journal, rejudging
+from runs import journal, logs, rejudging
 from runs.config import catalog
 from runs.core import entries as e
 from runs.core import interruptions
@@ -100,7 +100,7 @@ def _apart(name: object) -> Iterator[None]:
 
 
 def _under_lock(run_id: uuid.UUID, handle: Callable[[journal.Tip], None]) -> None:
-    with _apart(run_id), transaction.atomic():
+    with logs.about(run_id), _apart(run_id), transaction.atomic():
         if tip := journal.lock(run_id, skip_locked=True):
             handle(tip)
             journal.append(tip)

@@ -3,22 +3,39 @@
 import json
 import uuid
 from collections.abc import Iterator
+from contextlib import contextmanager
 
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from django.db import connection, transaction
 
 from approvals import signing
 from approvals.models import Request, Vote
 from runs import files, journal
 from runs.core import entries as e
-from runs.core import jsontext
+from runs.core import jsontext, relaying
 from runs.core.fold import refold
 from runs.core.state import CHECKPOINT_VERSION, State
 from runs.core.states import STOPPED
 from runs.models import Blob, Run
 
-Keys = dict[str, Ed25519PublicKey]
 _BLOB_FIELDS = ("agent_version", "model_version", "tool_version", "prompt")
+
+
+@contextmanager
+def snapshot() -> Iterator[None]:
+    """Or a run that is moving would look altered."""
+    with transaction.atomic(), connection.cursor() as cursor:
+        cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        cursor.execute("SET LOCAL idle_in_transaction_session_timeout = 0")
+        yield
+
+
+def blobs_of(entry: e.Entry) -> Iterator[tuple[str, str]]:
+    """The definitions that it names, each with the start of a sentence about it."""
+    for name in _BLOB_FIELDS:
+        if digest := getattr(entry, name, None):
+            yield f"the {name.replace('_', ' ')} of", digest
+    rules = entry.allowed_by | entry.asks if isinstance(entry, e.CallAdmitted) else {}
+    yield from (("a rule of", digest) for name, digest in rules.items() if name not in e.NOT_RULES)
 
 
 class Verifier:
@@ -26,23 +43,25 @@ class Verifier:
         self.entries = self.decisions = 0
         self._keys = signing.trusted_keys()
         self._sound_blobs: set[str] = set()
+        self._sound_outputs: set[tuple[uuid.UUID, str]] = set()
 
     def problems(self, run_id: uuid.UUID) -> list[str]:
-        # One snapshot, or a run that is moving would look altered.
-        with transaction.atomic(), connection.cursor() as cursor:
-            cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
-            cursor.execute("SET LOCAL idle_in_transaction_session_timeout = 0")
-            run = Run.objects.get(id=run_id)
-            if broken := list(self._chain(run)):
-                return broken
-            if run.is_incompatible:
-                return []
-            records = journal.read(run.id)
-            return [
-                *self._references(run, records),
-                *self._requests(run, records),
-                *_copies(run, records),
-            ]
+        with snapshot():
+            return self.problems_in(Run.objects.get(id=run_id))
+
+    def problems_in(self, run: Run) -> list[str]:
+        """The caller has a snapshot, or the run's lock."""
+        self._sound_outputs.clear()
+        if broken := list(self._chain(run)):
+            return broken
+        if run.is_incompatible:
+            return []
+        records = journal.read(run.id)
+        return [
+            *self._references(run, records),
+            *self._requests(run, records),
+            *_copies(run, records),
+        ]
 
     def _chain(self, run: Run) -> Iterator[str]:
         head, seq, sealed_head = e.GENESIS, 0, None
@@ -70,20 +89,26 @@ class Verifier:
 
     def _references(self, run: Run, records: list[e.Record]) -> Iterator[str]:
         for seq, _, entry in records:
-            for name in _BLOB_FIELDS:
-                if (digest := getattr(entry, name, None)) and not self._is_sound(digest):
-                    yield f"the {name.replace('_', ' ')} of entry {seq} was altered or removed"
-            rules = entry.allowed_by | entry.asks if isinstance(entry, e.CallAdmitted) else {}
-            for name, digest in rules.items():
-                if name not in (e.REPEAT, e.PREVIEW) and not self._is_sound(digest):
-                    yield f"a rule that entry {seq} names was altered or removed"
-            for name in ("output", "structured"):
-                if digest := getattr(entry, name, None):
-                    output = run.outputs.filter(digest=digest).first()
-                    if not output or jsontext.digest(output.text) != digest:
-                        yield f"the stored output of entry {seq} was altered or removed"
+            for what, digest in blobs_of(entry):
+                if not self._is_sound(digest):
+                    yield f"{what} entry {seq} was altered or removed"
+            has_parts = isinstance(entry, e.ModelCalled)
+            for output in {getattr(entry, name, None) for name in ("output", "structured")}:
+                if output and not self._has_output(run, output, has_parts=has_parts):
+                    yield f"the stored output of entry {seq} was altered or removed"
             if not all(map(files.is_intact, getattr(entry, "files", ()))):
                 yield f"a file of entry {seq} was altered or removed"
+
+    def _has_output(self, run: Run, digest: str, *, has_parts: bool = False) -> bool:
+        if (run.id, digest) in self._sound_outputs:
+            return True
+        output = run.outputs.filter(digest=digest).first()
+        if not output or jsontext.digest(output.text) != digest:
+            return False
+        if has_parts:
+            return all(self._has_output(run, part) for part in relaying.parts_of(output.text))
+        self._sound_outputs.add((run.id, digest))
+        return True
 
     def _is_sound(self, digest: str) -> bool:
         if digest not in self._sound_blobs:

@@ -12,12 +12,14 @@ from django.conf import settings
 from django.db import Error, InterfaceError, OperationalError, connection
 
 from approvals.errors import Conflict
-from runs import journal, loop, scheduling, sweeper, wakeups
+from runs import journal, logs, loop, retention, scheduling, sweeper, wakeups
 from runs.claim import Claim, Superseded
+from runs.config import catalog
 from runs.core import interruptions
 from runs.gateway import notifications, servers
 from runs.leases import Hold, Leaseholder
 from runs.models import Worker
+from runs.triggers import clockwork
 
 # How long a run keeps its thread while another agent's runs wait, and while its own agent's do.
 SLICE_SECONDS = 5
@@ -34,6 +36,7 @@ class RunWorker:
         self.leases = Leaseholder(threads)
         self._choosing = threading.Lock()
         self._last_served: dict[str, float] = {}
+        self._not_purged: set[uuid.UUID] = set()
         self._stopped = threading.Event()
         self._chores: list[threading.Thread] = []
 
@@ -43,6 +46,8 @@ class RunWorker:
         # Often enough to drop the model call of a cancelled run within two seconds.
         self._repeat(self.leases.heartbeat, min(1.0, settings.LEASE_SECONDS / 4))
         self._repeat(self.sweep, SWEEP_SECONDS)
+        self._repeat(self.fire_triggers, SWEEP_SECONDS)
+        self._repeat(self._purge, 60)
         self._repeat(self._notify, 1)
         self._repeat(self._check_servers, 2)
 
@@ -77,6 +82,14 @@ class RunWorker:
         if has_overdue and self._claimable():
             wakeups.wake()
 
+    def fire_triggers(self) -> None:
+        for name in clockwork.due() if catalog.current().document.triggers else ():
+            _safely(partial(clockwork.advance, name))
+
+    def _purge(self) -> None:
+        while retention.purge_due(self._not_purged) and not self._stopped.is_set():
+            pass
+
     def _notify(self) -> None:
         _each_in_a_thread(notifications.deliver, notifications.claim_due())
 
@@ -108,7 +121,11 @@ class RunWorker:
             if self.leases.stopping or not (claimed := claim()):
                 return False
             try:
-                self._drive(Claim(*claimed))
+                with logs.about(claimed[0].run_id):
+                    self._drive(held := Claim(*claimed))
+                    logger.info(
+                        "Let go of a run that is %s (%s).", held.state.status, held.state.reason
+                    )
             except Superseded:
                 logger.info("Run %s was cancelled or taken over.", claimed[0].run_id)
             finally:

@@ -13,7 +13,7 @@ from ninja.parser import Parser
 
 from approvals.errors import Invalid, Refusal
 from console import errors
-from console.api import files, halts, requests, runs
+from console.api import evidence, files, halts, requests, runs
 from console.api.access import TokenAuth
 from runs.config.problems import InvalidDocument, explain
 from runs.core import jsontext
@@ -51,6 +51,7 @@ api.add_router("", runs.router)
 api.add_router("", requests.router)
 api.add_router("", halts.router)
 api.add_router("", files.router)
+api.add_router("", evidence.router)
 
 
 @api.exception_handler(Exception)

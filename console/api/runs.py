@@ -1,12 +1,15 @@
+import time
 from typing import Any
 from uuid import UUID
 
+from django.db import connection
 from ninja import Body, HeaderEx, P, Router, Status
 
 from approvals.actors import Permission
 from console.api.access import TokenAuth
 from console.api.schemas import (
     Authorized,
+    FinishIn,
     MessageIn,
     Page,
     PageSize,
@@ -18,10 +21,11 @@ from console.api.schemas import (
     replies,
 )
 from console.paging import page_of
-from runs import actions, deciding, events, search, starting, steering
+from runs import actions, deciding, events, outside, search, starting, steering
 from runs.core import states
 
 ENTRIES_PER_PAGE = 1000
+FINISH_SECONDS = 3
 
 router = Router(tags=["runs"])
 
@@ -167,3 +171,21 @@ def call_override(request: Authorized, id: str, call: str, body: Body[ReasonIn])
 def run_reauthorize(request: Authorized, id: str, body: Body[ReauthorizeIn]) -> RunOut:
     """Add to an exhausted run's budget, and continue it."""
     return RunOut.of(deciding.run_reauthorize(request.auth, id, body.add, body.reason or ""))
+
+
+@router.post(
+    "/runs/{id}/finish",
+    response=replies(RunOut),
+    operation_id="run_finish",
+    auth=TokenAuth(Permission.START),
+)
+def run_finish(request: Authorized, id: str, body: Body[FinishIn] = FinishIn()) -> RunOut:
+    """End a run whose loop is elsewhere. Its open calls end first, and its agent's checks apply."""
+    run = outside.run_finish(request.auth, id, body.outcome, body.output)
+    # A worker ends it, usually at once.
+    give_up_at = time.monotonic() + FINISH_SECONDS
+    while run.state in ("queued", "running") and time.monotonic() < give_up_at:
+        connection.close()
+        time.sleep(0.05)
+        run = actions.run_get(request.auth, id)
+    return RunOut.of(run)

@@ -36,6 +36,11 @@ class ResumeIn(ReasonIn):
     upgrade: bool = Field(default=False, description="Also move it to its agent's current version.")
 
 
+class FinishIn(Strict):
+    outcome: Literal["done", "impossible"] = "done"
+    output: Any = None
+
+
 class MessageIn(Strict):
     text: Words
     pin: bool = Field(default=True, description="Keep it word for word through every compaction.")
@@ -99,7 +104,10 @@ class RunOut(BaseModel):
     output: Any
     budget: Amounts
     spent: Amounts
+    kind: str
     parent: UUID | None
+    forked_from: UUID | None
+    follows: UUID | None = Field(description="The run before it on its thread.")
     labels: dict[str, str]
     dry_run: bool
     model_label: str | None
@@ -121,7 +129,10 @@ class RunOut(BaseModel):
             output=run.output,
             budget=run.budget,
             spent=run.spent,
+            kind=run.kind,
             parent=run.parent_id,
+            forked_from=run.forked_from_id,
+            follows=run.follows_id,
             labels=run.labels,
             dry_run=run.dry_run,
             model_label=run.model_label or None,

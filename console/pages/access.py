@@ -13,7 +13,7 @@ from django.views.decorators.http import require_http_methods
 from approvals.actors import Permission
 from approvals.errors import Invalid, Refusal
 from console import errors, limits
-from console.accounts import adapter
+from console.accounts import adapter, tokens
 from console.models import User
 from runs.core import jsontext
 
@@ -63,6 +63,27 @@ def own_account(view: View) -> View:
             return errors.refuse(request, refusal)
 
     return _declared(signed_in, SIGNED_IN)
+
+
+def with_a_token(permission: Permission) -> Callable[[View], View]:
+    def decorate(view: View) -> View:
+        @require_http_methods(list(READ))
+        @wraps(view)
+        def authorized(request: HttpRequest) -> HttpResponseBase:
+            if not (user := tokens.user_of(request.headers.get("Authorization", ""))):
+                return errors.respond(
+                    request, 401, "unauthorized", "Send `Authorization: Bearer TOKEN`."
+                )
+            try:
+                limits.count_request(user.username)
+                user.actor.require(permission)
+                return view(request, user.actor)
+            except Refusal as refusal:
+                return errors.refuse(request, refusal)
+
+        return _declared(authorized, permission)
+
+    return decorate
 
 
 def public(view: V) -> V:

@@ -102,6 +102,8 @@ def _why_not(item: Request, actor: Actor, twins: set[str]) -> str:
         return "Its target has changed or could not be read, so it needs a look of its own."
     if item.part in twins or e.REPEAT in item.facts.get("rules", {}):
         return "It may repeat an earlier call, so it needs a look of its own."
+    if e.EVENT in item.facts.get("rules", {}):
+        return "An event has come in since, so it needs a look of its own."
     if any(vote.verdict == EDIT for vote in item.votes.all()):
         return "Someone has edited it, so it needs a look of its own."
     if any(vote.by == actor.name for vote in item.standing_votes()):

@@ -144,14 +144,20 @@ class Card(BaseCard):
         return {"sent": [file for file in everything if file.id in sent], "others": others}
 
     @cached_property
+    def events(self) -> list[e.Record]:
+        return journal.read(self.run.id, kinds=[e.EventArrived], backwards=True, limit=5)
+
+    @cached_property
     def steps_before(self) -> list[Step]:
         opened = journal.read(self.run.id, kinds=[e.RequestOpened], mentioning=str(self.request.id))
-        steps = Timeline.ending_at(self.run.id, opened[0].seq, RECENT_STEPS).steps
+        steps = Timeline.ending_at(
+            self.run.id, opened[0].seq, RECENT_STEPS, is_external=self.run.kind == "external"
+        ).steps
         return [step for step in steps if not step.trouble]
 
     @property
     def said(self) -> str:
-        return self.steps_before[-1].said if self.steps_before else ""
+        return next((step.said for step in reversed(self.steps_before) if step.number), "")
 
     @property
     def recent_calls(self) -> list[CallView]:

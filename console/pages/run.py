@@ -2,6 +2,7 @@ import uuid
 from dataclasses import dataclass
 from decimal import ROUND_DOWN, Decimal
 
+from django.db.models import Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.utils import timezone
@@ -43,7 +44,10 @@ def run_page(request: HttpRequest, actor: Actor, run_id: uuid.UUID) -> HttpRespo
     run = actions.run_get(actor, run_id)
     if run.is_incompatible:
         return render(request, "runs/incompatible.html", {"run": run})
-    state, timeline = journal.state_of(run), Timeline.ending_at(run.id, run.seq)
+    state, timeline = (
+        journal.state_of(run),
+        Timeline.ending_at(run.id, run.seq, is_external=run.kind == "external"),
+    )
     agent = catalog.agent_version(state.agent_version)
     config, versions = (
         catalog.current(),
@@ -60,7 +64,9 @@ def run_page(request: HttpRequest, actor: Actor, run_id: uuid.UUID) -> HttpRespo
         "cards": cards,
         "constraints": _constraints(run),
         "files": list(files.of_run(run.id).values()),
-        "model": config.any_model.get(agent.model) if state.has_model else None,
+        "model": config.any_model.get(agent.model)
+        if state.has_model or state.is_external
+        else None,
         "cursor": events.Cursor.parse(str(run.seq)),
         "rules": [
             (name, rule)
@@ -79,6 +85,7 @@ def run_page(request: HttpRequest, actor: Actor, run_id: uuid.UUID) -> HttpRespo
         "breaker": Breaker.objects.filter(service=run.blocked_on.removeprefix("breaker ")).first(),
         "can_pause": steering.can_pause(state),
         "can_resume": not steering.why_not_resume(state),
+        "relatives": _relatives(run),
         "pinned": _pinned(run),
         "awaited": [each for card in cards for each in card.quorum],
         "can_cancel": run.state != "succeeded" and not state.cancel,
@@ -89,7 +96,11 @@ def run_page(request: HttpRequest, actor: Actor, run_id: uuid.UUID) -> HttpRespo
 @page(None)
 def earlier(request: HttpRequest, actor: Actor, run_id: uuid.UUID) -> HttpResponse:
     run = actions.run_get(actor, run_id)
-    timeline = Timeline.ending_at(run.id, events.Cursor.parse(request.GET.get("before")).seq - 1)
+    timeline = Timeline.ending_at(
+        run.id,
+        events.Cursor.parse(request.GET.get("before")).seq - 1,
+        is_external=run.kind == "external",
+    )
     return render(
         request,
         "runs/earlier.html",
@@ -163,6 +174,15 @@ def _constraints(run: Run) -> list[str]:
     assert isinstance(started, e.RunStarted)
     agent = catalog.agent_version(journal.state_of(run).agent_version)
     return [*agent.constraints, *started.constraints]
+
+
+def _relatives(run: Run) -> list[tuple[str, Run]]:
+    words = {run.forked_from_id: "Forked from", run.follows_id: "Follows"}
+    near = Run.objects.filter(Q(id__in=filter(None, words)) | Q(forked_from=run) | Q(follows=run))
+    return [
+        (words.get(each.id) or ("Fork" if each.forked_from_id else "Followed by"), each)
+        for each in near.only("title", "state", "forked_from").order_by("created_at")[:20]
+    ]
 
 
 def _pinned(run: Run) -> list[e.Entry]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from approvals.quorum import NEED_A_QUORUM
 from approvals.voting import EDIT, PAST_TENSE
-from runs import events, journal
+from runs import events, journal, outside
 from runs.core import entries as e
 from runs.core.budget import DIMENSIONS, describe, dollars
 from runs.core.jsontext import dumps, value_of
@@ -79,6 +79,7 @@ class Step:
     is_summary: bool = False
     is_from_outline: bool = False
     is_open: bool = True
+    is_a_try: bool = False
     blocks: list[dict[str, str]] = field(default_factory=list)
     calls: list[CallView] = field(default_factory=list)
     trouble: str = ""
@@ -86,6 +87,8 @@ class Step:
     tokens: int = 0
     cost: Decimal = Decimal(0)
     estimated: bool = False
+    # The tools that the model asked an outside caller for.
+    wanted: list[str] = field(default_factory=list)
 
     @property
     def said(self) -> str:
@@ -109,27 +112,41 @@ class Note:
 
 
 class Timeline:
-    def __init__(self, records: list[e.Record]) -> None:
+    def __init__(self, records: list[e.Record], *, is_external: bool = False) -> None:
+        self._is_external = is_external
         self.items: list[Step | Note] = []
         self.calls: dict[str, CallView] = {}
         self.first_seq = records[0].seq if records else 1
         self.context_tokens = 0
         self._last_stop: tuple[Status, str] | None = None
         for record in records:
-            if call := self.calls.get(getattr(record.entry, "call", None) or ""):
-                _update_call(call, record)
-            else:
-                self._add_to_step(record)
-                self._add_note(record)
+            self.add(record)
+
+    def add(self, record: e.Record, *, is_late: bool = False) -> None:
+        if call := self.calls.get(getattr(record.entry, "call", None) or ""):
+            return _update_call(call, record)
+        self._add_to_step(record)
+        return None if is_late else self._add_note(record)
 
     @classmethod
-    def ending_at(cls, run_id: uuid.UUID, seq: int, steps: int = STEPS_PER_PAGE) -> "Timeline":
+    def ending_at(
+        cls, run_id: uuid.UUID, seq: int, steps: int = STEPS_PER_PAGE, *, is_external: bool = False
+    ) -> "Timeline":
         """A turn's calls all end before the next model call, so that is where pages are cut."""
-        starts = journal.read(
-            run_id, upto=seq, kinds=[e.ModelCalled], backwards=True, limit=steps + 1
-        )
+        turns = [e.ModelCalled, *[e.CallProposed] * is_external]
+        starts = journal.read(run_id, upto=seq, kinds=turns, backwards=True, limit=steps + 1)
         after = starts[steps - 1].seq - 1 if len(starts) > steps else 0
-        return cls(journal.read(run_id, after=after, upto=seq))
+        timeline = cls(journal.read(run_id, after=after, upto=seq), is_external=is_external)
+        # An outside caller's calls overlap, so some may end on a later page.
+        for name in timeline.unfinished if is_external else ():
+            for record in journal.read(run_id, after=seq, mentioning=name):
+                timeline.add(record, is_late=True)
+        return timeline
+
+    @property
+    def unfinished(self) -> list[str]:
+        calls = [f'"call":"{call.id}"' for call in self.calls.values() if not call.result]
+        return calls + [f'"attempt":"{step.attempt}"' for step in self.steps if step.is_open]
 
     @property
     def steps(self) -> list[Step]:
@@ -142,7 +159,8 @@ class Timeline:
 
     def _add_to_step(self, record: e.Record) -> None:
         seq, at, entry = record
-        step = next((item for item in reversed(self.items) if isinstance(item, Step)), None)
+        attempt, steps = getattr(entry, "attempt", None), reversed(self.steps)
+        step = next((each for each in steps if attempt in (None, each.attempt)), None)
         match entry:
             case e.ModelCalled():
                 self.items.append(
@@ -165,9 +183,11 @@ class Timeline:
                     bool(entry.serves),
                 )
                 self.calls[call.id] = call
-                if not step and self.first_seq == 1:
-                    # A try of a tool has no model, and so no step of its own.
-                    self.items.append(step := Step(seq, at, 0, "", is_open=False))
+                if (not step and self.first_seq == 1) or (self._is_external and not entry.serves):
+                    # No model here proposed it, so it has no step of its own.
+                    self.items.append(
+                        step := Step(seq, at, 0, "", is_open=False, is_a_try=not self._is_external)
+                    )
                 if step:
                     step.calls.append(call)
 
@@ -175,6 +195,8 @@ class Timeline:
         if isinstance(entry, e.ModelReplied):
             step.estimated = entry.usage is None
             self.context_tokens = step.tokens if entry.usage else self.context_tokens
+            if self._is_external:
+                step.wanted = [b["name"] for b in entry.content if b["type"] == "tool_use"]
             step.blocks = [
                 {"id": events.message_id(step.attempt, position), "kind": kind, "text": block[kind]}
                 for position, block in enumerate(entry.content)
@@ -218,6 +240,16 @@ def _note(entry: e.Entry) -> tuple[str, str] | None:
             reason="halted" | "breaker" | "rate_limit" | "duplicate" | "tool_changed"
         ):
             return entry.detail, "waiting"
+        case e.Inherited():
+            how = f"A fork, which takes step {entry.step} again" if entry.step else "A follow-up"
+            return f"{how}. It starts from the conversation of the earlier run.", "quiet"
+        case e.RunForked():
+            return f"{entry.by} forked this run at step {entry.step}.", "quiet"
+        case e.EventArrived():
+            data = shorten(entry.data, 600)
+            return f"The trigger {entry.trigger} brought outside data: {data}", "attention"
+        case e.RunUpgraded(reason=outside.FOLLOWS):
+            return f"From here it follows version {entry.version} of its agent.", "quiet"
         case e.RunPaused():
             return f"Paused by {entry.by}{because(entry.reason)}", "waiting"
         case e.RunResumed():

@@ -14,7 +14,7 @@ from console import environment
 from console.environment import SetupError
 from console.stack import binaries, embedded
 from console.stack.progress import step
-from runs import hints, wakeups
+from runs import hints, tracing, wakeups
 
 _MIGRATION_LOCK = 0x6C6F6F70
 
@@ -71,5 +71,6 @@ def _install_queue(guard: psycopg.Connection) -> None:
 def _disconnect() -> None:
     wakeups.flush()
     hints.flush()
+    tracing.flush()
     connection.close()
     connection.close_pool()  # type: ignore[attr-defined]

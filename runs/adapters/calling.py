@@ -8,7 +8,7 @@ import asyncio
 import ipaddress
 import threading
 import time
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Coroutine, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from email.utils import parsedate_to_datetime
 from functools import cache
@@ -31,15 +31,19 @@ def run(calls: Sequence[Awaitable[T]], aborted: Future[None] | None = None) -> l
     async def together() -> list[T]:
         return await asyncio.gather(*calls)
 
-    with _starting:
-        loop = _loop()
-    future = asyncio.run_coroutine_threadsafe(together(), loop)
+    future = start(together())
     if aborted:
         either: list[Future[Any]] = [future, aborted]
         wait(either, return_when=FIRST_COMPLETED)
         if future.cancel():
             return None
     return future.result()
+
+
+def start(call: Coroutine[Any, Any, T]) -> Future[T]:
+    with _starting:
+        loop = _loop()
+    return asyncio.run_coroutine_threadsafe(call, loop)
 
 
 async def within(seconds: float, call: Awaitable[T]) -> T:

@@ -5,10 +5,10 @@ It reads the raw events. The SDK's helper would turn cut-off tool arguments into
 
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 import anthropic
 import httpx2
@@ -24,6 +24,9 @@ SILENCE_SECONDS = 300
 COUNT_SECONDS = 60
 # Called with a block's position, its type, and more of its text.
 OnText = Callable[[int, str, str], None]
+# Called with the name and the data of each event, as it was sent.
+OnEvent = Callable[[str, str], None]
+T = TypeVar("T")
 
 _OVERFLOW_SIGNS = ("prompt is too long", "exceed_context_size", "context window", "context limit")
 _STATUS_OF_ERROR = {
@@ -34,6 +37,7 @@ _STATUS_OF_ERROR = {
     "not_found_error": 404,
     "request_too_large": 413,
     "rate_limit_error": 429,
+    "overloaded_error": 529,
 }
 
 
@@ -54,9 +58,36 @@ async def call(
     seconds: float,
     on_text: OnText,
     redact: Callable[[str], str],
+    on_event: OnEvent | None = None,
 ) -> Reply | NoReply:
+    return await _guarded(
+        endpoint, seconds, redact, _stream(endpoint, body, on_text, on_event, redact)
+    )
+
+
+def verbatim(body: dict[str, Any], headers: dict[str, str]) -> dict[str, Any]:
+    """For a body that is someone else's, so that the SDK neither refuses nor rewrites any of it."""
+    required = {"model": body["model"], "messages": []}
+    required |= {"max_tokens": body["max_tokens"]} if "max_tokens" in body else {}
+    return required | {"extra_body": body, "extra_headers": headers}
+
+
+async def count_for_a_caller(
+    endpoint: Endpoint, body: dict[str, Any], redact: Callable[[str], str]
+) -> int | NoReply:
+    async def counted() -> int:
+        return int(
+            (await _sdk(endpoint.url, endpoint.api_key).messages.count_tokens(**body)).input_tokens
+        )
+
+    return await _guarded(endpoint, COUNT_SECONDS, redact, counted())
+
+
+async def _guarded(
+    endpoint: Endpoint, seconds: float, redact: Callable[[str], str], asking: Awaitable[T]
+) -> T | NoReply:
     try:
-        return await calling.within(seconds, _stream(endpoint, body, on_text, redact))
+        return await calling.within(seconds, asking)
     except TimeoutError:
         detail = f"The model did not finish within {seconds:.3g} seconds."
         return NoReply("model_timeout", detail, transient=True, began=True)
@@ -105,7 +136,11 @@ def _sdk(url: str, api_key: str) -> anthropic.AsyncAnthropic:
 
 
 async def _stream(
-    endpoint: Endpoint, body: dict[str, Any], on_text: OnText, redact: Callable[[str], str]
+    endpoint: Endpoint,
+    body: dict[str, Any],
+    on_text: OnText,
+    on_event: OnEvent | None,
+    redact: Callable[[str], str],
 ) -> Reply | NoReply:
     assembly = _Assembly(on_text)
     stream = await _sdk(endpoint.url, endpoint.api_key).messages.create(**body, stream=True)
@@ -115,6 +150,8 @@ async def _stream(
                 return _refused(200, sent.json(), redact, None)
             if sent.data and sent.event not in (None, "ping"):
                 assembly.add(sent.json())
+            if on_event and sent.event:
+                on_event(sent.event, sent.data)
     if not assembly.is_complete:
         detail = "The model's reply ended before it was complete."
         return NoReply("model_unavailable", detail, transient=True, began=True)
@@ -137,7 +174,7 @@ def _refused(
         cause, detail = "provider_billing", f"The model's provider wants payment first. {said}"
     elif status in (408, 409, 429) or status >= 500:
         detail = f"The model is unavailable ({status}). {said}"
-        return NoReply("model_unavailable", detail, True, began, retry_after)
+        return NoReply("model_unavailable", detail, True, began, retry_after, status=status)
     elif status in (401, 403):
         cause, detail = "bad_api_key", f"The model's provider refused the API key. {said}"
     elif status == 404:
@@ -147,7 +184,7 @@ def _refused(
         cause, detail = "context_window", f"The conversation no longer fits the model. {said}"
     else:
         cause, detail = "request_refused", f"The model's server refused the request. {said}"
-    return NoReply(cause, detail, began=began)
+    return NoReply(cause, detail, began=began, status=status)
 
 
 class _Assembly:
@@ -158,6 +195,7 @@ class _Assembly:
         self._blocks: dict[int, dict[str, Any]] = {}
         self._json: dict[int, list[str]] = {}
         self._usage: dict[str, Any] = {}
+        self._start: dict[str, Any] = {}
         self._end: dict[str, Any] = {}
         self._stopped = False
 
@@ -168,6 +206,7 @@ class _Assembly:
     def add(self, event: dict[str, Any]) -> None:
         match event["type"]:
             case "message_start":
+                self._start = event["message"]
                 # Its output count is only the first token's; the real one comes at the end.
                 self._usage = (event["message"].get("usage") or {}) | {"output_tokens": None}
             case "content_block_start":
@@ -200,6 +239,9 @@ class _Assembly:
             usage=self._reported_usage(),
             arguments=arguments,
             stop_details=shorten(jsontext.clean_text(explanation), 400),
+            message=self._start
+            | self._end
+            | {"content": [*self._blocks.values()], "usage": self._usage},
         )
 
     def _extend(self, index: int, delta: dict[str, Any]) -> None:
@@ -225,6 +267,9 @@ class _Assembly:
     def _reported_usage(self) -> Usage | None:
         names = ("input", "output", "cache_read_input", "cache_creation_input")
         counts = [self._usage.get(f"{name}_tokens") or 0 for name in names]
+        counts.append(
+            (self._usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens") or 0
+        )
         if self._usage.get("output_tokens") is None:
             return None
         if not all(isinstance(count, int) and 0 <= count < 10**9 for count in counts):

@@ -1,9 +1,10 @@
 """One entry under `agents`, and one under `skills`."""
 
+import re
 from decimal import Decimal
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from approvals.actors import Actor, Permission
 from runs.config.fields import Count, JsonSchema, Limits, Seconds, Strict, Text, cel, template
@@ -19,6 +20,19 @@ DEFAULT_BUDGET = Spend(
 )
 # Stands in for an agent when a tool or a model is tried. No real agent can have this name.
 PROBE = "(try)"
+
+
+Door = Literal["agui", "mcp", "gateway"]
+DOORS: tuple[Door, ...] = get_args(Door)
+
+
+def _an_origin(text: str) -> str:
+    if not re.fullmatch(r"https?://([a-z0-9.-]+|\[[0-9a-f:]+\])(:\d{1,5})?", text):
+        raise ValueError("must look like https://app.example.com, in lower case and with no path")
+    return text
+
+
+Origin = Annotated[str, AfterValidator(_an_origin)]
 
 
 class RetryConfig(Strict):
@@ -97,6 +111,10 @@ class AgentConfig(Strict):
     concurrency: Annotated[Count, Field(ge=1)] = 100
     max_queued: Annotated[Count, Field(ge=1)] = 10_000
     expires_seconds: Annotated[Seconds, Field(gt=0)] = Decimal(14 * 86_400)
+    doors: tuple[Door, ...] = DOORS
+    origins: tuple[Origin, ...] = ()
+    hold_seconds: Annotated[Seconds, Field(le=3600)] = Decimal(30)
+    retention_days: Annotated[Count, Field(ge=1, le=36_500)] | None = None
 
     @model_validator(mode="after")
     def _ceiling_is_above_budget(self) -> Self:

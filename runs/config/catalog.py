@@ -65,6 +65,10 @@ class Catalog:
             if pool.agents and not any(map(pool.covers_agent, seen))
         ]
 
+    def triggers_hidden_from(self, actor: Actor) -> list[str]:
+        hidden = self.hidden_from(actor)
+        return [name for name, trigger in self.document.triggers.items() if trigger.agent in hidden]
+
     def rules_for(self, agent: str, tool: str, now: datetime) -> list[Rule]:
         return [
             Rule(name, self.digests["rules", name], rule.when, rule.then, rule.description or "")

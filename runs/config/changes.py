@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 from django.db import transaction
@@ -11,17 +12,18 @@ from django.db.models import Q
 from approvals import vault
 from approvals.actors import Actor, Permission
 from approvals.errors import Conflict, Invalid, NotFound
-from runs import audit, hints
+from runs import audit, clock, hints
 from runs.config import catalog, credentials, pins, references, versions
 from runs.config.agent import PROBE
 from runs.config.credentials import SHORTEST_SECRET
 from runs.config.document import Document, as_data, parse
 from runs.config.problems import InvalidDocument
+from runs.config.trigger import TriggerConfig
 from runs.core import jsontext
 from runs.core.http_requests import SECRET_NAME
 from runs.core.states import ENDED
 from runs.core.text import counted
-from runs.models import Blob, Definition, Revision, Run, Secret, Server
+from runs.models import Blob, Definition, Revision, Run, Secret, Server, Trigger
 
 Name = tuple[str, str]
 
@@ -67,6 +69,12 @@ def config_apply(
             _store(change, actor, note)
             if change.section == "servers":
                 pins.configured(change.name, document.servers[change.name])
+            elif change.section == "triggers":
+                _schedule(
+                    change.name,
+                    existing.document.triggers.get(change.name),
+                    document.triggers[change.name],
+                )
         for name, value in new_secrets.items():
             _store_secret(name, value, actor)
         _announce()
@@ -112,6 +120,8 @@ def delete_all(actor: Actor, config: catalog.Catalog, names: Collection[Name]) -
         _store(Change(section, name, as_data(getattr(config.document, section)[name]), None), actor)
         if section == "servers":
             Server.objects.filter(name=name).delete()
+        elif section == "triggers":
+            Trigger.objects.filter(name=name).delete()
     _announce()
 
 
@@ -156,6 +166,20 @@ def secret_delete(actor: Actor, name: str) -> None:
         raise NotFound("not_found", "There is no such secret.")
     audit.of_person(actor, "configuration", f"Deleted the secret {name}")
     _announce()
+
+
+def _schedule(name: str, before: TriggerConfig | None, after: TriggerConfig) -> None:
+    """Only what the change touches starts again, so that an edit loses no tick and no cursor."""
+    row, now = Trigger.objects.select_for_update().get_or_create(name=name)[0], clock.moment()
+    timing = attrgetter("enabled", "cron", "timezone", "poll")
+    if not before or timing(before) != timing(after):
+        # A run that was reading for it is first retired.
+        row.next_at = now if row.run else after.first_due(now)
+    source = attrgetter("tool", "first_cursor")
+    if not (before and before.poll and after.poll and source(before.poll) == source(after.poll)):
+        row.cursor_json = row.call = ""
+    row.error = ""
+    row.save()
 
 
 def _users(document: Document, secrets: Collection[str]) -> list[str]:

@@ -89,6 +89,9 @@ def extracted(document: Document, existing: catalog.Catalog) -> tuple[Document, 
     for name, provider in data.get("identity_providers", {}).items():
         secret = provider["client_secret"]
         provider["client_secret"] = hide(f"identity_providers.{name}.client_secret", secret)
+    for name, trigger in data.get("triggers", {}).items():
+        if trigger.get("secret"):
+            trigger["secret"] = hide(f"triggers.{name}.secret", trigger["secret"])
     for name, destination in data.get("notifications", {}).items():
         for key in filter(destination.get, ("url", "secret")):
             destination[key] = hide(f"notifications.{name}.{key}", destination[key])

@@ -14,6 +14,7 @@ from runs.config.rule import PoolConfig, RuleConfig
 from runs.config.server import ServerConfig, tool_name
 from runs.config.sign_in import IdentityProviderConfig, PersonRole, RoleConfig
 from runs.config.tool import ToolConfig, ToolOptions
+from runs.config.trigger import TriggerConfig
 from runs.core import jsontext
 
 SECTIONS: dict[str, type[Strict]] = {
@@ -24,6 +25,7 @@ SECTIONS: dict[str, type[Strict]] = {
     "rules": RuleConfig,
     "agents": AgentConfig,
     "pools": PoolConfig,
+    "triggers": TriggerConfig,
     "notifications": DestinationConfig,
     "identity_providers": IdentityProviderConfig,
     "roles": RoleConfig,
@@ -31,7 +33,7 @@ SECTIONS: dict[str, type[Strict]] = {
 
 
 class Document(Strict):
-    not_built = ("triggers", "flows")
+    not_built = ("flows",)
 
     version: Literal[1] = 1
     models: dict[str, ModelConfig] = Field(default_factory=dict)
@@ -41,6 +43,7 @@ class Document(Strict):
     rules: dict[str, RuleConfig] = Field(default_factory=dict)
     agents: dict[str, AgentConfig] = Field(default_factory=dict)
     pools: dict[str, PoolConfig] = Field(default_factory=dict)
+    triggers: dict[str, TriggerConfig] = Field(default_factory=dict)
     notifications: dict[str, DestinationConfig] = Field(default_factory=dict)
     identity_providers: dict[str, IdentityProviderConfig] = Field(default_factory=dict)
     roles: dict[PersonRole, RoleConfig] = Field(default_factory=dict)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from decimal import Decimal
 from typing import Annotated, Any, ClassVar
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainSerializer, ValidationInfo
 
@@ -34,6 +35,14 @@ def _checked_by(*checks: Callable[[dict[str, Any]], None]) -> AfterValidator:
     return AfterValidator(check)
 
 
+def _a_known_zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise ValueError("must name a time zone, as in Europe/Madrid") from None
+    return name
+
+
 def cel(*known: str) -> AfterValidator:
     def check(source: str) -> str:
         expressions.check(source, known)
@@ -53,6 +62,7 @@ def template(*known: str) -> AfterValidator:
 
 _AS_NUMBER = PlainSerializer(_plain_number, when_used="json")
 Text = Annotated[str, AfterValidator(_not_blank)]
+Zone = Annotated[str, AfterValidator(_a_known_zone)]
 Count = Annotated[int, Field(ge=0, le=10**12, strict=True)]
 Money = Annotated[Decimal, Field(ge=0, le=10**6, decimal_places=8), _AS_NUMBER]
 # It is stored as a JSON number, which keeps 15 digits. With `decimal_places` too, pydantic would

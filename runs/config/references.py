@@ -20,6 +20,7 @@ _WITH_SECRETS = {
     "models": ("api_key",),
     "servers": ("command", "env", "url", "headers", "oauth"),
     "tools": ("http", "sql"),
+    "triggers": ("secret",),
     "identity_providers": ("client_secret",),
     "notifications": ("url", "webhook", "secret"),
 }
@@ -37,6 +38,17 @@ def broken(document: Document, secrets: Collection[str]) -> Iterator[Problem]:
     yield from _of_tools(document, tools)
     yield from _of_agents(document, tools)
     yield from of_rules_and_pools(document, tools)
+    for name, trigger in document.triggers.items():
+        if trigger.agent not in document.agents:
+            hint = suggestion(trigger.agent, document.agents, "agents")
+            yield Problem(
+                ("triggers", name, "agent"), f"names no agent (`{trigger.agent}`); {hint}"
+            )
+        if poll := trigger.poll:
+            yield from _not_a_read(tools, ("triggers", name, "poll", "tool"), poll.tool)
+            yield from _misfits(
+                tools, ("triggers", name, "poll", "arguments"), poll.tool, poll.arguments
+            )
     for name, destination in document.notifications.items():
         path = ("notifications", name, "agents")
         yield from _unmatched(path, destination.agents or (), document.agents, "agent")

@@ -5,12 +5,12 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from fnmatch import fnmatchcase
 from typing import Annotated, Literal, Self
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+from zoneinfo import ZoneInfo
 
 from pydantic import Field, field_validator, model_validator
 
 from approvals.quorum import Requirement
-from runs.config.fields import Amount, Count, Money, Seconds, Strict, Text, cel
+from runs.config.fields import Amount, Count, Money, Seconds, Strict, Text, Zone, cel
 from runs.core.builtins import DEFINITIONS
 from runs.core.rules import Then
 
@@ -96,21 +96,12 @@ def _end_of(until: str) -> datetime:
 
 class PoolConfig(Scoped):
     period: Literal["hour", "day", "month"]
-    timezone: str = "UTC"
+    timezone: Zone = "UTC"
     cost: Money | None = None
     count: Count | None = None
     sum: Annotated[Text, cel("args", "input")] | None = None
     limit: Amount | None = None
     per: Annotated[Text, cel("args", "input")] | None = None
-
-    @field_validator("timezone")
-    @classmethod
-    def _is_known(cls, name: str) -> str:
-        try:
-            ZoneInfo(name)
-        except (ZoneInfoNotFoundError, ValueError, OSError):
-            raise ValueError("must name a time zone, as in Europe/Madrid") from None
-        return name
 
     @model_validator(mode="after")
     def _measures_one_thing(self) -> Self:

@@ -16,6 +16,7 @@ NOUNS = {
     "rules": "rule",
     "agents": "agent",
     "pools": "pool",
+    "triggers": "trigger",
     "notifications": "notification",
     "identity_providers": "identity provider",
     "roles": "role",

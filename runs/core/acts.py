@@ -76,6 +76,8 @@ def _of_person(at: int, entry: e.Entry) -> Act | None:
         case e.RunUpgraded():
             moved = f"Moved the run to version {entry.version} of its agent"
             return Done(at, "steering", entry.by, moved, entry.reason)
+        case e.RunForked():
+            return Done(at, "steering", entry.by, f"Forked the run at step {entry.step}")
         case e.RepeatAllowed():
             return Done(at, "steering", entry.by, "Allowed an effect to be repeated", entry.reason)
         case e.ModelTold(by=str(by)):

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
-from functools import partial
+from typing import Any
 
 from runs.core import compaction, jsontext
 from runs.core import entries as e
 from runs.core.budget import (
     USEFUL_REPLY_TOKENS,
     Price,
+    Reservation,
     Shortfall,
     Spend,
     Usage,
@@ -19,6 +20,7 @@ from runs.core.budget import (
 from runs.core.builtins import FINISH, unwrapped
 from runs.core.draft import Draft
 from runs.core.retries import Backoff
+from runs.core.state import State
 from runs.core.states import Status
 from runs.core.text import because
 from runs.core.transcript import MARGIN_TOKENS, Block, Message, Transcript, replayable
@@ -53,6 +55,12 @@ class Room:
 
 
 @dataclass(frozen=True, slots=True)
+class NoRoom:
+    detail: str
+    blocked: e.Blocked
+
+
+@dataclass(frozen=True, slots=True)
 class Reply:
     content: list[Block]
     stop_reason: str | None
@@ -60,6 +68,8 @@ class Reply:
     # Each tool_use block's arguments as the model wrote them, by position in `content`.
     arguments: dict[int, str] = field(default_factory=dict)
     stop_details: str = ""
+    # The whole message as the provider would have sent it, had it not been streamed.
+    message: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +81,8 @@ class NoReply:
     began: bool = False
     retry_after: float | None = None
     in_outage: bool = False
+    # The provider's, if it answered.
+    status: int = 0
 
 
 def reserve(
@@ -100,36 +112,48 @@ def reserve(
         bound = max(bound, window.tokens)
 
     least = min(wanted, max(needed, USEFUL_REPLY_TOKENS))
-    within = partial(
-        reserve_reply, price=terms.price, prompt_bound=bound, wanted=wanted, least=least
-    )
-    reservation = within(state.left)
+    reservation = fit(state, terms.price, pools, prompt_bound=bound, wanted=wanted, least=least)
     if isinstance(reservation, Shortfall):
         draft.exhaust(reservation)
-        return None
-    if (pool := min(pools, key=lambda room: room.left, default=None)) and reservation.amount.cost:
-        reservation = within(replace(state.left, cost=min(state.left.cost, pool.left)))
-        if isinstance(reservation, Shortfall):
-            blocked = e.Blocked(pool.blocked_on, Decimal(reservation.needed))
-            detail = pool.detail
-            if blocked.needs > pool.share.limit:
-                needs = f"The next model call must reserve {dollars(blocked.needs)}"
-                detail = f"{needs}, more than all of the pool {pool.share.pool}. Raise its limit."
-            draft.stop(Status.EXHAUSTED, "pool", detail, blocked)
-            return None
+    elif isinstance(reservation, NoRoom):
+        draft.stop(Status.EXHAUSTED, "pool", reservation.detail, reservation.blocked)
+    else:
+        return book(draft, terms, reservation, pools, is_summary=is_summary, trimmed_to=trimmed_to)
+    return None
 
-    now, cost = draft.now(), reservation.amount.cost
+
+def fit(
+    state: State, price: Price, pools: Sequence[Room], **sizes: int
+) -> Reservation | Shortfall | NoRoom:
+    """Within the run's budget, and then within the emptiest of its pools."""
+    reservation = reserve_reply(state.left, price, **sizes)
+    pool = min(pools, key=lambda room: room.left, default=None)
+    if isinstance(reservation, Shortfall) or not (pool and reservation.amount.cost):
+        return reservation
+    left = replace(state.left, cost=min(state.left.cost, pool.left))
+    if isinstance(reservation := reserve_reply(left, price, **sizes), Reservation):
+        return reservation
+    blocked, detail = e.Blocked(pool.blocked_on, Decimal(reservation.needed)), pool.detail
+    if blocked.needs > pool.share.limit:
+        needs = f"The next model call must reserve {dollars(blocked.needs)}"
+        detail = f"{needs}, more than all of the pool {pool.share.pool}. Raise its limit."
+    return NoRoom(detail, blocked)
+
+
+def book(
+    draft: Draft, terms: Terms, reservation: Reservation, pools: Sequence[Room], **more: Any
+) -> e.ModelCalled:
+    state, now, cost = draft.state, draft.now(), reservation.amount.cost
     called = e.ModelCalled(
         attempt=draft.new_id(),
-        step=state.spent.steps + 1,
-        model=model,
+        step=state.spent.steps + len(state.relayed) + 1,
+        model=terms.model,
         model_version=terms.model_version,
         max_tokens=reservation.max_tokens,
         reserved=reservation.amount,
         deadline=now + int(min(terms.timeout_seconds, state.left.seconds) * 1000),
         shares=tuple(replace(room.share, amount=cost) for room in pools if cost),
-        is_summary=is_summary,
-        trimmed_to=trimmed_to,
+        **more,
     )
     draft.add(called, at=now)
     return called

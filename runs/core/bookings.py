@@ -41,8 +41,10 @@ def of(before: State, entry: e.Entry) -> list[Booking]:
             if isinstance(entry, e.CallSent) and entry.unique:
                 booked.append(UniqueTaken(entry.unique, entry.call))
             return booked
-        case e.ModelReplied() | e.ModelFailed() | e.SummaryWritten() if before.model_call:
-            return [PoolChange(s, entry.charged.cost - s.amount) for s in before.model_call.shares]
+        case e.ModelReplied() | e.ModelFailed() | e.SummaryWritten() if (
+            called := before.find_model_call(entry.attempt)
+        ):
+            return [PoolChange(s, entry.charged.cost - s.amount) for s in called.shares]
         case e.LateUsage():
             return [PoolChange(s, entry.charged.cost - s.amount) for s in entry.shares]
         case e.RequestOpened(request_kind="unknown_outcome"):

@@ -1,6 +1,6 @@
 """The five budgets, prices, and the worst case that is reserved before a model call."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any, Literal, get_args
 
@@ -71,6 +71,8 @@ class Usage:
     output: int = 0
     cache_read: int = 0
     cache_write: int = 0
+    # Those of `cache_write` that are kept for an hour.
+    cache_write_hour: int = 0
 
     @property
     def prompt(self) -> int:
@@ -91,6 +93,12 @@ class Price:
     def for_prompt(self, tokens: int) -> "Price":
         return self.long if self.long and tokens > self.long_after else self
 
+    @property
+    def for_an_hour(self) -> "Price":
+        """With cache writes that are kept that long."""
+        dearer = max(self.cache_write, 2 * self.input)
+        return replace(self, cache_write=dearer, long=self.long and self.long.for_an_hour)
+
     def charge(self, usage: Usage) -> Spend:
         price = self.for_prompt(usage.prompt)
         cost = (
@@ -98,6 +106,7 @@ class Price:
             + usage.output * price.output
             + usage.cache_read * price.cache_read
             + usage.cache_write * price.cache_write
+            + usage.cache_write_hour * (price.for_an_hour.cache_write - price.cache_write)
         )
         return Spend(tokens=usage.prompt + usage.output, cost=cost / MILLION)
 

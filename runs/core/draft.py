@@ -98,6 +98,10 @@ class Draft:
         self.stop(Status.NEEDS_HUMAN, "stuck", detail)
 
     def exhaust(self, shortfall: Shortfall) -> None:
+        self.stop(Status.EXHAUSTED, shortfall.dimension, self.ask_for_more(shortfall))
+
+    def ask_for_more(self, shortfall: Shortfall) -> str:
+        """Returns what is lacking, as a sentence."""
         name, budget = shortfall.dimension, self.state.budget[shortfall.dimension]
         left = max(0, self.state.left[name])
         detail = f"The budget of {describe(name, budget)} is used up."
@@ -108,4 +112,4 @@ class Draft:
             )
         lacking = shortfall.needed - self.state.left[name]
         self.ask("budget", detail, dimension=name, lacking=str(lacking))
-        self.stop(Status.EXHAUSTED, name, detail)
+        return detail

@@ -39,9 +39,9 @@ Resolution = Literal[
 ]
 # The ids of calls that no tool_use block asked for: look-ups, and a plain final answer.
 OURS = "lw-"
-# Listed among the rules that ask, so that an approval covers them: that the call repeats a
-# `unique` effect, and what its preview showed.
-REPEAT, PREVIEW = "(repeat)", "(preview)"
+# Listed among the rules that ask, so that an approval covers them: that the call repeats an
+# effect, what its preview showed, and an event that came after it was proposed.
+NOT_RULES = REPEAT, PREVIEW, EVENT = "(repeat)", "(preview)", "(event)"
 
 GENESIS = bytes(32)
 NOTHING = Spend()
@@ -110,6 +110,10 @@ class Attachment:
     size: int
     shown: Shown | None = None
 
+    @property
+    def ids(self) -> set[str]:
+        return {self.id, self.shown.id if self.shown else self.id}
+
 
 # The run
 
@@ -128,7 +132,47 @@ class RunStarted(Entry):
     is_dry_run: bool = False
     # False for a try of one tool, which ends with that call.
     has_model: bool = True
+    # Its loop runs elsewhere, and only its calls come through here.
+    is_external: bool = False
     files: tuple[Attachment, ...] = ()
+
+
+@stored_as("inherited")
+class Inherited(Entry):
+    """The conversation of an earlier run, up to its entry `seq`, without its thinking.
+
+    It is a copy, so that this journal alone says what the model was sent.
+    """
+
+    origin: str
+    seq: int
+    head: str
+    messages: list[dict[str, Any]]
+    unsent: list[dict[str, Any]]
+    # The step that a fork takes again. Without one, this run is the next on a thread.
+    step: int | None = None
+    # If given, it stays the task, and this run's input is not told to the model again.
+    task: str | None = None
+    kept: tuple[str, ...] = ()
+    summary: str = ""
+    files: tuple[Attachment, ...] = ()
+    declined: tuple[str, ...] = ()
+    has_relatives: bool = False
+
+
+@stored_as("run_forked")
+class RunForked(Entry):
+    by: str
+    fork: str
+    step: int
+
+
+@stored_as("event_arrived")
+class EventArrived(Entry):
+    """A trigger's later event for this run. It is outside data, and nobody's instruction."""
+
+    trigger: str
+    data: str
 
 
 @stored_as("run_queued")
@@ -173,6 +217,15 @@ class RunStopped(Entry):
     detail: str
     requests: tuple[OpenRequest, ...] = ()
     result: str | None = None
+    blocked: Blocked | None = None
+
+
+@stored_as("caller_refused")
+class CallerRefused(Entry):
+    """A budget or a pool cannot cover an outside caller's model call, so the run must stop."""
+
+    reason: str
+    detail: str
     blocked: Blocked | None = None
 
 
@@ -280,6 +333,12 @@ class ModelCalled(Entry):
     is_summary: bool = False
     # For a summary of more than fits: the bytes that the conversation was cut down to.
     trimmed_to: int = 0
+    # For an outside caller's request: its fields, with the digest of each part that is stored.
+    output: str | None = None
+
+    @property
+    def is_relayed(self) -> bool:
+        return self.output is not None
 
 
 @stored_as("model_replied")

@@ -37,6 +37,8 @@ def record(draft: Draft, report: Report, history: Callable[[], Iterable[e.Entry]
             )
         if isinstance(fact, e.CallFailed):
             settle_if_it_arrived(draft, fact.call)
+        elif isinstance(fact, ModelFact) and draft.state.is_external:
+            carry_on(draft, "answered")
         return
     if isinstance(fact, ModelFact):
         _late_usage(draft, fact, history())
@@ -63,7 +65,7 @@ def _in_light_of_earlier_attempts(draft: Draft, entry: e.Entry) -> e.Entry:
 
 def _in_flight(draft: Draft, attempt: str) -> bool:
     state = draft.state
-    if state.model_call and state.model_call.attempt == attempt:
+    if state.find_model_call(attempt):
         return True
     return any(call.attempt == attempt and call.phase is Phase.SENT for call in state.calls)
 

@@ -24,11 +24,11 @@ def refold(records: Iterable[e.Record]) -> State:
 
 def fold(state: State, at: int, entry: e.Entry) -> State:
     # Working time passes only while something is in flight, and never past its deadline.
-    worked = min(at, state.busy_until) - state.at
+    worked = min(at, state.working_until) - state.at
     spent = state.spent + Spend(seconds=Decimal(worked) / 1000) if worked > 0 else state.spent
     waited = state.waited_ms + (at - state.at if state.status in FOR_PEOPLE else 0)
     state = replace(state, seq=state.seq + 1, at=at, spent=spent, waited_ms=waited)
-    for part in (fold_calls.fold, _model, _request, _run):
+    for part in (fold_calls.fold, _relayed, _model, _request, _run):
         if changed := part(state, entry):
             return changed
     return state
@@ -44,11 +44,21 @@ def _run(state: State, entry: e.Entry) -> State | None:
                 started_by=entry.by,
                 is_dry_run=entry.is_dry_run,
                 has_model=entry.has_model,
+                is_external=entry.is_external,
+                heard_at=state.at * entry.is_external,
                 agent=entry.agent,
                 agent_version=entry.agent_version,
                 prompt=entry.prompt,
                 budget=entry.budget,
             )
+        case e.Inherited():
+            return replace(
+                state, has_origin=True, has_relatives=entry.has_relatives, declined=entry.declined
+            )
+        case e.RunForked():
+            return replace(state, has_relatives=True)
+        case e.CallerRefused():
+            return replace(state, refusal=entry, heard_at=state.at)
         case e.RunQueued():
             return _become(state, Status.QUEUED, entry.reason, WAITING_FOR_A_TURN)
         case e.RunClaimed():
@@ -59,7 +69,7 @@ def _run(state: State, entry: e.Entry) -> State | None:
             return replace(state, wake_at=entry.until, blocked=entry.blocked)
         case e.RunStopped():
             state = _become(state, entry.status, entry.reason, entry.detail)
-            return replace(state, blocked=entry.blocked)
+            return replace(state, blocked=entry.blocked, refusal=None)
         case e.CancelRequested():
             detail = f"{entry.by} cancelled this run. An effect is in flight; it ends first."
             return replace(state, cancel=entry, pause=None, reason="cancelling", detail=detail)
@@ -76,7 +86,7 @@ def _run(state: State, entry: e.Entry) -> State | None:
         case e.RunReviewed():
             return replace(state, approval_expired=False)
         case e.BudgetRaised():
-            return replace(state, budget=state.budget + entry.add)
+            return replace(state, budget=state.budget + entry.add, refusal=None)
         case e.WorkerLost():
             return replace(state, crashes=state.crashes + 1)
         case e.OutcomeClaimed():
@@ -90,6 +100,7 @@ def _become(state: State, status: Status, reason: str, detail: str) -> State:
 
 
 def _resumed(state: State) -> State:
+    state = replace(state, heard_at=state.at * state.is_external)
     if state.status is Status.RUNNING:
         return replace(state, pause=None, reason="working", detail="Working.")
     if state.status not in (Status.CANCELLED, Status.FAILED):
@@ -111,15 +122,32 @@ def _forgiven(state: State) -> State:
     )
 
 
+def _relayed(state: State, entry: e.Entry) -> State | None:
+    match entry:
+        case e.ModelCalled() if entry.is_relayed:
+            return replace(state, relayed=(*state.relayed, entry), heard_at=state.at)
+        case e.ModelReplied() | e.ModelFailed() | e.ModelAbandoned() if state.is_external:
+            steps = ONE_STEP if isinstance(entry, e.ModelReplied) else e.NOTHING
+            rest = tuple(call for call in state.relayed if call.attempt != entry.attempt)
+            return replace(state, relayed=rest, spent=state.spent + entry.charged + steps)
+    return None
+
+
 def _model(state: State, entry: e.Entry) -> State | None:
     match entry:
         case e.ModelTold(is_loop_warning=True):
             return replace(state, progress=replace(state.progress, warned=True, evidence=None))
         case e.ModelTold(by=str()):
             return replace(state, has_unread_message=True, outcome=None)
+        case e.EventArrived():
+            calls = tuple(replace(call, event=state.seq) for call in state.calls)
+            return replace(
+                state, calls=calls, has_unread_message=True, unread_event=state.seq, outcome=None
+            )
+        case e.ModelCalled(is_summary=True):
+            return replace(state, model_call=entry)
         case e.ModelCalled():
-            unread = state.has_unread_message and entry.is_summary
-            return replace(state, model_call=entry, has_unread_message=unread)
+            return replace(state, model_call=entry, has_unread_message=False, unread_event=0)
         case e.ModelReplied():
             return replace(
                 _answered(state, entry.charged),

@@ -5,6 +5,7 @@ from typing import Any
 
 from runs.core import entries as e
 from runs.core.budget import Spend
+from runs.core.builtins import FINISH
 from runs.core.jsontext import fingerprint
 from runs.core.state import Call, Phase, State
 
@@ -14,7 +15,17 @@ ONE_EFFECT = Spend(effects=1)
 def fold(state: State, entry: e.Entry) -> State | None:
     match entry:
         case e.CallProposed():
-            call = Call(entry.call, entry.tool, entry.arguments, entry.key, entry.serves)
+            call = Call(
+                entry.call,
+                entry.tool,
+                entry.arguments,
+                entry.key,
+                entry.serves,
+                event=state.unread_event,
+            )
+            if state.is_external and not entry.serves:
+                is_closed = state.is_closed or entry.tool == FINISH
+                state = replace(state, heard_at=state.at, is_closed=is_closed)
             if entry.serves:
                 state = _change(state, entry.serves, looked_up_at=state.at, lookup_result_seq=0)
             return replace(state, calls=(*state.calls, call))
@@ -166,6 +177,9 @@ def _close(state: State, entry: e.CallReceipt | e.CallResolved) -> State:
     if call.serves:
         # A look-up is no progress, or a write that kills its worker would be resent for ever.
         return _change(state, call.serves, lookup_result_seq=state.seq)
+    if state.is_external:
+        # It has no turns, and what it repeats is its caller's business.
+        return replace(state, crashes=0)
     progress = state.progress
     if call.phase is Phase.SLEEPING:
         progress = progress.after_sleep()

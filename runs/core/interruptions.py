@@ -1,5 +1,7 @@
 """What happens to a run from outside its loop: cancels, crashes, verdicts and expiry."""
 
+from collections.abc import Iterable
+
 from runs.core import entries as e
 from runs.core.asking import estimate
 from runs.core.builtins import FINISH
@@ -23,6 +25,11 @@ def abandon(draft: Draft) -> None:
             settle_if_it_arrived(draft, call.id)
 
 
+def abandon_relayed(draft: Draft, calls: Iterable[e.ModelCalled]) -> None:
+    for called in calls:
+        draft.add(e.ModelAbandoned(attempt=called.attempt, charged=estimate(called)))
+
+
 def settle_if_it_arrived(draft: Draft, call_id: str) -> None:
     if (call := draft.state.call(call_id)).late_success:
         draft.resolve(call, "happened", f"An earlier attempt succeeded: {call.late_success}")
@@ -39,6 +46,7 @@ def honour_cancel(draft: Draft) -> None:
     requested = draft.state.cancel
     assert requested
     abandon(draft)
+    abandon_relayed(draft, draft.state.relayed)
     for request in draft.state.requests:
         if request.kind not in ("unknown_outcome", "alert"):
             draft.withdraw(request, f"{requested.by} cancelled the run.")
@@ -82,7 +90,7 @@ def resume(draft: Draft, by: str, reason: str) -> None:
     before = draft.state
     draft.add(e.RunResumed(by=by, reason=reason))
     if before.status in (Status.CANCELLED, Status.FAILED):
-        if reason:
+        if reason and before.has_model:
             text = f"I resumed this run after it stopped. {reason}"
             draft.add(e.ModelTold(text=text, by=by, pin=True))
         return draft.add(e.RunQueued(reason="resumed"))
@@ -140,7 +148,10 @@ def apply_verdict(draft: Draft, decided: e.RequestDecided, answer: str) -> None:
         case ("stuck", "continue") | ("budget", "approve"):
             if answer:
                 draft.add(e.ModelTold(text=answer, by=by, pin=True))
-            return draft.add(e.RunQueued(reason="decided"))
+            # An external run may be asked about before a worker has stopped it.
+            if draft.state.status not in (Status.QUEUED, Status.RUNNING):
+                draft.add(e.RunQueued(reason="decided"))
+            return None
     return carry_on(draft, "decided")
 
 
@@ -157,11 +168,11 @@ def carry_on(draft: Draft, reason: str) -> None:
     """After news for a parked run: queue it if it can move now, or else say again why not."""
     state = draft.state
     is_parked = state.status in (Status.WAITING, Status.NEEDS_HUMAN)
-    is_free = not state.request_of_kind("stuck", "budget")
+    is_free = state.refusal or not state.request_of_kind("stuck", "budget")
     if (is_parked and is_free) or (state.status is Status.QUEUED and state.pause):
         move = next_move(state, draft.now())
         if isinstance(move, Stop) and move.status is state.status:
-            draft.stop(move.status, move.reason, move.detail)
+            draft.stop(move.status, move.reason, move.detail, move.blocked)
         elif isinstance(move, e.RunWaiting) and (state.pause or state.status is Status.WAITING):
             draft.add(move)
         else:

@@ -4,12 +4,15 @@ import json
 from dataclasses import dataclass
 
 from runs.core.builtins import FINISH, SLEEP
-from runs.core.entries import OpenRequest, OutcomeClaimed, RunWaiting
+from runs.core.entries import Blocked, ModelCalled, OpenRequest, OutcomeClaimed, RunWaiting
 from runs.core.state import Call, Phase, State
 from runs.core.states import Status
 from runs.core.text import because, counted, shorten
 
 PARALLEL_READS = 16
+SILENCE_MS = 86_400_000
+# Past a relayed call's deadline, before its web process is taken to be dead.
+RELAY_GRACE_MS = 5000
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,11 @@ class HandBack:
 
 
 @dataclass(frozen=True)
+class GiveUp:
+    calls: tuple[ModelCalled, ...]
+
+
+@dataclass(frozen=True)
 class HonourCancel:
     pass
 
@@ -61,6 +69,7 @@ class Stop:
     status: Status
     reason: str
     detail: str
+    blocked: Blocked | None = None
 
 
 Move = (
@@ -71,6 +80,7 @@ Move = (
     | Send
     | Recover
     | HandBack
+    | GiveUp
     | HonourCancel
     | Stop
     | RunWaiting
@@ -85,6 +95,8 @@ def next_move(state: State, now: int) -> Move:
         return HandBack()
     if pause := state.pause:
         return RunWaiting(reason="paused", detail=f"Paused by {pause.by}{because(pause.reason)}")
+    if state.is_external:
+        return _next_for_a_caller(state, now)
     if state.has_summary:
         return Compact()
     if state.calls:
@@ -101,6 +113,32 @@ def next_move(state: State, now: int) -> Move:
         if failure.retry_at > now:
             return RunWaiting(reason="retry", detail=failure.detail, until=failure.retry_at)
     return AskModel()
+
+
+def overdue(state: State, now: int) -> tuple[ModelCalled, ...]:
+    return tuple(call for call in state.relayed if call.deadline + RELAY_GRACE_MS <= now)
+
+
+def _next_for_a_caller(state: State, now: int) -> Move:
+    if lost := overdue(state, now):
+        return GiveUp(lost)
+    if refusal := state.refusal:
+        return Stop(Status.EXHAUSTED, refusal.reason, refusal.detail, refusal.blocked)
+    if state.calls:
+        return _next_for_calls(state, now)
+    if state.relayed:
+        until = min(call.deadline for call in state.relayed) + RELAY_GRACE_MS
+        return RunWaiting(
+            reason="caller", detail="The model is writing for its caller.", until=until
+        )
+    if state.outcome:
+        return _end(state.outcome, is_dry_run=False)
+    if state.is_closed:
+        why = state.last_failed_check or "A rule or a person refused that."
+        return Stop(Status.FAILED, "not_accepted", f"Its caller said that it was done. {why}")
+    if now >= (until := state.heard_at + SILENCE_MS):
+        return Stop(Status.FAILED, "abandoned", "Its caller was silent for a day.")
+    return RunWaiting(reason="caller", detail="Waiting for its caller.", until=until)
 
 
 def _next_for_calls(state: State, now: int) -> Move:
@@ -131,7 +169,7 @@ def _next_for_calls(state: State, now: int) -> Move:
 
     if movable:
         return _wait_for(min(movable, key=lambda call: call.not_before))
-    return _ask_for(next(request for call in calls if (request := state.request_for(call.id))))
+    return ask_for(next(request for call in calls if (request := state.request_for(call.id))))
 
 
 def _calls_in_play(state: State) -> list[Call]:
@@ -149,7 +187,7 @@ def _wait_for(call: Call) -> RunWaiting:
     return RunWaiting(reason="retry", detail=f"{call.tool}: {call.error}", until=call.not_before)
 
 
-def _ask_for(request: OpenRequest) -> Stop:
+def ask_for(request: OpenRequest) -> Stop:
     lead = {
         "approval": "Waiting for approval",
         "question": "Waiting for an answer",

@@ -12,6 +12,7 @@ from runs.core.entries import (
     EFFECTS,
     NOTHING,
     Blocked,
+    CallerRefused,
     CallKind,
     CallPreviewed,
     CancelRequested,
@@ -90,6 +91,8 @@ class Call:
 
     looked_up_at: int = 0
     lookup_result_seq: int = 0
+    # The entry of the latest event that the model had not read when it proposed this.
+    event: int = 0
     checks_seen: int = 0
     checks_passed: tuple[str, ...] = ()
 
@@ -120,6 +123,10 @@ class State:
     started_by: str = ""
     is_dry_run: bool = False
     has_model: bool = True
+    is_external: bool = False
+    has_origin: bool = False
+    # It is a fork or has one, so another run may already have made its effects.
+    has_relatives: bool = False
     agent: str = ""
     agent_version: str = ""
     prompt: str = ""
@@ -139,6 +146,7 @@ class State:
     overflowed: bool = False
     has_summary: bool = False
     has_unread_message: bool = False
+    unread_event: int = 0
 
     progress: Progress = NO_PROGRESS_YET
     failed_checks: int = 0
@@ -154,9 +162,22 @@ class State:
     pause: RunPaused | None = None
     outcome: OutcomeClaimed | None = None
 
+    # Of an external run. Its model calls are relayed by web processes, and several at once.
+    relayed: tuple[ModelCalled, ...] = ()
+    refusal: CallerRefused | None = None
+    heard_at: int = 0
+    is_closed: bool = False
+
     @property
     def left(self) -> Spend:
-        return self.budget - self.spent
+        return self.budget - sum((call.reserved for call in self.relayed), self.spent)
+
+    @property
+    def model_calls(self) -> tuple[ModelCalled, ...]:
+        return (self.model_call,) if self.model_call else self.relayed
+
+    def find_model_call(self, attempt: str) -> ModelCalled | None:
+        return next((call for call in self.model_calls if call.attempt == attempt), None)
 
     @property
     def needs_attention(self) -> bool:
@@ -164,14 +185,18 @@ class State:
 
     @property
     def busy_until(self) -> int:
-        """The last deadline of anything in flight, or 0."""
+        """The last deadline of anything that a worker has in flight, or 0."""
         deadlines = [call.deadline for call in self.calls if call.phase is Phase.SENT]
         return max([*deadlines, self.model_call.deadline if self.model_call else 0])
 
     @property
+    def working_until(self) -> int:
+        return max([self.busy_until, *(call.deadline for call in self.relayed)])
+
+    @property
     def reserved(self) -> Spend:
-        seconds = Spend(seconds=Decimal(max(0, self.busy_until - self.at)) / 1000)
-        return seconds + self.model_call.reserved if self.model_call else seconds
+        seconds = Spend(seconds=Decimal(max(0, self.working_until - self.at)) / 1000)
+        return sum((call.reserved for call in self.model_calls), seconds)
 
     @property
     def effect_in_flight(self) -> Call | None:

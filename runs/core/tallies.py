@@ -30,8 +30,9 @@ def add(tallies: Tallies, before: State, after: State, entry: e.Entry) -> None:
     at, cost = after.at - after.at % GRAIN_MS, after.spent.cost - before.spent.cost
     if isinstance(entry, e.LateUsage):
         place, new = Place(at, "model", entry.model), Figures(cost=cost)
-    elif before.model_call and not after.model_call:
-        place = Place(at, "model", before.model_call.model)
+    elif len(after.model_calls) < len(before.model_calls):
+        ended = next(call for call in before.model_calls if call not in after.model_calls)
+        place = Place(at, "model", ended.model)
         new = Figures(1, isinstance(entry, e.ModelFailed), cost)
     elif isinstance(entry, e.CallReceipt | e.CallFailed):
         has_failed = isinstance(entry, e.CallFailed) or not entry.went_well

@@ -30,6 +30,7 @@ class Past:
     verdict: str = "pending"
     outcome: str = "pending"
     was_sent: bool = False
+    is_earlier_turn: bool = False
     text: str | None = None
     output: str | None = None
 
@@ -54,12 +55,20 @@ class Trajectory:
                 calls.append(self._view(past, with_results=with_results))
         return calls
 
+    def end_turn(self) -> None:
+        """The effects of a thread's earlier run are no evidence that this one did its work."""
+        for past in self._calls.values():
+            past.is_earlier_turn = True
+
+    def all(self) -> dict[str, Past]:
+        return self._calls
+
     def verdict_of(self, call_id: str) -> str:
         return self._calls[call_id].verdict
 
     def receipts(self) -> list[dict[str, Any]]:
         done = [past for past in self._calls.values() if past.is_effect and past.outcome == "done"]
-        return [self._view(past, with_results=True) for past in done]
+        return [self._view(past, with_results=True) for past in done if not past.is_earlier_turn]
 
     def answers(self) -> dict[str, Past]:
         """By call, those that a service answered well."""

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 from difflib import get_close_matches
 from typing import Any
 
-from runs import clock
+from runs import clock, lineage
 from runs.config.tool import Tool
 from runs.context import RunContext
 from runs.core import attachments, builtins, expressions, http_requests, jsontext, rules, schemas
@@ -111,6 +111,8 @@ def _facts(run: RunContext, call: Call, admission: Admission) -> dict[str, Any]:
     if call.approved_digest:
         is_target = call.preview and call.preview.watched not in call.approved_asks
         changed = "Its target" if is_target else "Its tool or rules"
+        if admission.entry.asks.keys() & {e.EVENT, e.REPEAT}:
+            changed = "Something"
         why = f"{changed} changed after it was approved, so it is asked again. {why}"
     if call.is_effect and run.state.left.effects < 1 and not call.possible_arrivals:
         why = f"{why} The run has no effects left, so it will also need more budget."
@@ -229,6 +231,18 @@ def _judge(run: RunContext, call: Call, tool: Tool | None, arguments: dict[str, 
             + shorten(_outcome_of(run, earlier), 400)
         )
 
+    if (
+        effect in e.EFFECTS
+        and run.state.has_relatives
+        and (made := lineage.made_by_relatives(run.tip.run_id, call))
+    ):
+        asks = asks | {e.REPEAT: " ".join([asks.get(e.REPEAT, ""), *(each.name for each in made)])}
+        why = f"This may repeat an effect of a fork or its origin: {made[-1]}. {why or ''}".strip()
+    # In the digest too, so that a card which does not show the event approves nothing.
+    event = [call.event] if call.event and effect in e.EFFECTS else []
+    if event:
+        asks = asks | {e.EVENT: str(call.event)}
+        why = f"An event came in after the agent had decided on this. {why or ''}".strip()
     if why and call.preview:
         asks = asks | {e.PREVIEW: call.preview.watched}
 
@@ -239,7 +253,7 @@ def _judge(run: RunContext, call: Call, tool: Tool | None, arguments: dict[str, 
         effect=effect,
         summary=_summary(call, tool, _with_file_names(arguments, tool, request)),
         request=request,
-        digest=jsontext.digest(jsontext.dumps([call.tool, effect, arguments, request])),
+        digest=jsontext.digest(jsontext.dumps([call.tool, effect, arguments, request, *event])),
         asks=asks,
         allowed_by=ruling.rules if ruling.then == "allow" else {},
     )

@@ -44,7 +44,8 @@ def _finish(claim: Claim, call: Call, outcome: Any, output: Any) -> None:
     if state.outcome:
         tip.resolve(call, "refused", "An earlier `finish` in this turn already counts.")
     elif state.has_unread_message:
-        tip.resolve(call, "refused", "Not finished: a person has written to you. Read that first.")
+        news = "an event has come in" if state.unread_event else "a person has written to you"
+        tip.resolve(call, "refused", f"Not finished: {news}. Read that first.")
     elif outcome == "done" and state.turn_went_wrong:
         text = "Not finished: another call of this turn did not succeed. Read its result first."
         tip.resolve(call, "refused", text)

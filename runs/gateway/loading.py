@@ -23,7 +23,10 @@ def read_result(claim: Claim, call: Call, arguments: dict[str, Any]) -> None:
         return _read_file(claim, call, arguments["file"], offset)
     earlier = arguments["call"]
     kinds = (e.CallReceipt, e.CallResolved)
-    stored = journal.read(claim.tip.run_id, kinds=kinds, mentioning=f'"call":"{earlier}"')
+    runs = (claim.tip.run_id, *claim.tip.ancestors)
+    stored = [
+        r for run in runs for r in journal.read(run, kinds=kinds, mentioning=f'"call":"{earlier}"')
+    ]
     for _, _, entry in (*stored, *claim.tip.records):
         if isinstance(entry, kinds) and entry.call == earlier:
             whole = claim.tip.output(entry.output) if entry.output else entry.text

@@ -3,14 +3,18 @@
 import base64
 import os
 import random
+import uuid
 from collections import Counter
 from dataclasses import replace
+from decimal import Decimal
 from typing import Any
 
 from runs import files, hints
 from runs.adapters import calling, claude
 from runs.claim import Claim
+from runs.config.catalog import Catalog
 from runs.config.model import ModelConfig
+from runs.context import RunContext
 from runs.core import asking, attachments, compaction, jsontext
 from runs.core import entries as e
 from runs.core.http_requests import fill_secrets
@@ -23,24 +27,18 @@ NO_KEY = "no-key"
 
 
 def ask(claim: Claim) -> None:
-    name = claim.agent.model
     model = claim.model
     if halted := halts.holding(claim.catalog, claim.state, None):
         return claim.tip.add(halted)
-    api_key = _api_key(claim, model)
-    if not (api_key and api_key.isascii() and api_key.isprintable()):
-        problem = "is not one line of ASCII text" if api_key else "is missing"
-        detail = f"The API key for the model {name} {problem}. {_how_to_fix(model)}"
-        return claim.tip.stop(Status.FAILED, "bad_api_key" if api_key else "no_api_key", detail)
-
-    endpoint = claude.Endpoint(model.base_url, api_key)
-    service, run_id = f"model {endpoint.url.rstrip('/')}", claim.tip.run_id
+    if isinstance(endpoint := endpoint_of(claim.catalog, claim.agent.model), asking.NoReply):
+        return claim.tip.stop(Status.FAILED, endpoint.cause, endpoint.detail)
+    service, run_id = service_of(endpoint), claim.tip.run_id
     must_ask = claim.state.model_failure or breakers.may_be_open(service)
     entered = must_ask and breakers.enter(service, run_id, is_effect=False)
     if isinstance(entered, e.RunWaiting):
         return claim.tip.add(entered)
 
-    terms = _terms(claim)
+    terms = terms_of(claim)
     must_count = claim.transcript().has_uncounted_files(model.id)
     if must_count and not _count(claim, endpoint, service):
         return None
@@ -63,21 +61,49 @@ def ask(claim: Claim) -> None:
         redact=claim.catalog.redact,
     )
     for answer in calling.run([call], claim.hold.aborted) or []:
-        if isinstance(answer, asking.Reply) or not answer.transient:
-            breakers.succeeded(service)
-        # A call that the run's own seconds cut short says nothing about the provider.
-        elif answer.cause != "model_timeout" or claim.state.left.seconds > model.timeout_seconds:
-            patience, wait = model.outage_seconds, answer.retry_after
-            is_open = breakers.failed(service, run_id, answer.detail, patience, wait)
-            answer = replace(answer, in_outage=is_open)
+        answer = tell_the_breaker(
+            service, claim.tip.run_id, model, claim.state.left.seconds, answer
+        )
         if isinstance(answer, asking.NoReply) and answer.cause == "bad_api_key":
             answer = replace(answer, detail=f"{answer.detail} {_how_to_fix(model)}")
         claim.report(*asking.judge(claim.tip, called, terms, answer, random.random()))
     return None
 
 
+def endpoint_of(config: Catalog, name: str) -> claude.Endpoint | asking.NoReply:
+    model = config.any_model[name]
+    api_key = _api_key(config, model)
+    if api_key and api_key.isascii() and api_key.isprintable():
+        return claude.Endpoint(model.base_url, api_key)
+    problem = "is not one line of ASCII text" if api_key else "is missing"
+    detail = f"The API key for the model {name} {problem}. {_how_to_fix(model)}"
+    return asking.NoReply("bad_api_key" if api_key else "no_api_key", detail)
+
+
+def service_of(endpoint: claude.Endpoint) -> str:
+    return f"model {endpoint.url.rstrip('/')}"
+
+
+def tell_the_breaker(
+    service: str,
+    run_id: uuid.UUID,
+    model: ModelConfig,
+    seconds_left: Decimal,
+    answer: asking.Reply | asking.NoReply,
+) -> asking.Reply | asking.NoReply:
+    if isinstance(answer, asking.Reply) or not answer.transient:
+        breakers.succeeded(service)
+    # A call that the run's own seconds cut short says nothing about the provider.
+    elif answer.cause != "model_timeout" or seconds_left > model.timeout_seconds:
+        patience, wait = model.outage_seconds, answer.retry_after
+        return replace(
+            answer, in_outage=breakers.failed(service, run_id, answer.detail, patience, wait)
+        )
+    return answer
+
+
 def compact(claim: Claim) -> None:
-    terms = _terms(claim)
+    terms = terms_of(claim)
     compaction.compact(claim.tip, claim.transcript(), terms.model, terms.window)
 
 
@@ -104,7 +130,7 @@ def _count(claim: Claim, endpoint: claude.Endpoint, service: str) -> bool:
     return True
 
 
-def _terms(claim: Claim) -> asking.Terms:
+def terms_of(claim: RunContext) -> asking.Terms:
     model = claim.model
     return asking.Terms(
         model=model.id,
@@ -146,9 +172,9 @@ def _with_its_content(file: Block) -> Block:
     return {"type": "document" if file["as"] == attachments.PDF else "image", "source": source}
 
 
-def _api_key(claim: Claim, model: ModelConfig) -> str:
+def _api_key(config: Catalog, model: ModelConfig) -> str:
     if model.api_key:
-        return fill_secrets(model.api_key, claim.catalog.secret).strip()
+        return fill_secrets(model.api_key, config.secret).strip()
     return NO_KEY if model.base_url else os.environ.get("ANTHROPIC_API_KEY", "").strip()
 
 

@@ -6,6 +6,7 @@ from copy import copy
 from typing import Annotated, Any, Literal, Self
 
 from django.db import transaction
+from django.db.models import Q
 from pydantic import Field, model_validator
 
 from approvals.actors import Actor, Permission
@@ -124,12 +125,19 @@ def _audit(actor: Actor, halt: Halt, summary: str, reason: str = "") -> None:
 
 def _in_flight(halt: Halt) -> list[dict[str, Any]]:
     found: list[dict[str, Any]] = []
-    running = Run.objects.filter(state="running", checkpoint_version=CHECKPOINT_VERSION)
+    is_relaying = Q(
+        state__in=("queued", "waiting", "needs_human"),
+        kind="external",
+        checkpoint__contains='"relayed":',
+    )
+    running = Run.objects.filter(
+        Q(state="running") | is_relaying, checkpoint_version=CHECKPOINT_VERSION
+    )
     for run_id, title, checkpoint in running.values_list("id", "title", "checkpoint"):
         state = State.decode(checkpoint)
         run = {"run": str(run_id), "title": title, "agent": state.agent}
-        if state.model_call and covers(halt, state, None):
-            summary = f"A call to {state.model_call.model}"
+        for called in state.model_calls if covers(halt, state, None) else ():
+            summary = f"A call to {called.model}"
             found.append(run | {"call": None, "tool": None, "effect": None, "summary": summary})
         for call in state.calls:
             if call.phase is Phase.SENT and covers(halt, state, call):

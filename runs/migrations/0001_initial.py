@@ -112,6 +112,15 @@ class Migration(migrations.Migration):
                 ("seal_key", models.TextField(default="")),
                 ("seal", models.TextField(default="")),
                 (
+                    "follows",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="follow_ups",
+                        to="runs.run",
+                    ),
+                ),
+                (
                     "forked_from",
                     models.ForeignKey(
                         null=True,
@@ -206,6 +215,25 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Seen",
+            fields=[
+                (
+                    "pk",
+                    models.CompositePrimaryKey(
+                        "trigger",
+                        "identity",
+                        blank=True,
+                        editable=False,
+                        primary_key=True,
+                        serialize=False,
+                    ),
+                ),
+                ("trigger", models.TextField()),
+                ("identity", models.TextField()),
+                ("run", models.UUIDField(null=True)),
+            ],
+        ),
+        migrations.CreateModel(
             name="Server",
             fields=[
                 ("name", models.TextField(primary_key=True, serialize=False)),
@@ -216,6 +244,34 @@ class Migration(migrations.Migration):
                     "next_at",
                     models.DateTimeField(db_default=django.db.models.functions.datetime.Now()),
                 ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Tombstone",
+            fields=[
+                ("id", models.UUIDField(primary_key=True, serialize=False)),
+                ("agent", models.TextField()),
+                ("cost", models.DecimalField(decimal_places=20, max_digits=40)),
+                ("start_key", models.TextField(db_index=True, default="")),
+                ("statement", models.TextField()),
+                ("key", models.TextField()),
+                ("signature", models.TextField()),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Trigger",
+            fields=[
+                ("name", models.TextField(primary_key=True, serialize=False)),
+                ("next_at", models.DateTimeField(null=True)),
+                ("error", models.TextField(default="")),
+                ("refusal", models.TextField(default="")),
+                ("refused_at", models.DateTimeField(null=True)),
+                ("cursor_json", models.TextField(default="")),
+                ("run", models.UUIDField(null=True)),
+                ("call", models.TextField(default="")),
+                ("seq", models.IntegerField(default=0)),
+                ("delivered", models.IntegerField(default=0)),
+                ("polled_at", models.DateTimeField(null=True)),
             ],
         ),
         migrations.CreateModel(
@@ -316,6 +372,50 @@ class Migration(migrations.Migration):
                         on_delete=django.db.models.deletion.PROTECT,
                         related_name="entries",
                         to="runs.run",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="FileUse",
+            fields=[
+                (
+                    "pk",
+                    models.CompositePrimaryKey(
+                        "run", "file", blank=True, editable=False, primary_key=True, serialize=False
+                    ),
+                ),
+                (
+                    "file",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="uses",
+                        to="runs.file",
+                    ),
+                ),
+                (
+                    "run",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to="runs.run",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Asked",
+            fields=[
+                ("identity", models.TextField(primary_key=True, serialize=False)),
+                ("seq", models.IntegerField()),
+                ("call", models.TextField(default="")),
+                ("fingerprint", models.TextField(default="")),
+                ("is_collected", models.BooleanField(default=False)),
+                (
+                    "run",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT, related_name="+", to="runs.run"
                     ),
                 ),
             ],
@@ -484,6 +584,38 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Delivery",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("at", models.DateTimeField(db_default=django.db.models.functions.datetime.Now())),
+                ("outcome", models.TextField()),
+                ("why", models.TextField()),
+                ("event_json", models.TextField(default="")),
+                (
+                    "run",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="+",
+                        to="runs.run",
+                    ),
+                ),
+                (
+                    "trigger",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="deliveries",
+                        to="runs.trigger",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="Definition",
             fields=[
                 (
@@ -537,6 +669,14 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="run",
             index=models.Index(fields=["agent", "created_at"], name="run_by_agent"),
+        ),
+        migrations.AddIndex(
+            model_name="run",
+            index=models.Index(
+                condition=models.Q(("thread__gt", "")),
+                fields=["thread", "created_at"],
+                name="run_by_thread",
+            ),
         ),
         migrations.AddIndex(
             model_name="run",

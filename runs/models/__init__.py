@@ -1,5 +1,6 @@
 from runs.models.config import Blob, Definition, OAuthToken, Revision, Secret
-from runs.models.journal import File, JournalEntry, Output, Run
+from runs.models.doors import Asked, Delivery, Seen, Trigger
+from runs.models.journal import File, FileUse, JournalEntry, Output, Run, Tombstone
 from runs.models.limits import Breaker, Halt, PoolUse, RateWindow, UniqueEffect
 from runs.models.outbox import Destination, Notification
 from runs.models.reports import Activity, RunTerms, Tally
@@ -8,11 +9,14 @@ from runs.models.workers import Lease, Worker
 
 __all__ = [
     "Activity",
+    "Asked",
     "Blob",
     "Breaker",
     "Definition",
+    "Delivery",
     "Destination",
     "File",
+    "FileUse",
     "Halt",
     "JournalEntry",
     "Lease",
@@ -26,8 +30,11 @@ __all__ = [
     "Run",
     "RunTerms",
     "Secret",
+    "Seen",
     "Server",
     "Tally",
+    "Tombstone",
+    "Trigger",
     "UniqueEffect",
     "Worker",
 ]

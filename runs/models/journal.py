@@ -1,7 +1,8 @@
 import json
+import uuid
 from typing import Any
 
-from django.db import models
+from django.db import connection, models
 from django.db.models import Q
 from django.db.models.functions import Now
 
@@ -12,6 +13,16 @@ INCOMPATIBLE = (
     "A newer version of Loopwarden wrote this run, so this version leaves it untouched. "
     "Upgrade every web and worker process."
 )
+
+
+_ANCESTORS = """
+WITH RECURSIVE line (id, was_forked, depth) AS (
+    SELECT %s::uuid, false, 0
+    UNION ALL
+    SELECT coalesce(forked_from_id, follows_id), forked_from_id IS NOT NULL, depth + 1
+    FROM runs_run JOIN line USING (id) WHERE coalesce(forked_from_id, follows_id) IS NOT NULL
+) SELECT id, was_forked FROM line WHERE depth > 0 ORDER BY depth DESC
+"""
 
 
 class Run(models.Model):
@@ -27,6 +38,8 @@ class Run(models.Model):
     root = models.ForeignKey("self", models.PROTECT, related_name="tree")
     parent = models.ForeignKey("self", models.PROTECT, null=True, related_name="children")
     forked_from = models.ForeignKey("self", models.PROTECT, null=True, related_name="forks")
+    follows = models.ForeignKey("self", models.PROTECT, null=True, related_name="follow_ups")
+    # What its starter finds it by: an AG-UI thread, an outside caller's key, or a trigger's.
     thread = models.TextField(default="")
     agent = models.TextField()
     model_label = models.TextField(default="")
@@ -78,6 +91,9 @@ class Run(models.Model):
             models.Index(fields=["created_at", "id"], name="run_by_age"),
             models.Index(fields=["state", "created_at"], name="run_by_state"),
             models.Index(fields=["agent", "created_at"], name="run_by_agent"),
+            models.Index(
+                fields=["thread", "created_at"], condition=Q(thread__gt=""), name="run_by_thread"
+            ),
             models.Index(fields=["wake_at"], condition=Q(wake_at__isnull=False), name="run_due"),
             models.Index(fields=["agent", "turn"], condition=Q(state="queued"), name="run_line"),
             models.Index(
@@ -99,6 +115,18 @@ class Run(models.Model):
 
     def __str__(self) -> str:
         return self.title
+
+    @classmethod
+    def last_on(cls, thread: str, agent: str, started_by: str) -> "Run | None":
+        runs = cls.objects.filter(thread=thread, thread__gt="", agent=agent, started_by=started_by)
+        return runs.order_by("-created_at").first()
+
+    @staticmethod
+    def ancestors_of(run_id: uuid.UUID) -> dict[uuid.UUID, bool]:
+        """Oldest first, each with whether the next is a fork of it and not a follow-up."""
+        with connection.cursor() as cursor:
+            cursor.execute(_ANCESTORS, [run_id])
+            return dict(cursor.fetchall())
 
     @property
     def input(self) -> Any:
@@ -172,3 +200,30 @@ class File(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+
+class FileUse(models.Model):
+    """So that a purge knows whether any other run still names a file."""
+
+    pk = models.CompositePrimaryKey("run", "file")
+    run = models.ForeignKey(Run, models.PROTECT, related_name="+", db_index=False)
+    file = models.ForeignKey(File, models.PROTECT, related_name="uses")
+
+    def __str__(self) -> str:
+        return self.file_id
+
+
+class Tombstone(models.Model):
+    """What remains of a purged run. Append-only, and signed."""
+
+    id = models.UUIDField(primary_key=True)
+    agent = models.TextField()
+    cost = models.DecimalField(max_digits=40, decimal_places=20)
+    # The SHA-256 of its starter and Idempotency-Key, which must never start a second run.
+    start_key = models.TextField(default="", db_index=True)
+    statement = models.TextField()
+    key = models.TextField()
+    signature = models.TextField()
+
+    def __str__(self) -> str:
+        return str(self.id)

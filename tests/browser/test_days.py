@@ -75,8 +75,8 @@ def test_an_operator_clears_the_inbox_by_keyboard_alone(world, visit):
     keys.press("b")
     tab_to(page.get_by_role("button", name="Approve the 2 ticked"))
     keys.press("Enter")
-    expect(page.get_by_role("heading", name="You approved 2 of 2")).to_be_focused()
-    keys.press("Tab")
+    expect(page.get_by_role("heading", name="You approved 2 of 2")).to_be_visible()
+    expect(page.get_by_role("link", name="Back to the inbox")).to_be_focused()
     keys.press("Enter")
     expect(page.get_by_text("Nothing needs a person.")).to_be_visible()
     assert {world.work(run).state for run in runs} == {"succeeded"}

@@ -5,6 +5,7 @@ import re
 import uuid
 
 import pytest
+import requests
 from django.test import Client
 from django.urls import URLResolver, get_resolver
 from websockets.exceptions import InvalidStatus
@@ -16,7 +17,7 @@ from console.api.access import TokenAuth
 from console.pages.access import ANYONE, SIGNED_IN
 from runs.limits.halts import NewHalt, halt_create
 from runs.models import Notification
-from tests.support.clients import Api, close_code, open_socket, signed_in
+from tests.support.clients import Api, bearer, close_code, open_socket, signed_in
 from tests.support.pages import HTMX, crawl, text_of
 from tests.support.servers import Answer, Refuses, calls
 from tests.support.world import ADMIN, FINANCE, MANAGER, OPERATOR, PAY, SERVICE, pay
@@ -25,19 +26,20 @@ ROLES = {"A": ADMIN, "O": OPERATOR, "M": MANAGER, "S": SERVICE}
 # Who gets past the door, by the first pattern that fits. `-` is nobody. It is written out here,
 # so that loosening a declaration fails this test.
 PAGES = {
-    r"login.*|logout|welcome/.*": "AOMS-",
+    r"login.*|logout|welcome/.*|hooks/.*": "AOMS-",
+    r"metrics": "AOM",
     r"settings.*": "A",
-    r"inbox/batch.*|.*/decision|halts/.+|runs/.*/(resume|pause|upgrade|review|override)": "AO",
+    r"inbox/batch.*|.*/decision|halts/.+|runs/.*/(resume|pause|upgrade|review|override|fork)": "AO",
     r"runs/(new|bulk|.*/cancel|.*/message)": "AOS",
-    r"inbox.*|halts|dashboard.*|audit.*": "AOM",
+    r"inbox.*|halts|dashboard.*|audit.*|runs/.*/(steps/.*|evidence)": "AOM",
     r"|shell|account.*|runs(\.csv)?|runs/<[^/]*(/earlier|/outputs/.*|/files/.*)?": "AOMS",
 }
 OPERATIONS = {
-    r"run_(list|get|events)|request_(list|get)|file_(list|get)": "AOMS",
-    r"run_(start|cancel|message)|file_upload": "AOS",
-    r"run_(pause|resume|upgrade|review|reauthorize)|call_override|request_decide": "AO",
+    r"run_(list|get|events)|request_(list|get)|file_(list|get)|key_list": "AOMS",
+    r"run_(start|cancel|message|finish)|file_upload": "AOS",
+    r"run_(pause|resume|upgrade|review|reauthorize|fork)|call_override|request_decide": "AO",
     r"halt_(create|lift)": "AO",
-    r"halt_list": "AOM",
+    r"halt_list|run_(export|replay)": "AOM",
 }
 
 
@@ -57,7 +59,7 @@ def test_every_page_declares_who_may_use_it_and_refuses_everyone_else(world):
     assert [str(each.pattern) for each in get_resolver().url_patterns if each not in routes] == [
         "api/v1/"
     ]
-    clients = {letter: signed_in(actor) for letter, actor in ROLES.items()}
+    clients = {letter: signed_in(actor, headers=bearer(actor)) for letter, actor in ROLES.items()}
     for route in routes:
         name = str(route.pattern)
         assert getattr(route.callback, "access", None) in (ANYONE, SIGNED_IN, *Permission), name
@@ -113,6 +115,30 @@ def test_every_socket_declares_who_may_use_it_and_refuses_everyone_else(world, w
         path = "/" + str(route.pattern).replace("<run_id>", str(run.id))
         admitted = [key for key, actor in (ROLES | {"-": None}).items() if opens(web, path, actor)]
         assert "".join(admitted) == who[str(route.pattern)]
+
+
+def test_every_door_declares_who_may_use_it_and_refuses_everyone_else(world, web):
+    world.configure(agents={"shut": world.config["agents"]["agent"] | {"doors": []}})
+    world.configure(agents={"payroll": world.config["agents"]["agent"] | {"groups": ["finance"]}})
+    said = [{"role": "user", "content": "Hi."}]
+    for door in asgi.doors:
+        assert door.callback.consumer_class.access in Permission
+        route = str(door.pattern)
+
+        def status(actor, agent="agent", route=route):
+            asked = {"threadId": "t", "runId": "r", "messages": [said[0] | {"id": "1"}]}
+            body = asked if "agui" in route else {"max_tokens": 9, "messages": said}
+            url = f"{web.url}/{route.replace('<agent>', agent)}"
+            with requests.post(url, json=body, headers=bearer(actor), stream=True) as answer:
+                return answer.status_code
+
+        assert [status(None), status(MANAGER)] == [401, 403]
+        assert not {status(actor) for actor in (ADMIN, OPERATOR, SERVICE)} & {401, 403, 500}
+        assert [status(OPERATOR, agent) for agent in ("shut", "payroll", "nobody")] == [
+            403,
+            403,
+            404,
+        ]
 
 
 @pytest.fixture

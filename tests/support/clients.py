@@ -15,6 +15,10 @@ def token_of(actor):
     return token_create(actor, User.objects.get(username=actor.name), "a test")
 
 
+def bearer(actor):
+    return {"Authorization": f"Bearer {token_of(actor)}"} if actor else {}
+
+
 def signed_in(actor, **options):
     client = Client(SERVER_NAME="localhost", **options)
     client.force_login(User.objects.get(username=actor.name))
@@ -23,8 +27,7 @@ def signed_in(actor, **options):
 
 class Api:
     def __init__(self, actor):
-        headers = {"Authorization": f"Bearer {token_of(actor)}"} if actor else {}
-        self.client = Client(SERVER_NAME="localhost", headers=headers)
+        self.client = Client(SERVER_NAME="localhost", headers=bearer(actor))
 
     def get(self, path):
         return self.client.get(f"/api/v1{path}")
@@ -35,8 +38,7 @@ class Api:
 
 
 def open_socket(web, path, actor=OPERATOR):
-    headers = {"Authorization": f"Bearer {token_of(actor)}"} if actor else {}
-    return connect(web.socket_url + path, additional_headers=headers, proxy=None)
+    return connect(web.socket_url + path, additional_headers=bearer(actor), proxy=None)
 
 
 def close_code(socket, seconds):

@@ -38,12 +38,12 @@ def command(*arguments, stdin="", **changes):
 
 
 class Process:
-    def __init__(self, arguments, **changes):
+    def __init__(self, arguments, cwd=ROOT, **changes):
         self._log = tempfile.NamedTemporaryFile(mode="a")  # noqa: SIM115
         self.popen = subprocess.Popen(
             list(map(str, arguments)),
             env=variables(**changes),
-            cwd=ROOT,
+            cwd=cwd,
             stdin=subprocess.DEVNULL,
             stdout=self._log,
             stderr=subprocess.STDOUT,

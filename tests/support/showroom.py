@@ -1,22 +1,36 @@
 """An installation with something on every page, and `text` in every field that holds any."""
 
+import json
+
 from approvals.actors import Role
 from console.accounts import tokens, users
 from console.models import User
-from runs import actions, files, probes, steering
+from runs import actions, files, outside, probes, steering
 from runs.config import changes
 from runs.gateway import servers
 from runs.limits import halts
+from runs.triggers import webhooks
 from tests.support import samples
 from tests.support.mcp_http import McpServer
 from tests.support.servers import Answer, Refuses, calls, says
-from tests.support.world import ADMIN, FINANCE, OPERATOR, PAY, READ, pay, schema
+from tests.support.world import (
+    ADMIN,
+    FINANCE,
+    OPERATOR,
+    PAY,
+    READ,
+    SERVICE,
+    SHOP_TOKEN,
+    pay,
+    schema,
+)
 from tests.support.writes import LOST
 
 
 def fill(world, text):
     configure(world, text)
     add_runs(world, text)
+    add_deliveries(world, text)
     halts.halt_lift(OPERATOR, halts.halt_create(OPERATOR, _halt("effects", None, text)).id)
     halts.halt_create(OPERATOR, _halt("tool", "ledger", text))
     visitor, _ = users.user_add(ADMIN, "visitor", Role.MANAGER, ["auditors"])
@@ -86,6 +100,21 @@ def add_runs(world, text, **fields):
     actions.run_cancel(OPERATOR, world.start(**task).id, text)
     steering.run_pause(OPERATOR, world.start(**task).id, text)
     world.work(probes.tool_try(ADMIN, "read", {"item": text}))
+
+
+def add_deliveries(world, text):
+    hook = {"auth": "bearer", "secret": "${secret:shop}", "key": "body.key"}
+    night = {"cron": "0 2 1 1 *", "timezone": "Asia/Tokyo", "input": "{'text': time}"}
+    world.configure(
+        triggers={"hook": hook | {"agent": "agent"}, "night": night | {"agent": "agent"}}
+    )
+    for body in ({"key": 1, "text": text}, {"key": 1, "text": f"{text}?"}, {text: text}):
+        signed = {"authorization": f"Bearer {SHOP_TOKEN}"}
+        if run := webhooks.receive("hook", signed, json.dumps(body).encode()).run:
+            world.model.plays(calls(("send", {"text": text})))
+            world.work(run)
+    asked = outside.call_ask(outside.Caller(SERVICE, "agent"), "send", {"text": text})
+    world.work(asked.run)
 
 
 def _halt(scope, name, reason):

@@ -16,6 +16,7 @@ from runs.config.document import parse
 from runs.core.states import STOPPED
 from runs.gateway import servers
 from runs.limits import breakers
+from runs.models import Run
 from runs.starting import NewRun, run_start
 from runs.worker import RunWorker
 from tests.support.servers import Model, Service
@@ -71,7 +72,7 @@ class World:
         self.worker = RunWorker(threads=64)
         self._threads = ThreadPoolExecutor(64)
         self._closed = threading.Event()
-        self._heartbeat = None
+        self._heartbeat = self._working = None
         breakers.heard_of([])
         secret_set(ADMIN, "shop", SHOP_TOKEN)
         secret_set(ADMIN, "model", MODEL_KEY)
@@ -151,6 +152,18 @@ class World:
         self._heartbeat = self._heartbeat or self._threads.submit(self._beat)
         return self._threads.submit(self.worker.advance, run.id)
 
+    def keep_working(self):
+        """Works on every queued run until the test ends, for callers that wait on a door."""
+
+        def work():
+            while not self._closed.wait(0.01):
+                self.sweep()
+                for run in Run.objects.filter(state="queued"):
+                    self.advance(run)
+            connection.close()
+
+        self._working = self._threads.submit(work)
+
     def together(self, *functions):
         """Calls them at the same moment. Returns each one's result or exception."""
         barrier = threading.Barrier(len(functions))
@@ -206,6 +219,8 @@ class World:
 
     def close(self):
         self._closed.set()
+        if self._working:
+            self._working.result()
         self.worker.leases.abort_all()
         self._threads.shutdown()
         servers.close_all()

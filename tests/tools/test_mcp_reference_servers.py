@@ -16,7 +16,7 @@ from tests.support.servers import calls
 from tests.support.waiting import until
 from tests.support.world import ADMIN
 
-SERVERS = Path(__file__).parents[1] / "mcp_servers"
+SERVERS = Path(__file__).parents[1] / "peers"
 FILESYSTEM = str(SERVERS / "node_modules/.bin/mcp-server-filesystem")
 EVERYTHING = str(SERVERS / "node_modules/.bin/mcp-server-everything")
 READ = {"effect": "read"}

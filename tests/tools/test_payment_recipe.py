@@ -7,7 +7,7 @@ import pytest
 
 from console.configfile import ConfigFile
 from runs.config.changes import config_apply, secret_set
-from tests.support.processes import ROOT
+from tests.support import recipes
 from tests.support.servers import Answer, calls
 from tests.support.world import ADMIN
 
@@ -62,7 +62,7 @@ class Payments:
 
 @pytest.mark.parametrize(("key_life", "posts"), [(None, 3), (1, 2)])
 def test_configuration_alone_gives_a_refund_that_survives_a_lost_reply(world, key_life, posts):
-    recipe = re.search(r"```yaml\n(.*?)```", (ROOT / "docs/payments.md").read_text(), re.S)[1]
+    recipe = recipes.recipe("payments.md", "yaml")
     recipe = recipe.replace("https://api.stripe.com", world.service.url)
     if key_life:
         recipe = recipe.replace(

@@ -16,7 +16,7 @@ from tests.support.servers import Answer, calls
 from tests.support.waiting import until
 from tests.support.world import ADMIN, MODEL_KEY, READ, SHOP_TOKEN
 
-LEAKY = str(Path(__file__).parents[1] / "mcp_servers/leaky.py")
+LEAKY = str(Path(__file__).parents[1] / "peers/leaky.py")
 SECRETS = {name: f"{name}/S3cr+t={name[::-1]}?" for name in ("query", "remote", "stdio", "python")}
 SECRETS |= {"header": SHOP_TOKEN, "oauth": "acce55/t+k=n?7", "sql": "pw-warehouse-91"}
 MODULE = '''

@@ -16,12 +16,13 @@ from console.pages.access import WRITE, page, posted
 from console.pages.settings import differences, sections, standing
 from console.pages.settings.forms import LONGEST_VALUE, Form
 from console.pages.settings.sections import Section
+from console.pages.settings.triggers import TriggerView
 from runs import probes, trials
 from runs.config import catalog, changes, versions
 from runs.config.document import Document, parse
 from runs.config.problems import InvalidDocument
 from runs.config.versions import Data
-from runs.models import Definition
+from runs.models import Definition, Trigger
 
 VERSIONS_SHOWN = 50
 
@@ -184,6 +185,8 @@ def _editor(
         context["warnings"] = list(advice.on(only))
         if section.key == "models":
             context["last_try"] = probes.last_try("model", name)
+        elif section.key == "triggers":
+            context["trigger"] = TriggerView(Trigger.objects.get(name=name), definition)
         elif section.key == "servers":
             context["server"] = standing.server(config, name)
     return render(request, "settings/edit.html", context)

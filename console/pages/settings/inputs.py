@@ -117,7 +117,7 @@ class Ticks(Input):
     widget = "ticks"
 
     def typed(self, value: Any) -> Typed:
-        chosen = value or self.default
+        chosen = self.default if value is None else value
         others = [", ".join(name for name in chosen if name not in self.names)]
         ticked = {"": [name for name in self.names if name in chosen]}
         return ticked | ({".patterns": others} if self.takes_patterns else {})

@@ -20,7 +20,7 @@ from console.pages.settings.inputs import (
     words,
 )
 from console.pages.settings.tool_forms import ENABLED
-from runs.config.agent import DEFAULT_BUDGET
+from runs.config.agent import DEFAULT_BUDGET, DOORS
 from runs.config.catalog import Catalog
 from runs.config.destination import DestinationConfig, Event
 from runs.config.known_models import KNOWN_MODELS
@@ -86,12 +86,25 @@ def agent(config: Catalog, kind: str) -> Form:
         ),
         builders.checks(),
     ]
+    doors = [
+        Ticks(
+            "doors",
+            "Open doors",
+            "For front ends, and for loops that run elsewhere.",
+            names=DOORS,
+            takes_patterns=False,
+            default=DOORS,
+        ),
+        Words("origins", "Pages that may use AG-UI", placeholder="https://app.example.com"),
+        Number("hold_seconds", "MCP waits, seconds", placeholder="30"),
+    ]
     loading = [("", "When there are over 40"), ("on_demand", "Always"), ("all", "Never")]
     load = [
         Number("concurrency", "Runs at once", placeholder="100"),
         Number("expires_seconds", "Requests expire, seconds", placeholder="1209600"),
         Number("retry.attempts", "Attempts of a call", placeholder="8"),
         Choice("load_tools", "Load tools on demand", options=loading),
+        Number("retention_days", "Purge runs after, days", placeholder="Never"),
         Tick("demo", "For practice: leave its runs out of totals"),
     ]
     return Form(
@@ -106,7 +119,8 @@ def agent(config: Catalog, kind: str) -> Form:
                 True,
                 "The most that an operator may raise a run to. By default, twice its budget.",
             ),
-            Group("Load and patience", load, True),
+            Group("Other programs", doors, True),
+            Group("Load, patience and retention", load, True),
         ]
     )
 

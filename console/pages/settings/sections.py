@@ -7,7 +7,7 @@ from typing import Any
 from django.urls import reverse
 
 from approvals.errors import NotFound
-from console.pages.settings import other_forms, tool_forms
+from console.pages.settings import other_forms, tool_forms, triggers
 from console.pages.settings.forms import Form
 from runs.config.catalog import Catalog
 from runs.config.known_models import KNOWN_MODELS
@@ -97,6 +97,14 @@ _ALL = (
         other_forms.pool,
         {"cost": "Model spend", "count": "Number of calls", "sum": "Sum of an argument"},
         _first_key("cost", "count", "sum"),
+    ),
+    Section(
+        "triggers",
+        "Triggers",
+        "What starts runs without a person: the clock, a webhook, or a poll.",
+        triggers.form,
+        {"cron": "Schedule", "secret": "Webhook", "poll": "Poll"},
+        _first_key("cron", "secret", "poll"),
     ),
     Section(
         "notifications",

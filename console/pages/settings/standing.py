@@ -18,7 +18,7 @@ from runs.config.tool import ToolOptions
 from runs.core.budget import dollars
 from runs.core.text import counted, shorten
 from runs.limits import pools
-from runs.models import Breaker, Destination, Notification, Pin, Server
+from runs.models import Breaker, Destination, Notification, Pin, Server, Trigger
 
 Badge = tuple[str, str] | None
 OFF = ("Off", "quiet")
@@ -209,6 +209,28 @@ def _of_pools(config: Catalog) -> Iterator[Row]:
         yield Row(pool.name, about, (), None if pool.config.enabled else OFF, use=use)
 
 
+def _of_triggers(config: Catalog) -> Iterator[Row]:
+    errors = dict(Trigger.objects.values_list("name", "error"))
+    for name, trigger in config.document.triggers.items():
+        about = f"Starts {trigger.agent} for each delivery to /hooks/{name}"
+        if trigger.cron:
+            next_at = timezone.localtime(next(trigger.ticks_after(timezone.now())))
+            about = (
+                f"Starts {trigger.agent} at {trigger.cron}"
+                + f", next on {next_at:%a %-d %b, %H:%M}" * trigger.enabled
+            )
+        elif trigger.poll:
+            about = f"Starts {trigger.agent} for each new item from {trigger.poll.tool}"
+        error = errors.get(name, "")
+        yield Row(
+            name,
+            about,
+            (trigger.kind,),
+            OFF if not trigger.enabled else ("Failing", "bad") if error else None,
+            error,
+        )
+
+
 def _of_notifications(config: Catalog) -> Iterator[Row]:
     due = Notification.objects.filter(due_at__lte=Now()).values_list("destination")
     waiting, healths = dict(due.annotate(Count("id"))), Destination.objects.in_bulk()
@@ -240,6 +262,7 @@ _ROWS: dict[str, Callable[[Catalog], Iterator[Row]]] = {
     ),
     "rules": _of_rules,
     "pools": _of_pools,
+    "triggers": _of_triggers,
     "notifications": _of_notifications,
     "identity_providers": lambda config: (
         Row(name, each.issuer, (), None if each.enabled else OFF)

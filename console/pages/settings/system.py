@@ -7,6 +7,7 @@ from django.db.models.functions import Now
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
+from approvals import signing
 from approvals.actors import Actor, Permission
 from console.pages.access import page
 from runs.models import Breaker, Lease, Notification, Run, Worker
@@ -33,6 +34,7 @@ def system(request: HttpRequest, actor: Actor) -> HttpResponse:
         "size": size,
         "broker": (settings.BROKER_URL or "Postgres:").partition(":")[0],
         "lease_seconds": settings.LEASE_SECONDS,
+        "keys": [*signing.public_keys().items()][::-1],
         "address": settings.LINK_BASE,
     }
     return render(request, "settings/system.html", context)

@@ -8,6 +8,7 @@ from console.pages.settings import (
     system,
     transfer,
     tries,
+    triggers,
     users,
 )
 
@@ -35,6 +36,11 @@ urlpatterns = [
     path("settings/models/<slug:name>/try", tries.model_try, name="model_try"),
     path("settings/notifications/<slug:name>/try", tries.notification_try, name="notification_try"),
     path("settings/identity_providers/<slug:name>/try", tries.provider_try, name="provider_try"),
+    path(
+        "settings/triggers/<slug:name>/retry/<int:delivery_id>",
+        triggers.delivery_retry,
+        name="delivery_retry",
+    ),
     path("settings/tools/<slug:name>/try", tries.tool_try, name="tool_try"),
     path("settings/servers/<slug:name>/check", servers.server_recheck, name="server_recheck"),
     path("settings/servers/<slug:name>/classify", servers.tools_classify, name="tools_classify"),

@@ -1,0 +1,68 @@
+from typing import Any
+
+from django.http.response import HttpResponseBase
+from ninja import Body, Router
+from pydantic import BaseModel, Field
+
+from approvals import signing
+from approvals.actors import Permission
+from console import transfers
+from console.api.access import TokenAuth
+from console.api.schemas import Authorized, Page, RunOut, Words, replies
+from runs import actions, forking, replay
+from runs.config.fields import Count, Strict
+
+router = Router(tags=["evidence"])
+
+
+class ForkIn(Strict):
+    step: Count = Field(description="The step to take again.")
+    text: Words | None = Field(default=None, description="Guidance, which the agent reads first.")
+    upgrade: bool = Field(default=False, description="Use its agent's current version.")
+
+
+class KeyOut(BaseModel):
+    id: str
+    public: str
+
+
+@router.get(
+    "/runs/{id}/export",
+    response=replies(bytes),
+    operation_id="run_export",
+    auth=TokenAuth(Permission.SEE_ALL),
+)
+def run_export(request: Authorized, id: str) -> HttpResponseBase:
+    """Signed JSON Lines, which `loopwarden verify FILE` checks."""
+    return transfers.evidence_of(request.auth, id)
+
+
+@router.get("/keys", response=replies(Page[KeyOut]), operation_id="key_list", auth=TokenAuth())
+def key_list(request: Authorized) -> Page[KeyOut]:
+    """The public signing keys, oldest first."""
+    keys = [KeyOut(id=key_id, public=public) for key_id, public in signing.public_keys().items()]
+    return Page[KeyOut](items=keys, next=None)
+
+
+@router.get(
+    "/runs/{id}/steps/{step}/request",
+    response=replies(dict[str, Any]),
+    operation_id="run_replay",
+    auth=TokenAuth(Permission.SEE_ALL),
+)
+def run_replay(request: Authorized, id: str, step: int) -> dict[str, Any]:
+    """What the model was sent at that step's last attempt."""
+    run = actions.run_get(request.auth, id)
+    return replay.request_of(run.id, replay.attempts_at(run.id, step)[-1])
+
+
+@router.post(
+    "/runs/{id}/fork",
+    response=replies(RunOut),
+    operation_id="run_fork",
+    auth=TokenAuth(Permission.RESUME),
+)
+def run_fork(request: Authorized, id: str, body: Body[ForkIn]) -> RunOut:
+    """Answers with the new run."""
+    fork = forking.run_fork(request.auth, id, body.step, body.text or "", upgrade=body.upgrade)
+    return RunOut.of(fork)

@@ -1,0 +1,105 @@
+"""A run's events as one AG-UI run of a client's own, however often it stopped on the way."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from ag_ui import core as ui
+
+from approvals.models import VERDICTS, Request
+from console.live.hub import Writing
+from console.live.stream import Stream
+from runs import actions, events, threads
+from runs.core import entries as e
+from runs.events import Cursor, Event, Projection
+
+
+class ClientStream:
+    def __init__(self, asked: ui.RunAgentInput, place: threads.Place) -> None:
+        self._ids = {"threadId": asked.thread_id, "runId": asked.run_id}
+        self.opening: Event = {"type": "RUN_STARTED", **self._ids}
+        # The last stop, for as long as nothing has come after it.
+        self.ending: Event | None = None
+        # From one entry earlier: if that is a stop and the run is still there, it is told again.
+        self._stream = Stream(Projection.after(place.run_id, place.seq - 1), Cursor())
+        self._starts_after = place.seq
+        # Only so that nothing is shown twice after a dropped connection.
+        self._shown = {message.id for message in asked.messages}
+        self._shown |= {c.id for m in asked.messages for c in getattr(m, "tool_calls", None) or ()}
+        self._steps: set[str] = set()
+        self._usage: dict[str, Counter[str]] = defaultdict(Counter)
+        self._last_text = ""
+        self._run_id = place.run_id
+
+    @property
+    def seq(self) -> int:
+        return self._stream.projection.seq
+
+    def of_entry(self, record: e.Record) -> list[Event]:
+        called, entry = self._stream.projection.open_call, record.entry
+        found, self.ending = list(self._stream.of_entry(record)), None
+        if isinstance(entry, e.RunStopped):
+            self.ending = found.pop()
+        elif record.seq <= self._starts_after:
+            return []
+        if isinstance(entry, e.ModelReplied):
+            self._last_text = "".join(b["text"] for b in entry.content if b["type"] == "text")
+        if called and isinstance(entry, e.ModelReplied | e.SummaryWritten) and entry.usage:
+            self._usage[called.model].update(
+                inputTokens=entry.usage.prompt,
+                outputTokens=entry.usage.output,
+                totalTokens=entry.usage.prompt + entry.usage.output,
+                cachedInputTokens=entry.usage.cache_read,
+                cacheWriteInputTokens=entry.usage.cache_write,
+            )
+        return self._new(found)
+
+    def of_writing(self, writing: Writing | None) -> list[Event]:
+        return self._new(self._stream.of_writing(writing))
+
+    def closing(self) -> list[Event]:
+        assert self.ending
+        ending = self.ending | (self._ids if self.ending["type"] == "RUN_FINISHED" else {})
+        if self._usage:
+            ending["usage"] = [{"model": model, **used} for model, used in self._usage.items()]
+        result, message = ending.get("result"), f"{self._run_id}:result"
+        if not (isinstance(result, str) and result.strip()) or result == self._last_text.strip():
+            return [ending]
+        # A chat shows messages, and this answer was only the argument of `finish`.
+        said = [
+            *events.message_start("text", message),
+            events.message_content("text", message, result),
+            *events.message_end("text", message),
+        ]
+        return [*self._new(map(events.wire, said)), ending]
+
+    def _new(self, found: Iterable[Event]) -> list[Event]:
+        return [event for event in found if self._is_new(event)]
+
+    def _is_new(self, event: Event) -> bool:
+        if event["type"] == "STEP_STARTED":
+            self._steps.add(event["stepName"])
+        elif event["type"] == "STEP_FINISHED":
+            return event["stepName"] in self._steps
+        name = event.get("messageId") or event.get("toolCallId")
+        return event["type"] != "RUN_STARTED" and name not in self._shown
+
+
+def with_their_requests(closing: list[Event]) -> list[Event]:
+    """Each interrupt gets what a person needs in order to decide it."""
+    interrupts = closing[-1].get("outcome", {}).get("interrupts", [])
+    requests = Request.objects.in_bulk([actions.parsed_id(each["id"]) for each in interrupts])
+    for interrupt in interrupts:
+        if request := requests.get(actions.parsed_id(interrupt["id"])):
+            about = {
+                "request": str(request.id),
+                "digest": request.digest,
+                "verdicts": VERDICTS[request.kind],
+            }
+            about |= {"tool": request.tool, "arguments": request.arguments} if request.tool else {}
+            interrupt |= {
+                "id": threads.interrupt_id(request),
+                "message": request.summary,
+                "metadata": about,
+            }
+            interrupt |= {"expiresAt": request.expires_at.isoformat()} if request.expires_at else {}
+    return closing

@@ -1,0 +1,60 @@
+"""A new signing key, and everything that is encrypted moved under the newest secret key."""
+
+from allauth.mfa.models import Authenticator
+from django.conf import settings
+from django.db import connection, transaction
+
+from approvals import signing, vault
+from approvals.actors import Actor, Permission
+from approvals.errors import Conflict
+from approvals.models import SigningKey
+from runs import audit
+from runs.core.text import counted
+from runs.models import OAuthToken, Revision, Secret
+
+_ENCRYPTED = (
+    (Secret, ("encrypted",)),
+    (OAuthToken, ("access", "previous_access", "refresh")),
+    (SigningKey, ("encrypted_private",)),
+)
+
+
+@transaction.atomic
+def key_rotate(actor: Actor) -> SigningKey:
+    actor.require(Permission.CONFIGURE)
+    _check_every_process_has_it()
+    # Processes cache the secrets as they are encrypted.
+    Revision.advance()
+    for model, columns in _ENCRYPTED:
+        for row in model.objects.select_for_update():
+            again = {name: _again(getattr(row, name)) for name in columns}
+            model.objects.filter(pk=row.pk).update(**again)
+    for each in Authenticator.objects.select_for_update():
+        each.data |= {
+            name: _again(each.data[name]) for name in ("secret", "seed") if name in each.data
+        }
+        each.save(update_fields=["data"])
+    key = signing.add_key()
+    audit.of_person(actor, "configuration", f"Rotated the keys; {key.id} signs from now on")
+    return key
+
+
+def _again(encrypted: str) -> str:
+    return encrypted and vault.encrypt(vault.decrypt(encrypted))
+
+
+def _check_every_process_has_it() -> None:
+    """Each names its newest key in its connections, and keeps one open."""
+    with connection.cursor() as cursor:
+        cursor.execute(
+            "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() "
+            "AND application_name LIKE 'loopwarden key %%' AND application_name <> %s",
+            [settings.APPLICATION_NAME],
+        )
+        if others := cursor.fetchone()[0]:
+            raise Conflict(
+                "old_processes",
+                f"Nothing was changed: processes with another secret key first in their list hold "
+                f"{counted(others, 'connection')}. Restart every web and worker process with this "
+                "LOOPWARDEN_SECRET_KEY, then try again.",
+            )

@@ -1,0 +1,160 @@
+"""The model door for a loop that runs elsewhere. A web process reserves, forwards and settles."""
+
+import uuid
+from concurrent.futures import Future
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+from approvals.errors import Forbidden, Refusal, TooBusy
+from runs import clock, journal, outside
+from runs.adapters import calling, claude
+from runs.claim import persistently
+from runs.config import catalog
+from runs.config.model import ModelConfig
+from runs.context import RunContext
+from runs.core import asking, facts, interruptions, moves, relaying
+from runs.core import entries as e
+from runs.core.budget import Reservation, Shortfall
+from runs.core.state import State
+from runs.gateway import models
+from runs.limits import breakers, halts, pools
+from runs.models import JournalEntry, Output
+from runs.outside import Caller, Stopped
+
+Answer = asking.Reply | asking.NoReply
+TRIES = 5
+
+
+class Unavailable(Refusal):
+    """The provider is down, and its breaker is open."""
+
+
+@dataclass(frozen=True)
+class Route:
+    """Where one caller's requests go."""
+
+    config: catalog.Catalog
+    model: ModelConfig
+    endpoint: claude.Endpoint
+    headers: dict[str, str]
+
+    def count(self, request: relaying.Request) -> Future[int | asking.NoReply]:
+        counted = ("messages", "system", "tools", "tool_choice", "thinking", "output_config")
+        body = {key: request.body[key] for key in counted if key in request.body}
+        asked = claude.verbatim(body | {"model": self.model.id}, self.headers)
+        return calling.start(claude.count_for_a_caller(self.endpoint, asked, self.config.redact))
+
+
+@dataclass(frozen=True)
+class Reserved:
+    route: Route
+    run_id: uuid.UUID
+    called: e.ModelCalled
+    body: dict[str, Any]
+    seconds_left: Decimal
+
+    def forward(self, on_event: claude.OnEvent) -> Future[Answer]:
+        call = claude.call(
+            self.route.endpoint,
+            claude.verbatim(self.body, self.route.headers),
+            seconds=(self.called.deadline - clock.now()) / 1000,
+            on_text=lambda *_: None,
+            on_event=on_event,
+            redact=self.route.config.redact,
+        )
+        return calling.start(call)
+
+    def settle(self, answer: Answer) -> None:
+        model, service = self.route.model, models.service_of(self.route.endpoint)
+        models.tell_the_breaker(service, self.run_id, model, self.seconds_left, answer)
+        report = facts.Report([relaying.report(self.called, model.prices, answer)], clock.now())
+
+        def record() -> None:
+            with journal.locked(self.run_id) as tip:
+                if not JournalEntry.objects.filter(reports=self.called.attempt).exists():
+                    facts.record(tip, report, tip.history)
+
+        persistently(record)
+
+
+def route(caller: Caller, headers: dict[str, str]) -> Route:
+    agent, config = outside.agent_behind(caller.actor, caller.agent, "gateway"), catalog.current()
+    as_a_run = State(agent=caller.agent, agent_version=config.digests["agents", caller.agent])
+    if halted := halts.holding(config, as_a_run, None):
+        raise Forbidden("halted", halted.detail)
+    if isinstance(endpoint := models.endpoint_of(config, agent.model), asking.NoReply):
+        raise Forbidden(endpoint.cause, "The model has no usable API key. Ask an admin.")
+    return Route(config, config.document.models[agent.model], endpoint, headers)
+
+
+def reserve(
+    caller: Caller, headers: dict[str, str], request: relaying.Request, counted: int | None
+) -> Reserved:
+    for _ in range(TRIES):
+        try:
+            with outside.run_of(caller, "gateway") as tip:
+                reserved = _reserve(tip, caller, route(caller, headers), request, counted)
+                if tip.records:
+                    interruptions.carry_on(tip, "called")
+        except journal.Overtaken:
+            continue  # Another run took the room in a pool.
+        # Only now, so that the request for more budget is kept.
+        if isinstance(reserved, Refusal):
+            raise reserved
+        return reserved
+    raise _busy()
+
+
+def _reserve(
+    tip: journal.Tip, caller: Caller, route: Route, request: relaying.Request, counted: int | None
+) -> Reserved | Refusal:
+    if stopped := outside.why_stopped(tip):
+        return stopped
+    if pause := tip.state.pause:
+        return Stopped(tip.run_id, "paused", f"{pause.by} paused this run.")
+    entered = breakers.enter(models.service_of(route.endpoint), tip.run_id, is_effect=False)
+    if isinstance(entered, e.RunWaiting):
+        return Unavailable("model_unavailable", "The model is down, so its breaker is open.")
+    outside.follow_the_agent(tip, caller.actor.name)
+    interruptions.abandon_relayed(tip, moves.overdue(tip.state, tip.now()))
+
+    run, model = RunContext(tip), route.model
+    run.catalog = route.config
+    wanted = min(request.body["max_tokens"], model.max_output_tokens or 10**6)
+    rooms = pools.rooms_for_model(route.config, tip)
+    fitted = asking.fit(
+        tip.state,
+        request.worst_price(model.prices),
+        rooms,
+        prompt_bound=request.bound(model.window, counted),
+        wanted=wanted,
+        least=request.least_reply(wanted),
+    )
+    if tip.state.relayed and not (isinstance(fitted, Reservation) and fitted.max_tokens == wanted):
+        return _busy()
+    if not isinstance(fitted, Reservation):
+        return _exhaust(tip, fitted)
+
+    body = request.body | {"model": model.id, "max_tokens": fitted.max_tokens, "stream": True}
+    stored = relaying.split(body, lambda text: tip.keep(route.config.redact(text)))
+    kept = Output.objects.filter(run=tip.run_id, digest__in=tip.outputs)
+    for digest in kept.values_list("digest", flat=True):
+        del tip.outputs[digest]
+    called = asking.book(tip, models.terms_of(run), fitted, rooms, output=stored)
+    return Reserved(route, tip.run_id, called, body, tip.state.left.seconds)
+
+
+def _exhaust(tip: journal.Tip, lack: Shortfall | asking.NoRoom) -> Stopped:
+    if isinstance(lack, Shortfall):
+        refused = e.CallerRefused(reason=lack.dimension, detail=tip.ask_for_more(lack))
+    else:
+        refused = e.CallerRefused(reason="pool", detail=lack.detail, blocked=lack.blocked)
+    tip.add(refused)
+    return Stopped(tip.run_id, "exhausted", refused.detail)
+
+
+def _busy() -> TooBusy:
+    busy = TooBusy("reserved", "What is left is reserved for calls that are in flight.")
+    busy.retry_after_seconds = 2
+    return busy

@@ -1,0 +1,84 @@
+"""The effects of a run's relatives: its origins, their forks, and their follow-ups."""
+
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from django.db import connection
+
+from runs import journal
+from runs.core import entries as e
+from runs.core import jsontext, trajectory
+from runs.core.state import Call
+from runs.core.text import shorten
+from runs.models import Run
+
+_DESCENDANTS = """
+WITH RECURSIVE family (id) AS (
+    SELECT %s::uuid
+    UNION ALL
+    SELECT run.id FROM family, runs_run AS run
+    WHERE run.forked_from_id = family.id OR run.follows_id = family.id
+) SELECT id FROM family
+"""
+
+
+@dataclass(frozen=True)
+class Made:
+    """An effect that happened, or may have."""
+
+    run: uuid.UUID
+    call: str
+    seq: int
+    past: trajectory.Past
+
+    @property
+    def name(self) -> str:
+        return f"{self.run}/{self.call}"
+
+    @property
+    def arguments(self) -> str:
+        return jsontext.dumps(self.past.args)
+
+    def __str__(self) -> str:
+        what = f"{self.past.tool} {shorten(self.arguments, 300)}"
+        if self.past.outcome != "done":
+            return f"{what}, which may have happened"
+        return f"{what}, which answered {shorten(self.past.text or 'nothing', 300)}"
+
+
+def made_by(run_id: uuid.UUID) -> Iterator[Made]:
+    calls, proposed = trajectory.Trajectory(str), {}
+    for seq, _, entry in journal.read(run_id, kinds=trajectory.KINDS):
+        calls.add(entry)
+        if isinstance(entry, e.CallProposed):
+            proposed[entry.call] = seq
+    for call, past in calls.all().items():
+        if past.is_effect and past.was_sent and past.outcome in ("done", "unknown", "pending"):
+            yield Made(run_id, call, proposed[call], past)
+
+
+def made_by_relatives(run_id: uuid.UUID, call: Call) -> list[Made]:
+    """Those that `call` may repeat.
+
+    One that is in this run's own conversation must have the same arguments. For any other, the same
+    tool is enough: a model that takes a step again rarely words its call the same way twice.
+    """
+    ancestors, same = Run.ancestors_of(run_id), jsontext.fingerprint(call.tool, call.arguments)
+    inherited = {
+        entry.origin: entry.seq
+        for heir in (*ancestors, run_id)
+        for _, _, entry in journal.read(heir, upto=2, kinds=[e.Inherited])
+        if isinstance(entry, e.Inherited)
+    }
+    with connection.cursor() as cursor:
+        cursor.execute(_DESCENDANTS, [next(iter(ancestors), run_id)])
+        relatives = sorted(other for (other,) in cursor.fetchall() if other != run_id)
+    return [
+        made
+        for relative in relatives
+        for made in made_by(relative)
+        if made.past.tool == call.tool
+        if made.seq > inherited.get(str(relative), 0)
+        or jsontext.fingerprint(call.tool, made.arguments) == same
+    ]

@@ -1,0 +1,71 @@
+"""What the doors and triggers remember, so that nothing which is sent again happens again."""
+
+from django.db import models
+from django.db.models.functions import Now
+
+from runs.models.journal import Run
+
+
+class Asked(models.Model):
+    """An outside caller's tool call, or a message on a thread, and where the journal has it."""
+
+    # The SHA-256 of whatever makes a request the same one.
+    identity = models.TextField(primary_key=True)
+    run = models.ForeignKey(Run, models.PROTECT, related_name="+")
+    seq = models.IntegerField()
+    call = models.TextField(default="")
+    fingerprint = models.TextField(default="")
+    is_collected = models.BooleanField(default=False)
+
+    def __str__(self) -> str:
+        return self.identity
+
+
+class Trigger(models.Model):
+    """Its lock lets one worker or web process at a time act for it."""
+
+    name = models.TextField(primary_key=True)
+    next_at = models.DateTimeField(null=True)
+    # Why its last attempt failed, and why the last sender was turned away.
+    error = models.TextField(default="")
+    refusal = models.TextField(default="")
+    refused_at = models.DateTimeField(null=True)
+
+    # For a poll: its cursor as JSON, the run that reads for it, and the read that is under way.
+    cursor_json = models.TextField(default="")
+    run = models.UUIDField(null=True)
+    call = models.TextField(default="")
+    seq = models.IntegerField(default=0)
+    # How many of that read's items have been delivered.
+    delivered = models.IntegerField(default=0)
+    polled_at = models.DateTimeField(null=True)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Seen(models.Model):
+    """The SHA-256 of an event's identity. It outlives its run, and its trigger."""
+
+    pk = models.CompositePrimaryKey("trigger", "identity")
+    trigger = models.TextField()
+    identity = models.TextField()
+    run = models.UUIDField(null=True)
+
+    def __str__(self) -> str:
+        return self.identity
+
+
+class Delivery(models.Model):
+    """A tick, a webhook or a polled item, and why it did or did not start a run."""
+
+    trigger = models.ForeignKey(Trigger, models.CASCADE, related_name="deliveries")
+    at = models.DateTimeField(db_default=Now())
+    outcome = models.TextField()
+    why = models.TextField()
+    run = models.ForeignKey(Run, models.SET_NULL, null=True, related_name="+")
+    # Only if it failed, so that it can be tried again.
+    event_json = models.TextField(default="")
+
+    def __str__(self) -> str:
+        return self.why

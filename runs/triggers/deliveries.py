@@ -1,0 +1,166 @@
+"""What becomes of one event, whatever kind of trigger brought it."""
+
+import json
+import uuid
+from typing import Any
+
+from django.db import transaction
+
+from approvals.actors import Actor, Permission, Role
+from approvals.errors import NotFound, Refusal, TooBusy
+from runs import audit, clock, hints, journal, rejudging, starting
+from runs.config import catalog
+from runs.config.trigger import TriggerConfig
+from runs.core import entries as e
+from runs.core import expressions, interruptions, jsontext
+from runs.core.states import ENDED
+from runs.core.text import first_bytes, shorten
+from runs.limits import notices
+from runs.models import Delivery, Run, Seen, Trigger
+
+KEPT, FAILURES_KEPT = 200, 1000
+LONGEST_EVENT_BYTES = 20_000
+
+# What its expressions can read.
+Event = dict[str, Any]
+
+
+class Firing:
+    """A trigger, under its lock."""
+
+    def __init__(self, row: Trigger, config: TriggerConfig) -> None:
+        self.row, self.config = row, config
+        groups = catalog.current().any_agent[config.agent].groups or ()
+        self.actor = Actor(f"{row.name} (trigger)", Role.SERVICE, frozenset(groups))
+
+    @classmethod
+    def of(cls, name: str, *, skip_locked: bool = False) -> "Firing | None":
+        row = Trigger.objects.select_for_update(skip_locked=skip_locked).filter(name=name).first()
+        config = catalog.current().document.triggers.get(name)
+        return cls(row, config) if row and config else None
+
+    def deliver(self, event: Event, *sent_as: str, note: str = "") -> Delivery:
+        """`sent_as` is what its sender calls it. Raises `TooBusy`, and has then stored nothing."""
+        identities = [jsontext.digest(f"sent {each}") for each in sent_as]
+        try:
+            with transaction.atomic():
+                outcome, why, run_id = self._act(event, identities)
+        except TooBusy:
+            raise
+        except (expressions.ExpressionError, jsontext.UnusableJson, Refusal) as error:
+            return self._failed(event, sent_as, getattr(error, "message", None) or f"{error}.")
+        if outcome != "duplicate":
+            rows = [Seen(trigger=self.row.name, identity=each, run=run_id) for each in identities]
+            Seen.objects.bulk_create(rows)
+            self.row.error = ""
+        # A poll sees the same items again and again.
+        is_news = not (outcome == "duplicate" and self.config.poll)
+        return self.record(outcome, f"{why} {note}".strip(), run_id, is_news=is_news)
+
+    def record(
+        self,
+        outcome: str,
+        why: str,
+        run_id: uuid.UUID | None = None,
+        *,
+        is_news: bool = True,
+        **more: str,
+    ) -> Delivery:
+        delivery = Delivery(trigger=self.row, outcome=outcome, why=why, run_id=run_id, **more)
+        if is_news:
+            delivery.save()
+            is_failure = outcome == "failed"
+            rows = self.row.deliveries.order_by("-id")
+            alike = rows.filter(outcome="failed") if is_failure else rows.exclude(outcome="failed")
+            Delivery.objects.filter(
+                id__in=alike.values("id")[FAILURES_KEPT if is_failure else KEPT :]
+            ).delete()
+            transaction.on_commit(hints.shared_changed)
+        return delivery
+
+    def fail(self, why: str) -> None:
+        """People hear of it once a day at most."""
+        name, self.row.error = self.row.name, shorten(jsontext.clean_text(why), 600)
+        summary, today = f"The trigger {name} is failing.", clock.moment().date()
+        notices.raise_once("alert", f"trigger {name}", today, summary, error=self.row.error)
+
+    def open_run(self, thread: str) -> journal.Tip | None:
+        last = Run.last_on(thread, self.config.agent, self.actor.name)
+        tip = journal.lock(last.id) if last else None
+        return tip if tip and tip.state.status not in ENDED else None
+
+    def _act(self, event: Event, identities: list[str]) -> tuple[str, str, uuid.UUID | None]:
+        config = self.config
+        if duplicate := self._duplicate(identities):
+            return duplicate
+        if config.when and not expressions.holds(config.when, **event):
+            # Its `dedupe` stays free: the same thing may come again in a state that is wanted.
+            identities += [jsontext.digest(f"ignored {jsontext.dumps(event)}")] * bool(config.poll)
+            return self._duplicate(identities) or ("ignored", "Its `when` is false.", None)
+        if config.dedupe:
+            identities.append(_identity(config.dedupe, event))
+            if duplicate := self._duplicate(identities):
+                return duplicate
+        task = jsontext.loads(expressions.evaluate_json(config.input_source, **event))
+        thread = f"trigger {_identity(config.key, event)}" if config.key else "trigger"
+        if (config.key or (config.cron and config.overlap == "skip")) and (
+            tip := self.open_run(thread)
+        ):
+            if not config.key:
+                return "skipped", "Its last run is still under way.", tip.run_id
+            _tell(tip, self.row.name, task)
+            return "added", "A run with its `key` is open.", tip.run_id
+        new = starting.NewRun(agent=config.agent, input=task, labels={"trigger": self.row.name})
+        return "started", "", starting.create(self.actor, new, thread=thread).id
+
+    def _duplicate(self, identities: list[str]) -> tuple[str, str, uuid.UUID | None] | None:
+        if not (
+            seen := Seen.objects.filter(trigger=self.row.name, identity__in=identities).first()
+        ):
+            return None
+        run_id = (
+            Run.objects.filter(id=seen.run or uuid.UUID(int=0)).values_list("id", flat=True).first()
+        )
+        return "duplicate", "It has come before.", run_id
+
+    def _failed(self, event: Event, sent_as: tuple[str, ...], why: str) -> Delivery:
+        self.fail(why)
+        text = jsontext.dumps([event, sent_as])
+        earlier = self.row.deliveries.filter(outcome="failed", event_json=text).first()
+        return earlier or self.record("failed", self.row.error, event_json=text)
+
+
+@transaction.atomic
+def delivery_retry(actor: Actor, name: str, delivery_id: int) -> Delivery:
+    """For an event that failed, once its trigger has been mended."""
+    actor.require(Permission.CONFIGURE)
+    firing = Firing.of(name)
+    failed = Delivery.objects.filter(trigger=name, id=delivery_id).exclude(event_json="").first()
+    if not (firing and failed):
+        raise NotFound("not_found", "There is no such failed delivery any more.")
+    failed.delete()
+    event, sent_as = json.loads(failed.event_json)
+    delivery = firing.deliver(event, *sent_as, note=f"{actor.name} tried it again.")
+    audit.of_person(
+        actor,
+        "steering",
+        f"Tried a delivery of the trigger {name} again",
+        agent=firing.config.agent,
+    )
+    firing.row.save()
+    return delivery
+
+
+def _identity(source: str, event: Event) -> str:
+    if (value := expressions.evaluate_json(source, **event)) in ("null", '""'):
+        raise expressions.ExpressionError(f"`{source}` is empty, so it tells no event from another")
+    return jsontext.fingerprint("", value)
+
+
+def _tell(tip: journal.Tip, trigger: str, task: Any) -> None:
+    text = expressions.as_text(task)
+    shown = first_bytes(text, LONGEST_EVENT_BYTES)
+    tip.add(e.EventArrived(trigger=trigger, data=shown + " [cut]" * (shown != text)))
+    rejudging.renew(tip, lambda call: call.is_effect)
+    interruptions.carry_on(tip, "event")
+    journal.append(tip)

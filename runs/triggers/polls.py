@@ -1,0 +1,114 @@
+"""Polls. Each read passes the tool door as a call of one long-lived run that has no model."""
+
+import json
+from datetime import timedelta
+
+from approvals.errors import TooBusy
+from runs import clock, journal, outside
+from runs.config.agent import AgentConfig
+from runs.config.document import as_data
+from runs.config.trigger import PollConfig
+from runs.core import entries as e
+from runs.core import expressions, jsontext
+from runs.core.states import ENDED
+from runs.models import Blob, Output, Run
+from runs.triggers.deliveries import Firing
+
+# Then a new run takes over, so that the old one can be purged.
+ENTRIES_PER_RUN = 10_000
+# The rest are delivered by the next sweeps, so that no transaction is long.
+ITEMS_AT_ONCE = 200
+LOOK_AGAIN = timedelta(milliseconds=300)
+
+
+def advance(firing: Firing) -> None:
+    row, poll, now = firing.row, firing.config.poll, clock.moment()
+    assert poll
+    try:
+        has_ended = _collect(firing, poll) if row.call else _ask(firing, poll)
+    except (expressions.ExpressionError, TooBusy) as error:
+        firing.fail(getattr(error, "message", None) or f"{error}.")
+        has_ended = True
+    if has_ended:
+        row.call, row.polled_at = "", now
+    row.next_at = now + (timedelta(seconds=float(poll.every_seconds)) if has_ended else LOOK_AGAIN)
+
+
+def retire(firing: Firing) -> None:
+    if firing.row.run and (tip := journal.lock(firing.row.run)) and not tip.state.cancel:
+        outside.close(tip)
+        journal.append(tip)
+    firing.row.run, firing.row.call = None, ""
+
+
+def _ask(firing: Firing, poll: PollConfig) -> bool:
+    row, name = firing.row, firing.config.agent
+    arguments = expressions.evaluate_each(poll.arguments, cursor=_cursor(firing, poll))
+    budget = {"seconds": 10**8, "effects": 0}
+    plain = {"model": "none", "instructions": "Poll.", "retry": {"attempts": 3}}
+    agent = AgentConfig.model_validate(plain | {"tools": [poll.tool], "budget": budget})
+    version = Blob.keep(jsontext.dumps(as_data(agent)))
+    tip = journal.lock(row.run) if row.run else None
+    state = tip and tip.state
+    if (
+        not state
+        or state.status in ENDED
+        or state.seq > ENTRIES_PER_RUN
+        or (state.agent, state.agent_version) != (name, version)
+    ):
+        retire(firing)
+        task = {"trigger": row.name}
+        row.run = outside.begin(
+            firing.actor.name,
+            name,
+            agent,
+            version,
+            f"Polling for {row.name}",
+            task,
+            is_practice=True,
+        )
+        tip = journal.lock(row.run)
+    assert tip
+    row.seq, row.delivered = tip.state.seq, 0
+    row.call = outside.propose(tip, poll.tool, arguments)
+    journal.append(tip)
+    return False
+
+
+def _collect(firing: Firing, poll: PollConfig) -> bool:
+    """The cursor moves in the transaction that delivers the last item."""
+    row = firing.row
+    if not (row.run and Run.objects.filter(id=row.run).exists()):
+        return True
+    if not (ending := outside.outcome_of(row.run, row.call, row.seq).ending):
+        return False
+    if not (isinstance(ending, e.CallReceipt) and ending.went_well):
+        raise expressions.ExpressionError(f"{poll.tool}: {ending.text.rstrip('.')}")
+    stored = ending.structured or ending.output
+    result = jsontext.value_of(
+        Output.objects.get(run=row.run, digest=stored).text if stored else ending.text
+    )
+    items = json.loads(expressions.evaluate_json(poll.items, result=result))
+    if not isinstance(items, list):
+        raise expressions.ExpressionError(f"`{poll.items}` is not a list")
+    row.error = row.error if row.delivered else ""
+    for item in items[row.delivered :][:ITEMS_AT_ONCE]:
+        firing.deliver({"item": item})
+        row.delivered += 1
+    if row.delivered < len(items):
+        return False
+    try:
+        moved = expressions.evaluate_json(
+            poll.cursor or "null", result=result, cursor=_cursor(firing, poll)
+        )
+    except expressions.ExpressionError:
+        # One that is read off the last item has nothing to read.
+        if items:
+            raise
+        return True
+    row.cursor_json = row.cursor_json if moved == "null" else moved
+    return True
+
+
+def _cursor(firing: Firing, poll: PollConfig) -> object:
+    return json.loads(firing.row.cursor_json) if firing.row.cursor_json else poll.first_cursor

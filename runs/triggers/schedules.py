@@ -1,0 +1,36 @@
+"""Cron. A tick starts its run in the transaction that moves the trigger on, so it fires once."""
+
+from collections import deque
+from datetime import timedelta
+from itertools import takewhile
+from zoneinfo import ZoneInfo
+
+from approvals.errors import TooBusy
+from runs import clock
+from runs.core.text import counted
+from runs.triggers.deliveries import Firing
+
+MISSED_AFTER = timedelta(minutes=1)
+# So that a long absence of a frequent schedule is caught up over several sweeps.
+MOST_AT_ONCE = 5000
+
+
+def fire(firing: Firing) -> None:
+    row, config, now = firing.row, firing.config, clock.moment()
+    assert row.next_at
+    due = takewhile(lambda tick: tick <= now, config.ticks_after(row.next_at))
+    last = deque(zip(range(1, MOST_AT_ONCE), due, strict=False), maxlen=1)
+    earlier, tick = last[0] if last else (0, row.next_at)
+    row.next_at = next(config.ticks_after(tick))
+    if row.next_at <= now:
+        firing.record("skipped", f"{counted(earlier + 1, 'tick')} came while no worker was alive.")
+        return
+    note = f"{counted(earlier, 'earlier tick')} came while no worker was alive." if earlier else ""
+    if config.missed == "skip" and now - tick > MISSED_AFTER:
+        firing.record("skipped", f"It was missed by over a minute. {note}".strip())
+        return
+    try:
+        firing.deliver({"time": tick.astimezone(ZoneInfo(config.timezone)).isoformat()}, note=note)
+    except TooBusy as refusal:
+        firing.fail(refusal.message)
+        firing.record("skipped", refusal.message)

@@ -1,0 +1,107 @@
+import json
+
+from console.demo.messages_wire import Turn, thinking, tool_use
+from runs import files, forking, journal, replay, steering
+from runs.core import entries as e
+from runs.models import Run
+from tests.support import samples
+from tests.support.clients import Api, refusal, signed_in
+from tests.support.pages import HTMX, words
+from tests.support.servers import Answer, Refuses, calls, says
+from tests.support.world import MANAGER, OPERATOR, PAY, READ, SEND, pay, read
+
+
+def rebuilt(*runs):
+    return [
+        json.dumps(replay.request_of(run.id, record), sort_keys=True)
+        for run in runs
+        for record in journal.read(run.id, kinds=[e.ModelCalled])
+    ]
+
+
+def received(world):
+    return [json.dumps(body, sort_keys=True) for body in world.model.requests]
+
+
+def fork(world, origin, step, *steps, text=""):
+    world.model.plays_in_order(steps)
+    return world.work(forking.run_fork(OPERATOR, origin.id, step, text))
+
+
+def test_every_rebuilt_request_is_the_one_that_the_model_received(world):
+    world.model.window = 12_000
+    world.configure(models={"model": {"context_window": 12_000}})
+    world.service.answers("/read", Answer(body={"text": "ü" * 900}))
+    reading = [Turn([thinking(f"Step {n}."), tool_use(*read(n))]) for n in range(30)]
+    world.model.plays_in_order([*reading[:15], Refuses(529), calls(PAY), *reading[15:]])
+    picture = files.file_upload(OPERATOR, "a.png", samples.image())
+    run = world.run(files=[picture.id], constraints=["Be brief."])
+    steering.run_message(OPERATOR, run.id, "Hurry.")
+    world.agent(instructions="Help more.")
+    world.configure(models={"model": {"max_output_tokens": 1500}})
+    steering.run_upgrade(OPERATOR, run.id)
+    world.decide(run, "approve", arguments={"cents": 7})
+    assert world.work(run).state == "succeeded"
+    assert len(world.entries(run, e.Compacted)) >= 2
+    forked = fork(world, run, 25, *reading[:12], text="Once more.")
+    assert world.entries(forked, e.Compacted)
+
+    world.configure(agents={"agent": {"tools": []}}, models={"model": {"id": "claude-opus-5-5"}})
+    assert rebuilt(run, forked) == received(world)
+    assert Api(MANAGER).get(f"/runs/{run.id}/steps/1/request").json() == world.model.requests[0]
+    assert refusal(Api(MANAGER).get(f"/runs/{run.id}/steps/99/request")) == (404, "not_found")
+
+
+def test_a_fork_from_the_page_takes_the_step_again_on_a_fresh_budget(world):
+    world.agent(budget={"steps": 2})
+    origin = world.run(calls(READ, saying="First."), calls(read("b"), saying="Second."))
+    client, step = signed_in(OPERATOR), f"/runs/{origin.id}/steps/2"
+    page = words(client.get(step))
+    assert step in client.get(f"/runs/{origin.id}").text
+    assert "First." in page and "Second." not in page
+
+    world.model.plays_in_order([says("Another way.")])
+    client.post(f"{step}/fork", {"text": "Try another way."}, headers=HTMX)
+    forked = world.work(Run.objects.get(forked_from=origin))
+    assert (forked.state, forked.spent["steps"]) == ("succeeded", 1)
+    assert "Try another way." in world.model.last_words
+    assert "First." in received(world)[-1] and "Second." not in received(world)[-1]
+    assert (world.fresh(origin).state, len(world.service.arrivals)) == ("exhausted", 2)
+
+
+def test_a_fork_knows_of_later_effects_and_repeats_none_without_a_person(world):
+    world.rule("fine", "allow", tools=["pay", "send"])
+    origin = world.run(calls(READ), calls(PAY))
+    forked = fork(world, origin, 1, calls(SEND), calls(pay(11)))
+    assert (
+        'pay {"cents":10}, which answered'
+        in world.model.requests[-2]["messages"][0]["content"][-1]["text"]
+    )
+    (request,) = world.pending(forked)
+    assert (request.tool, len(world.service.at("/pay"))) == ("pay", 1)
+    assert '{"cents":10}' in words(signed_in(OPERATOR).get(f"/inbox/{request.id}"))
+    world.approve_and_work(forked)
+    first, second = world.service.at("/pay")
+    assert first.key != second.key
+
+
+def test_an_effect_in_the_forks_own_conversation_holds_only_its_exact_repeat(world):
+    world.rule("fine", "allow")
+    forked = fork(world, world.run(calls(PAY)), 2, calls(pay(20)), calls(PAY))
+    assert [arrival.json["cents"] for arrival in world.service.arrivals] == [10, 20]
+    assert forked.state == "needs_human"
+
+
+def test_no_approval_is_inherited_and_an_origin_hears_of_what_its_fork_did(world):
+    origin = world.run(calls(PAY))
+    world.decide(origin, "approve")
+    forked = fork(world, origin, 1, calls(PAY))
+    assert (forked.state, world.service.arrivals) == ("needs_human", [])
+    world.approve_and_work(forked)
+    assert (world.work(origin).state, len(world.service.arrivals)) == ("needs_human", 1)
+
+
+def test_a_decline_is_inherited(world):
+    world.decide(origin := world.run(calls(PAY)), "decline")
+    forked = fork(world, world.work(origin), 1, calls(PAY))
+    assert (forked.state, world.service.arrivals) == ("succeeded", [])
