@@ -90,7 +90,8 @@ class _Figures:
         }
         yield _gauge("pool_used_ratio", "Spent or reserved in its current period.", used, "pool")
         triggers = Trigger.objects.exclude(name__in=config.triggers_hidden_from(self.actor))
-        failing = {(each.name,): bool(each.error) for each in triggers}
+        is_on = {name: each.enabled for name, each in config.document.triggers.items()}
+        failing = {(t.name,): bool(t.error and is_on[t.name]) for t in triggers if t.name in is_on}
         yield _gauge("trigger_failing", "1 if its last attempt failed.", failing, "trigger")
         destinations = Destination.objects.filter(name__in=config.document.notifications)
         failing = {(each.name,): each.failing_since is not None for each in destinations}

@@ -54,3 +54,4 @@ class Server(server.Server):  # type: ignore[misc]
         # Its factory is made inside `run`, and names the request's class itself.
         http_protocol.WebRequest = _Request
         super().run()
+        gateway.settle_the_rest()

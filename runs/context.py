@@ -3,7 +3,7 @@
 from functools import cached_property
 from typing import Any
 
-from runs import files, journal
+from runs import files, journal, lineage
 from runs.config import catalog
 from runs.config.agent import AgentConfig
 from runs.config.model import ModelConfig
@@ -67,9 +67,13 @@ class RunContext:
         self._follow()
         if self._trajectory is None:
             calls = Trajectory(self.tip.output)
+            inherited = lineage.inherited_by(self.tip.run_id) if self.state.has_origin else {}
             for run_id, was_forked in self.tip.ancestors.items():
-                for record in journal.read(run_id, kinds=trajectory.KINDS):
+                records = journal.read(run_id, kinds=trajectory.KINDS)
+                for record in records:
                     calls.add(record.entry)
+                later = (r.entry for r in records if r.seq > inherited[str(run_id)])
+                calls.keep_only_effects(x.call for x in later if isinstance(x, e.CallProposed))
                 if not was_forked:
                     calls.end_turn()
             for entry in self.tip.history(kinds=trajectory.KINDS):

@@ -232,9 +232,7 @@ class Checker:
         if text + b"\n" != _encoded(expected):
             return "a line was changed, added, removed or moved"
         if line["key"] not in self.trusted:
-            return (
-                f"it is signed with the key {line['key']!a}, which is not one that is trusted here"
-            )
+            return f"its key, {line['key']!a}, is not trusted; give the right one with --key"
         signature = signing.Signature(line["key"], line["signature"])
         return (
             None

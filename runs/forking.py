@@ -53,6 +53,8 @@ def run_fork(
             *_since(origin.id, seq),
             *[e.ModelTold(text=text, by=actor.name, pin=True)] * bool(text),
             forked_from=origin,
+            # So that a trigger's later events reach it too.
+            thread=origin.thread if origin.thread.startswith("trigger ") else "",
             link=origin.link,
             is_practice=origin.is_practice,
             model_label=model.label or "",
@@ -85,11 +87,11 @@ def inherit(
         summary=said.summary,
         files=tuple(files.of_run(origin).values()),
         declined=state.declined,
-        has_relatives=state.has_relatives or step is not None,
     )
 
 
 def _since(origin: uuid.UUID, seq: int) -> list[e.Entry]:
     later = [str(made) for made in lineage.made_by(origin) if made.seq > seq]
     lead = "This run was forked here. The earlier run went on, and made these effects. They stand:"
-    return [e.ModelTold(text=f"{lead}\n{bullets(later)}", pin=True)] if later else []
+    told: list[e.Entry] = [e.ModelTold(text=f"{lead}\n{bullets(later)}", pin=True)] if later else []
+    return told + [each.entry for each in journal.read(origin, after=seq, kinds=[e.EventArrived])]

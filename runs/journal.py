@@ -5,7 +5,7 @@ Locks are taken in one order: the configuration, the run, its requests, then poo
 
 import json
 import uuid
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from functools import partial
 
@@ -81,6 +81,8 @@ class Tip(Draft):
         self.epoch = run.epoch
         self.head = bytes(run.head)
         self.committed = self.state
+        # Done in the transaction of the next commit. One may raise `Overtaken`.
+        self.beside: list[Callable[[], None]] = []
 
     def history(self, since: int = 1, kinds: Collection[type[e.Entry]] = ()) -> Iterator[e.Entry]:
         """With `kinds`, it may leave out any other kind."""
@@ -173,6 +175,7 @@ def commit(tip: Tip, revision: int) -> None:
             tip.outputs
             or tip.bookings
             or tip.acts
+            or tip.beside
             or any(getattr(record.entry, "files", ()) for record in tip.records)
             or any(isinstance(record.entry, _NEED_ROWS) for record in tip.records)
         ):
@@ -250,6 +253,8 @@ def _write_beside(tip: Tip, head: bytes) -> None:
     if used := {each for r in tip.records for f in getattr(r.entry, "files", ()) for each in f.ids}:
         uses = [FileUse(run_id=tip.run_id, file_id=file_id) for file_id in used]
         FileUse.objects.bulk_create(uses, ignore_conflicts=True)
+    for write in tip.beside:
+        write()
     requests.mirror(tip.run_id, state, tip.records)
     audit.of_run(tip.run_id, state.agent, tip.acts)
     if before.status is not Status.RUNNING:
@@ -294,4 +299,4 @@ def _hashes(tip: Tip) -> list[bytes]:
 def _advance(tip: Tip) -> None:
     tip.epoch, tip.head = _next_epoch(tip), _hashes(tip)[-1]
     tip.committed, tip.records, tip.outputs, tip.bookings = tip.state, [], {}, []
-    tip.tallies, tip.acts = {}, []
+    tip.tallies, tip.acts, tip.beside = {}, [], []

@@ -58,25 +58,49 @@ def made_by(run_id: uuid.UUID) -> Iterator[Made]:
             yield Made(run_id, call, proposed[call], past)
 
 
-def made_by_relatives(run_id: uuid.UUID, call: Call) -> list[Made]:
-    """Those that `call` may repeat.
+def family_of(run_id: uuid.UUID) -> list[uuid.UUID]:
+    with connection.cursor() as cursor:
+        cursor.execute(_DESCENDANTS, [next(iter(Run.ancestors_of(run_id)), run_id)])
+        return sorted(each for (each,) in cursor.fetchall())
 
-    One that is in this run's own conversation must have the same arguments. For any other, the same
-    tool is enough: a model that takes a step again rarely words its call the same way twice.
-    """
-    ancestors, same = Run.ancestors_of(run_id), jsontext.fingerprint(call.tool, call.arguments)
-    inherited = {
+
+def inherited_by(run_id: uuid.UUID) -> dict[str, int]:
+    """Each of its origins, with the last entry of it that this run's conversation has."""
+    return {
         entry.origin: entry.seq
-        for heir in (*ancestors, run_id)
+        for heir in (*Run.ancestors_of(run_id), run_id)
         for _, _, entry in journal.read(heir, upto=2, kinds=[e.Inherited])
         if isinstance(entry, e.Inherited)
     }
-    with connection.cursor() as cursor:
-        cursor.execute(_DESCENDANTS, [next(iter(ancestors), run_id)])
-        relatives = sorted(other for (other,) in cursor.fetchall() if other != run_id)
+
+
+def may_repeat(run_id: uuid.UUID, tip: journal.Tip, call: Call) -> list[Made]:
+    """Its intent is committed only if this is still the answer: relatives may send at once."""
+    found = _made_by_relatives(run_id, call)
+
+    def check() -> None:
+        if (leaving := tip.state.effect_in_flight) and leaving.id == call.id:
+            with connection.cursor() as cursor:
+                family = str(next(iter(Run.ancestors_of(run_id)), run_id))
+                cursor.execute("SELECT pg_advisory_xact_lock(5, hashtext(%s))", [family])
+            if {m.name for m in _made_by_relatives(run_id, call)} - {m.name for m in found}:
+                raise journal.Overtaken
+
+    tip.beside.append(check)
+    return found
+
+
+def _made_by_relatives(run_id: uuid.UUID, call: Call) -> list[Made]:
+    """One that is in this run's own conversation must have the same arguments.
+
+    For any other, the same tool is enough: a model that takes a step again rarely words its call
+    the same way twice.
+    """
+    inherited, same = inherited_by(run_id), jsontext.fingerprint(call.tool, call.arguments)
     return [
         made
-        for relative in relatives
+        for relative in family_of(run_id)
+        if relative != run_id
         for made in made_by(relative)
         if made.past.tool == call.tool
         if made.seq > inherited.get(str(relative), 0)

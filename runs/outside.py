@@ -96,7 +96,8 @@ def is_over(state: State) -> bool:
 def why_stopped(tip: journal.Tip) -> Stopped | None:
     state = tip.state
     if state.cancel:
-        return Stopped(tip.run_id, "cancelled", f"{state.cancel.by} cancelled this run.")
+        message = f"{state.cancel.by} cancelled this run. Only a person can resume it."
+        return Stopped(tip.run_id, "cancelled", message)
     if state.refusal or state.status is Status.EXHAUSTED:
         return Stopped(tip.run_id, "exhausted", (state.refusal or state).detail)
     return None
@@ -130,11 +131,12 @@ def call_ask(
         raise Invalid("unknown_tool", f"You have no tool named {shorten(tool, 80)}.")
     text = jsontext.dumps(arguments)
     fingerprint = jsontext.fingerprint(tool, text)
-    same = [idempotency_key] if idempotency_key else [caller.key, fingerprint]
-    identity = jsontext.digest(jsontext.dumps(["call", caller.actor.name, caller.agent, *same]))
+    unkeyed = _identity(caller, caller.key, fingerprint)
+    identity = _identity(caller, idempotency_key) if idempotency_key else unkeyed
     agent_behind(caller.actor, caller.agent, "mcp")
     with transaction.atomic():
-        starting.take_turns(identity)
+        for each in dict.fromkeys((identity, unkeyed)):
+            starting.take_turns(each)
         if earlier := _still_counts(identity, tool, is_keyed=bool(idempotency_key)):
             if earlier.fingerprint != fingerprint:
                 raise Conflict("idempotency_key_reused", "This key was used for another call.")
@@ -145,6 +147,9 @@ def call_ask(
             follow_the_agent(tip, caller.actor.name)
             where = {"run_id": tip.run_id, "seq": tip.state.seq, "call": propose(tip, tool, text)}
         fields = where | {"fingerprint": fingerprint, "is_collected": False}
+        # A caller that collects without its key must not make a second call.
+        if idempotency_key:
+            Asked.objects.update_or_create(identity=unkeyed, defaults=fields)
         return Asked.objects.update_or_create(identity=identity, defaults=fields)[0]
 
 
@@ -168,15 +173,19 @@ def outcome_of(run_id: uuid.UUID, call: str, after: int) -> Outcome:
     request = state.request_for(call)
     is_stopped = state.status in (Status.EXHAUSTED, Status.CANCELLED)
     text = moves.ask_for(request).detail if request and not is_stopped else state.detail
+    if state.requests and not (request or is_stopped):
+        text = f"It is behind another call. {text}"
     return Outcome(text, request=request.id if request else None, is_stopped=is_stopped)
 
 
-def call_collect(asked: Asked) -> None:
-    Asked.objects.filter(identity=asked.identity, call=asked.call).update(is_collected=True)
+def call_collect(asked: Asked) -> bool:
+    """Returns whether it had been collected before, or belongs to a run that is over."""
+    Asked.objects.filter(run=asked.run_id, call=asked.call).update(is_collected=True)
+    return asked.is_collected or is_over(journal.state_of(Run.objects.get(id=asked.run_id)))
 
 
 def run_finish(actor: Actor, run_id: uuid.UUID | str, outcome: str, output: Any) -> Run:
-    """Calls that are still open end first, and the agent's checks judge the claim."""
+    """The agent's checks judge the claim."""
     actor.require(Permission.START)
     with journal.locked(actions.run_get(actor, run_id).id) as tip:
         if not tip.state.is_external:
@@ -185,6 +194,8 @@ def run_finish(actor: Actor, run_id: uuid.UUID | str, outcome: str, output: Any)
             )
         if refusal := why_stopped(tip):
             raise refusal
+        if tip.state.calls and not is_over(tip.state):
+            raise Conflict("open_calls", "Collect this run's open calls first, or cancel it.")
         schema = catalog.agent_version(tip.state.agent_version).output_schema or {}
         if outcome == "done" and (problem := schemas.problem(schema, output)):
             raise Invalid("invalid_output", f"The output does not fit its schema: {problem}")
@@ -235,6 +246,10 @@ def _open(caller: Caller, agent: AgentConfig, thread: str) -> uuid.UUID:
         is_practice=agent.demo,
         model_label=config.document.models[agent.model].label or "",
     )
+
+
+def _identity(caller: Caller, *same: str) -> str:
+    return jsontext.digest(jsontext.dumps(["call", caller.actor.name, caller.agent, *same]))
 
 
 def _still_counts(identity: str, tool: str, *, is_keyed: bool) -> Asked | None:

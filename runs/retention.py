@@ -4,6 +4,8 @@ import json
 import logging
 import uuid
 from datetime import timedelta
+from functools import partial
+from itertools import islice
 
 from django.db import connection, transaction
 from django.db.models import Exists, OuterRef, QuerySet
@@ -11,7 +13,7 @@ from django.db.models.functions import Now
 
 from approvals import signing
 from approvals.models import Request, Vote
-from runs import clock, starting
+from runs import clock, lineage, starting
 from runs.config import catalog
 from runs.core import jsontext
 from runs.core.state import CHECKPOINT_VERSION
@@ -47,8 +49,10 @@ def purge_due(suspect: set[uuid.UUID]) -> int:
                 .filter(agent=name, parent=None)
                 .exclude(id__in=suspect)
             )
-            for root in roots.order_by("created_at").values_list("id", flat=True)[:AT_ONCE]:
-                purged += _purge(root, agent.retention_days, suspect)
+            # Those that must stay do not count, or enough of them would stop every purge.
+            due = roots.order_by("created_at").values_list("id", flat=True)
+            done = filter(partial(_purge, days=agent.retention_days, suspect=suspect), due)
+            purged += len(list(islice(done, AT_ONCE)))
     return purged
 
 
@@ -75,6 +79,10 @@ def _purge(root: uuid.UUID, days: int, suspect: set[uuid.UUID]) -> bool:
         not tree
         or _settled(days).filter(id__in=ids).count() != Run.objects.filter(root=root).count()
     ):
+        return False
+    # Its relatives must know its effects for as long as one of them may go on or be forked.
+    relatives = Run.objects.filter(id__in=lineage.family_of(root))
+    if relatives.exclude(state__in=ENDED, updated_at__lt=Now() - timedelta(days)).exists():
         return False
     # A tombstone would hide what was done to it.
     if any(Verifier().problems_in(run) for run in tree):

@@ -55,6 +55,8 @@ def run_resume(
         state = tip.state
         if refusal := why_not_resume(state):
             raise refusal
+        if Run.objects.filter(follows=tip.run_id).exists():
+            raise Conflict("wrong_state", "Its thread has gone on in a later run.")
         if state.status is Status.FAILED and not reason:
             raise Invalid("missing_reason", "Give a reason: say what was repaired.")
         if upgrade:

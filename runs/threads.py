@@ -1,5 +1,6 @@
 """Conversations with a front end. Each turn is a run, and our journals are the only history."""
 
+import json
 import uuid
 from dataclasses import dataclass
 from typing import Any
@@ -111,7 +112,11 @@ def _decide(actor: Actor, name: str, request: Request | None, fields: dict[str, 
     verdict = fields.pop("verdict", None) or _verdict(request.kind, fields.pop("approved", None))
     fields.pop("approved", None)
     # A client whose connection dropped sends the same again.
-    if not any((v.by, v.verdict) == (actor.name, verdict) for v in request.standing_votes()):
+    said = {"by": actor.name, "verdict": verdict, "answer": "", "add": None}
+    said |= {name: fields[name] for name in ("answer", "add") if name in fields}
+    is_unedited = fields.get("arguments", request.arguments) == request.arguments
+    votes = [json.loads(vote.statement) for vote in request.standing_votes()]
+    if not (is_unedited and any(vote | said == vote for vote in votes)):
         digest = name.partition(":")[2] or first.digest
         deciding.request_decide(actor, request.id, Decision(verdict, digest, **fields))
 

@@ -14,7 +14,6 @@ from django.db import Error, InterfaceError, OperationalError, connection
 from approvals.errors import Conflict
 from runs import journal, logs, loop, retention, scheduling, sweeper, wakeups
 from runs.claim import Claim, Superseded
-from runs.config import catalog
 from runs.core import interruptions
 from runs.gateway import notifications, servers
 from runs.leases import Hold, Leaseholder
@@ -83,7 +82,7 @@ class RunWorker:
             wakeups.wake()
 
     def fire_triggers(self) -> None:
-        for name in clockwork.due() if catalog.current().document.triggers else ():
+        for name in clockwork.due():
             _safely(partial(clockwork.advance, name))
 
     def _purge(self) -> None:

@@ -80,7 +80,7 @@ addEventListener("beforeunload", (event) => {
 document.addEventListener("htmx:confirm", (event) => {
   if (!event.target.matches("[data-uses-saved]") || !document.querySelector(".is-edited")) return;
   event.preventDefault();
-  toast("Save your changes first. The test uses what is saved.");
+  toast("Save your changes first. This uses what is saved.");
 });
 
 // So that a new key replaces the reference to the old one, and is not added to it.

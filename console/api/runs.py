@@ -180,7 +180,7 @@ def run_reauthorize(request: Authorized, id: str, body: Body[ReauthorizeIn]) -> 
     auth=TokenAuth(Permission.START),
 )
 def run_finish(request: Authorized, id: str, body: Body[FinishIn] = FinishIn()) -> RunOut:
-    """End a run whose loop is elsewhere. Its open calls end first, and its agent's checks apply."""
+    """End a run whose loop is elsewhere. It must have no open call. Its agent's checks apply."""
     run = outside.run_finish(request.auth, id, body.outcome, body.output)
     # A worker ends it, usually at once.
     give_up_at = time.monotonic() + FINISH_SECONDS

@@ -22,9 +22,15 @@ class ClientStream:
         # From one entry earlier: if that is a stop and the run is still there, it is told again.
         self._stream = Stream(Projection.after(place.run_id, place.seq - 1), Cursor())
         self._starts_after = place.seq
-        # Only so that nothing is shown twice after a dropped connection.
-        self._shown = {message.id for message in asked.messages}
-        self._shown |= {c.id for m in asked.messages for c in getattr(m, "tool_calls", None) or ()}
+        # Only so that nothing is shown twice after a dropped connection: how much the client has.
+        self._shown = {
+            m.id: len(m.content) if isinstance(m.content, str) else 0 for m in asked.messages
+        }
+        self._shown |= {
+            c.id: 0 for m in asked.messages for c in getattr(m, "tool_calls", None) or ()
+        }
+        # The starts of such messages, which are sent only if more of them follows.
+        self._held_back: dict[str, list[Event]] = {name: [] for name in self._shown}
         self._steps: set[str] = set()
         self._usage: dict[str, Counter[str]] = defaultdict(Counter)
         self._last_text = ""
@@ -73,15 +79,25 @@ class ClientStream:
         return [*self._new(map(events.wire, said)), ending]
 
     def _new(self, found: Iterable[Event]) -> list[Event]:
-        return [event for event in found if self._is_new(event)]
+        return [each for event in found for each in self._new_part_of(event)]
 
-    def _is_new(self, event: Event) -> bool:
-        if event["type"] == "STEP_STARTED":
+    def _new_part_of(self, event: Event) -> list[Event]:
+        kind, name = event["type"], event.get("messageId") or event.get("toolCallId") or ""
+        if kind == "STEP_STARTED":
             self._steps.add(event["stepName"])
-        elif event["type"] == "STEP_FINISHED":
-            return event["stepName"] in self._steps
-        name = event.get("messageId") or event.get("toolCallId")
-        return event["type"] != "RUN_STARTED" and name not in self._shown
+        elif kind == "RUN_STARTED" or (
+            kind == "STEP_FINISHED" and event["stepName"] not in self._steps
+        ):
+            return []
+        if name not in self._held_back:
+            return [event]
+        if kind.endswith("_START"):
+            self._held_back[name].append(event)
+        elif kind.endswith("_CONTENT"):
+            rest = event["delta"][self._shown[name] :]
+            self._shown[name] -= len(event["delta"])
+            return [*self._held_back.pop(name), event | {"delta": rest}] if rest else []
+        return []
 
 
 def with_their_requests(closing: list[Event]) -> list[Event]:

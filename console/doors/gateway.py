@@ -23,6 +23,13 @@ _KINDS = {
 _PASSED_ON = ("anthropic-version", "anthropic-beta")
 # The event loop holds its tasks only weakly.
 _relaying: set[asyncio.Task[None]] = set()
+_unsettled: dict[str, relay.Reserved] = {}
+
+
+def settle_the_rest() -> None:
+    """As the process stops. Each is charged its reservation, and its run need not wait for it."""
+    for reserved in _unsettled.values():
+        reserved.give_up()
 
 
 def error_body(status: int, message: str) -> dict[str, Any]:
@@ -91,6 +98,7 @@ class Messages(Counting):
     async def _relay(self, request: Request, counted: int | None) -> None:
         reserved = await briefly(relay.reserve, self.caller, self.passed_on, request, counted)
         self.reply_headers["loopwarden-run-id"] = str(reserved.run_id)
+        _unsettled[reserved.called.attempt] = reserved
         loop, events = asyncio.get_running_loop(), asyncio.Queue[tuple[str, str] | None]()
 
         def on_event(name: str, data: str) -> None:
@@ -110,6 +118,7 @@ class Messages(Counting):
                     await self.write(_event(*event))
         finally:
             await briefly(reserved.settle, answer := await answering)
+            del _unsettled[reserved.called.attempt]
         if isinstance(answer, NoReply):
             await self.pass_on(answer)
         elif self.has_begun:

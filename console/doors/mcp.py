@@ -24,7 +24,7 @@ INSTRUCTIONS = (
 )
 _REPEATED = (
     "This call was already made, and was not sent again. This is its result. To repeat it on "
-    "purpose, use a new idempotency key or a new run."
+    "purpose, use a new idempotency key."
 )
 _NEWS = (e.CallReceipt, e.CallResolved, e.RunStopped)
 
@@ -93,8 +93,8 @@ class Tools(Door):
             text = f"Pending. {outcome.text}\n{how} That does not repeat it."
             return _result(text, "pending", about | {"loopwarden/request": outcome.request})
         images = await briefly(_images, ending.files)
-        await briefly(outside.call_collect, asked)
-        text = f"{_REPEATED}\n{outcome.text}" if asked.is_collected and not key else outcome.text
+        is_old = await briefly(outside.call_collect, asked)
+        text = f"{_REPEATED}\n{outcome.text}" if is_old and not key else outcome.text
         return _result(
             text,
             "done" if ending.went_well else getattr(ending, "resolution", "error"),

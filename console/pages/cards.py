@@ -1,6 +1,7 @@
 """Everything that a person needs beside a request in order to decide it."""
 
 import math
+import uuid
 from collections import Counter
 from dataclasses import dataclass
 from decimal import ROUND_UP, Decimal
@@ -15,9 +16,10 @@ from approvals.errors import Forbidden
 from approvals.models import Request, Vote
 from console.pages import schema_form
 from console.pages.timeline import CallView, Step, Timeline
-from runs import actions, files, journal
+from runs import actions, files, journal, lineage, replay
 from runs.config import catalog
 from runs.core import entries as e
+from runs.core import relaying
 from runs.core.budget import DIMENSIONS, Dimension, describe
 from runs.core.builtins import DEFINITIONS
 from runs.core.jsontext import dumps, fingerprint
@@ -58,6 +60,11 @@ class SharedCard(BaseCard):
         return (
             actions.runs_for(self.actor).filter(blocked_on=self.request.facts["blocked_on"]).count()
         )
+
+    @property
+    def trigger(self) -> str:
+        kind, _, name = self.request.facts["blocked_on"].partition(" ")
+        return name if kind == "trigger" and name in catalog.current().document.triggers else ""
 
     @cached_property
     def breaker(self) -> Breaker | None:
@@ -145,7 +152,29 @@ class Card(BaseCard):
 
     @cached_property
     def events(self) -> list[e.Record]:
-        return journal.read(self.run.id, kinds=[e.EventArrived], backwards=True, limit=5)
+        """Newest first, with those that a fork inherited."""
+        upto = lineage.inherited_by(self.run.id) if self.run.forked_from_id else {}
+        found = [
+            record
+            for run, seq in (upto | {str(self.run.id): self.run.seq}).items()
+            for record in journal.read(uuid.UUID(run), upto=seq, kinds=[e.EventArrived])
+        ]
+        return found[:-6:-1]
+
+    @cached_property
+    def guidance(self) -> list[e.Entry]:
+        told = journal.read(
+            self.run.id, kinds=[e.ModelTold], mentioning='"by":', backwards=True, limit=3
+        )
+        return [record.entry for record in reversed(told)]
+
+    @cached_property
+    def prompt(self) -> str:
+        """The last words that an outside loop sent to the model as its user's."""
+        if self.run.kind != "external":
+            return ""
+        calls = journal.read(self.run.id, kinds=[e.ModelCalled], backwards=True, limit=1)
+        return relaying.last_words(replay.request_of(self.run.id, calls[0])) if calls else ""
 
     @cached_property
     def steps_before(self) -> list[Step]:

@@ -13,7 +13,7 @@ from django_htmx.http import HttpResponseClientRedirect
 from approvals.actors import Actor, Permission
 from console import transfers
 from console.pages.access import WRITE, page, posted
-from runs import actions, forking, lineage, replay
+from runs import actions, forking, journal, lineage, replay
 from runs.core import jsontext
 
 _LONGEST_DATA = 200
@@ -33,7 +33,7 @@ def step_page(request: HttpRequest, actor: Actor, run_id: uuid.UUID, step: int) 
         "step": step,
         "attempts": attempts,
         "chosen": chosen,
-        "has_next": step < run.spent["steps"],
+        "has_next": max(run.spent["steps"], journal.state_of(run).last_relayed_step) > step,
         "system": _blocks(sent.pop("system", [])),
         "tools": json.dumps(tools := sent.pop("tools", [])),
         "tool_count": len(tools),

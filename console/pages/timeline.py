@@ -241,7 +241,11 @@ def _note(entry: e.Entry) -> tuple[str, str] | None:
         ):
             return entry.detail, "waiting"
         case e.Inherited():
-            how = f"A fork, which takes step {entry.step} again" if entry.step else "A follow-up"
+            how = (
+                f"A fork, whose step 1 takes the place of step {entry.step}"
+                if entry.step
+                else "A follow-up"
+            )
             return f"{how}. It starts from the conversation of the earlier run.", "quiet"
         case e.RunForked():
             return f"{entry.by} forked this run at step {entry.step}.", "quiet"

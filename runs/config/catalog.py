@@ -98,7 +98,9 @@ class Catalog:
     def redact(self) -> Redactor:
         encrypted = [*self.encrypted_secrets.values(), *self.encrypted_tokens]
         values = [vault.decrypt(each).decode() for each in encrypted]
-        return Redactor([*values, os.environ.get("ANTHROPIC_API_KEY", "")])
+        # A placeholder such as `none` would be struck from ordinary text.
+        key = os.environ.get("ANTHROPIC_API_KEY", "")
+        return Redactor([*values, key if len(key) >= 12 else ""])
 
 
 def current() -> Catalog:

@@ -121,7 +121,9 @@ def delete_all(actor: Actor, config: catalog.Catalog, names: Collection[Name]) -
         if section == "servers":
             Server.objects.filter(name=name).delete()
         elif section == "triggers":
-            Trigger.objects.filter(name=name).delete()
+            # A worker ends the run that was reading for it, and then removes the row.
+            Trigger.objects.filter(name=name, run=None).delete()
+            Trigger.objects.filter(name=name).update(next_at=clock.moment(), error="")
     _announce()
 
 

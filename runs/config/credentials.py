@@ -33,6 +33,12 @@ def extracted(document: Document, existing: catalog.Catalog) -> tuple[Document, 
         credentials[name] = value[scheme.end() :]
         return f"{scheme[0]}${{secret:{name}}}"
 
+    def hide_always(name: str, value: str) -> str:
+        if not SECRET.search(hidden := hide(name, value)):
+            message = f"{name} is too short: a secret has {SHORTEST_SECRET} characters or more."
+            raise Invalid("invalid_secret", message)
+        return hidden
+
     def free(stem: str, value: str) -> str:
         """A value never replaces another: a rollback would send the new key to the old address."""
 
@@ -75,7 +81,7 @@ def extracted(document: Document, existing: catalog.Catalog) -> tuple[Document, 
         # Not under the tool's name: those that share a credential share its tokens.
         oauth = section.get("oauth") or {}
         for key in filter(oauth.get, ("client_secret", "private_key", "refresh_token")):
-            oauth[key] = hide(f"oauth.{key}", oauth[key])
+            oauth[key] = hide_always(f"oauth.{key}", oauth[key])
 
     for name, model in data.get("models", {}).items():
         if model.get("api_key"):
@@ -88,13 +94,13 @@ def extracted(document: Document, existing: catalog.Catalog) -> tuple[Document, 
         hide_in(server, f"servers.{name}")
     for name, provider in data.get("identity_providers", {}).items():
         secret = provider["client_secret"]
-        provider["client_secret"] = hide(f"identity_providers.{name}.client_secret", secret)
+        provider["client_secret"] = hide_always(f"identity_providers.{name}.client_secret", secret)
     for name, trigger in data.get("triggers", {}).items():
         if trigger.get("secret"):
-            trigger["secret"] = hide(f"triggers.{name}.secret", trigger["secret"])
+            trigger["secret"] = hide_always(f"triggers.{name}.secret", trigger["secret"])
     for name, destination in data.get("notifications", {}).items():
         for key in filter(destination.get, ("url", "secret")):
-            destination[key] = hide(f"notifications.{name}.{key}", destination[key])
+            destination[key] = hide_always(f"notifications.{name}.{key}", destination[key])
     return Document.model_validate(data, context=STORED), credentials
 
 

@@ -49,7 +49,7 @@ class TriggerConfig(Strict):
                 next(CronSim(text, datetime.now(UTC)))
         except (CronSimError, StopIteration) as error:
             why = str(error).lower() or "it never comes"
-            raise ValueError(f"is not a schedule ({why}); 0 2 * * * is each night at two") from None
+            raise ValueError(f"is not valid cron ({why}); 0 2 * * * is each night at two") from None
         return text
 
     @model_validator(mode="after")

@@ -146,7 +146,7 @@ def book(
     state, now, cost = draft.state, draft.now(), reservation.amount.cost
     called = e.ModelCalled(
         attempt=draft.new_id(),
-        step=state.spent.steps + len(state.relayed) + 1,
+        step=max(state.spent.steps, state.last_relayed_step) + 1,
         model=terms.model,
         model_version=terms.model_version,
         max_tokens=reservation.max_tokens,

@@ -157,7 +157,6 @@ class Inherited(Entry):
     summary: str = ""
     files: tuple[Attachment, ...] = ()
     declined: tuple[str, ...] = ()
-    has_relatives: bool = False
 
 
 @stored_as("run_forked")

@@ -52,14 +52,15 @@ def _run(state: State, entry: e.Entry) -> State | None:
                 budget=entry.budget,
             )
         case e.Inherited():
-            return replace(
-                state, has_origin=True, has_relatives=entry.has_relatives, declined=entry.declined
-            )
+            return replace(state, has_origin=True, has_relatives=True, declined=entry.declined)
         case e.RunForked():
             return replace(state, has_relatives=True)
         case e.CallerRefused():
             return replace(state, refusal=entry, heard_at=state.at)
         case e.RunQueued():
+            # Time spent waiting for us is not its caller's silence.
+            if state.is_external and entry.reason != "timer":
+                state = replace(state, heard_at=state.at)
             return _become(state, Status.QUEUED, entry.reason, WAITING_FOR_A_TURN)
         case e.RunClaimed():
             state = replace(fold_calls.with_stale_previews(state), claimed_seq=state.seq)
@@ -125,7 +126,8 @@ def _forgiven(state: State) -> State:
 def _relayed(state: State, entry: e.Entry) -> State | None:
     match entry:
         case e.ModelCalled() if entry.is_relayed:
-            return replace(state, relayed=(*state.relayed, entry), heard_at=state.at)
+            relayed = (*state.relayed, entry)
+            return replace(state, relayed=relayed, last_relayed_step=entry.step, heard_at=state.at)
         case e.ModelReplied() | e.ModelFailed() | e.ModelAbandoned() if state.is_external:
             steps = ONE_STEP if isinstance(entry, e.ModelReplied) else e.NOTHING
             rest = tuple(call for call in state.relayed if call.attempt != entry.attempt)

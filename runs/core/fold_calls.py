@@ -179,7 +179,7 @@ def _close(state: State, entry: e.CallReceipt | e.CallResolved) -> State:
         return _change(state, call.serves, lookup_result_seq=state.seq)
     if state.is_external:
         # It has no turns, and what it repeats is its caller's business.
-        return replace(state, crashes=0)
+        return replace(state, crashes=0, heard_at=state.at)
     progress = state.progress
     if call.phase is Phase.SLEEPING:
         progress = progress.after_sleep()

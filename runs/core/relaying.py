@@ -47,6 +47,8 @@ class Request:
         body = {key: value for key, value in body.items() if value is not None}
         if not (is_counting or (type(body.get("max_tokens")) is int and body["max_tokens"] > 0)):
             raise Unbounded("max_tokens: a whole number above zero is required.")
+        if not isinstance(body.get("stream", False), bool):
+            raise Unbounded("stream: true or false is required.")
         if unpriced := next(_unpriced(body), None):
             raise Unbounded(f"{shorten(unpriced, 100)}: Loopwarden cannot bound or price this.")
         has_files = any(each.get("type") in ("image", "document") for each in objects)
@@ -89,6 +91,18 @@ def joined(stored: str, load: Callable[[str], str]) -> dict[str, Any]:
         return json.loads(load(part)) if isinstance(part, str) else [*map(whole, part)]
 
     return {k: whole(v) if k in _STORED_APART else v for k, v in json.loads(stored).items()}
+
+
+def last_words(body: dict[str, Any]) -> str:
+    """A caller's messages may have any shape."""
+    for message in reversed(body["messages"]):
+        if isinstance(message, dict) and message.get("role") == "user":
+            content = message.get("content")
+            blocks = content if isinstance(content, list) else [{"text": content}]
+            texts = [b["text"] for b in blocks if isinstance(b, dict) and b.get("text")]
+            if texts:
+                return jsontext.clean_text("\n".join(map(str, texts)))
+    return ""
 
 
 def report(called: e.ModelCalled, price: Price, answer: asking.Reply | asking.NoReply) -> e.Entry:

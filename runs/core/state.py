@@ -125,7 +125,7 @@ class State:
     has_model: bool = True
     is_external: bool = False
     has_origin: bool = False
-    # It is a fork or has one, so another run may already have made its effects.
+    # It has an origin or a fork, so another run may already have made its effects.
     has_relatives: bool = False
     agent: str = ""
     agent_version: str = ""
@@ -164,6 +164,7 @@ class State:
 
     # Of an external run. Its model calls are relayed by web processes, and several at once.
     relayed: tuple[ModelCalled, ...] = ()
+    last_relayed_step: int = 0
     refusal: CallerRefused | None = None
     heard_at: int = 0
     is_closed: bool = False

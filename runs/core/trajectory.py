@@ -1,6 +1,6 @@
 """The calls that a run's model has made so far, as rules and checks see them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -54,6 +54,12 @@ class Trajectory:
             if other_id != call_id and (past.was_sent or not is_later):
                 calls.append(self._view(past, with_results=with_results))
         return calls
+
+    def keep_only_effects(self, among: Iterable[str]) -> None:
+        """Of what an origin did after a fork's step, only what it sent counts for the fork."""
+        for call_id in among:
+            if (past := self._calls.get(call_id)) and not (past.is_effect and past.was_sent):
+                del self._calls[call_id]
 
     def end_turn(self) -> None:
         """The effects of a thread's earlier run are no evidence that this one did its work."""

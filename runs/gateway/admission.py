@@ -45,6 +45,8 @@ class Admission:
     entry: e.CallAdmitted
     # Why a person must approve it, if one must.
     why: str | None
+    # The effects of forks, origins and earlier turns that it may repeat.
+    related: list[dict[str, str]]
 
     def needs_approval(self, call: Call) -> bool:
         has_it = self.entry.digest == call.approved_digest
@@ -128,6 +130,7 @@ def _facts(run: RunContext, call: Call, admission: Admission) -> dict[str, Any]:
         "requires": requires,
         "is_editable": call.is_editable,
         "started_by": run.state.started_by,
+        **({"may_repeat": admission.related} if admission.related else {}),
         **previews.for_card(run, call, run.catalog.tools.get(call.tool)),
     }
 
@@ -216,7 +219,7 @@ def _judge(run: RunContext, call: Call, tool: Tool | None, arguments: dict[str, 
     effect: e.CallKind = tool.effect if tool else "builtin"
     ruling = _ruling(run, call, arguments, "ask" if effect in e.EFFECTS else "allow")
 
-    asks, why = {}, None
+    asks, why, related = {}, None, []
     if ruling.then == "ask":
         asks, why = ruling.rules, "This tool changes something, and no rule allows this call."
         why = f"Stopped by the {ruling.why}." if asks else why
@@ -234,10 +237,11 @@ def _judge(run: RunContext, call: Call, tool: Tool | None, arguments: dict[str, 
     if (
         effect in e.EFFECTS
         and run.state.has_relatives
-        and (made := lineage.made_by_relatives(run.tip.run_id, call))
+        and (made := lineage.may_repeat(run.tip.run_id, run.tip, call))
     ):
         asks = asks | {e.REPEAT: " ".join([asks.get(e.REPEAT, ""), *(each.name for each in made)])}
-        why = f"This may repeat an effect of a fork or its origin: {made[-1]}. {why or ''}".strip()
+        why = f"This may repeat an effect of a related run. {why or ''}".strip()
+        related = [{"run": str(each.run), "effect": str(each)} for each in made[-5:]]
     # In the digest too, so that a card which does not show the event approves nothing.
     event = [call.event] if call.event and effect in e.EFFECTS else []
     if event:
@@ -257,7 +261,7 @@ def _judge(run: RunContext, call: Call, tool: Tool | None, arguments: dict[str, 
         asks=asks,
         allowed_by=ruling.rules if ruling.then == "allow" else {},
     )
-    return Admission(admitted, why)
+    return Admission(admitted, why, related)
 
 
 def _tool(run: RunContext, call: Call) -> Tool | None:

@@ -77,6 +77,12 @@ class Reserved:
 
         persistently(record)
 
+    def give_up(self) -> None:
+        with journal.locked(self.run_id) as tip:
+            if tip.state.find_model_call(self.called.attempt):
+                interruptions.abandon_relayed(tip, [self.called])
+                interruptions.carry_on(tip, "answered")
+
 
 def route(caller: Caller, headers: dict[str, str]) -> Route:
     agent, config = outside.agent_behind(caller.actor, caller.agent, "gateway"), catalog.current()

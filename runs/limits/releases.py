@@ -8,7 +8,7 @@ from approvals.models import Request
 from runs.config import catalog
 from runs.core.state import CHECKPOINT_VERSION
 from runs.limits import breakers, halts, notices, pools, rates, uniques
-from runs.models import Run
+from runs.models import Run, Trigger
 
 AT_ONCE = 200
 
@@ -54,5 +54,16 @@ def withdraw_if_over(notice: Request, held: Collection[str]) -> None:
         notices.withdraw(notice, "The tool is no longer held.")
     elif kind == "breaker" and not breakers.is_open(name):
         notices.withdraw(notice, "It is answering again, or no run needs it any more.")
+    elif kind == "trigger" and _is_mended_or_off(name):
+        notices.withdraw(notice, "The trigger works again, or is switched off.")
     elif notice.kind == "pool" and key not in held:
         notices.withdraw(notice, "No run is waiting for it any more.")
+
+
+def _is_mended_or_off(name: str) -> bool:
+    """For a poll, not by itself: one that comes and goes would alert people each time."""
+    config = catalog.current().document.triggers.get(name)
+    if not (config and config.enabled):
+        return True
+    rows = Trigger.objects.filter(name=name, error="").exclude(deliveries__outcome="failed")
+    return not config.poll and rows.exists()

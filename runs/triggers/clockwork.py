@@ -4,6 +4,7 @@ from django.db import transaction
 from django.db.models.functions import Now
 
 from runs import clock
+from runs.config import catalog
 from runs.models import Trigger
 from runs.triggers import polls, schedules
 from runs.triggers.deliveries import Firing
@@ -15,12 +16,16 @@ def due() -> list[str]:
 
 @transaction.atomic
 def advance(name: str) -> None:
-    firing = Firing.of(name, skip_locked=True)
-    if not (firing and firing.row.next_at and firing.row.next_at <= clock.moment()):
+    rows = Trigger.objects.select_for_update(skip_locked=True)
+    if not (row := rows.filter(name=name, next_at__lte=clock.moment()).first()):
         return
-    config = firing.config
+    if not (config := catalog.current().document.triggers.get(name)):
+        polls.retire(row)
+        row.delete()
+        return
+    firing = Firing(row, config)
     if firing.row.run and not (config.enabled and config.poll):
-        polls.retire(firing)
+        polls.retire(row)
         firing.row.next_at = config.first_due(clock.moment())
     elif config.poll:
         polls.advance(firing)

@@ -1,6 +1,7 @@
 """What becomes of one event, whatever kind of trigger brought it."""
 
 import json
+import logging
 import uuid
 from typing import Any
 
@@ -23,6 +24,7 @@ LONGEST_EVENT_BYTES = 20_000
 
 # What its expressions can read.
 Event = dict[str, Any]
+logger = logging.getLogger(__name__)
 
 
 class Firing:
@@ -34,8 +36,8 @@ class Firing:
         self.actor = Actor(f"{row.name} (trigger)", Role.SERVICE, frozenset(groups))
 
     @classmethod
-    def of(cls, name: str, *, skip_locked: bool = False) -> "Firing | None":
-        row = Trigger.objects.select_for_update(skip_locked=skip_locked).filter(name=name).first()
+    def of(cls, name: str) -> "Firing | None":
+        row = Trigger.objects.select_for_update().filter(name=name).first()
         config = catalog.current().document.triggers.get(name)
         return cls(row, config) if row and config else None
 
@@ -81,13 +83,15 @@ class Firing:
     def fail(self, why: str) -> None:
         """People hear of it once a day at most."""
         name, self.row.error = self.row.name, shorten(jsontext.clean_text(why), 600)
+        logger.warning("The trigger %s failed: %s", name, self.row.error)
         summary, today = f"The trigger {name} is failing.", clock.moment().date()
         notices.raise_once("alert", f"trigger {name}", today, summary, error=self.row.error)
 
-    def open_run(self, thread: str) -> journal.Tip | None:
-        last = Run.last_on(thread, self.config.agent, self.actor.name)
-        tip = journal.lock(last.id) if last else None
-        return tip if tip and tip.state.status not in ENDED else None
+    def open_runs(self, thread: str) -> list[journal.Tip]:
+        """With forks. They are all locked before anything is added to one."""
+        runs = Run.objects.filter(thread=thread, thread__gt="", labels__trigger=self.row.name)
+        ids = runs.exclude(state__in=ENDED).order_by("created_at").values_list("id", flat=True)
+        return [tip for tip in map(journal.lock, ids) if tip and tip.state.status not in ENDED]
 
     def _act(self, event: Event, identities: list[str]) -> tuple[str, str, uuid.UUID | None]:
         config = self.config
@@ -101,17 +105,23 @@ class Firing:
             identities.append(_identity(config.dedupe, event))
             if duplicate := self._duplicate(identities):
                 return duplicate
-        task = jsontext.loads(expressions.evaluate_json(config.input_source, **event))
         thread = f"trigger {_identity(config.key, event)}" if config.key else "trigger"
-        if (config.key or (config.cron and config.overlap == "skip")) and (
-            tip := self.open_run(thread)
-        ):
-            if not config.key:
-                return "skipped", "Its last run is still under way.", tip.run_id
-            _tell(tip, self.row.name, task)
-            return "added", "A run with its `key` is open.", tip.run_id
+        if config.key and (tips := self.open_runs(thread)):
+            for tip in tips:
+                _tell(tip, self.row.name, self._news_in(event))
+            return "added", "A run with its `key` is open.", tips[0].run_id
+        if config.cron and config.overlap == "skip" and (tips := self.open_runs(thread)):
+            return "skipped", "Its last run is still under way.", tips[0].run_id
+        task = jsontext.loads(expressions.evaluate_json(config.input_source, **event))
         new = starting.NewRun(agent=config.agent, input=task, labels={"trigger": self.row.name})
         return "started", "", starting.create(self.actor, new, thread=thread).id
+
+    def _news_in(self, event: Event) -> Any:
+        """A withdrawal often lacks fields that the first event had, and must still arrive."""
+        try:
+            return jsontext.loads(expressions.evaluate_json(self.config.input_source, **event))
+        except expressions.ExpressionError:
+            return {name: value for name, value in event.items() if name != "headers"}
 
     def _duplicate(self, identities: list[str]) -> tuple[str, str, uuid.UUID | None] | None:
         if not (
@@ -149,6 +159,13 @@ def delivery_retry(actor: Actor, name: str, delivery_id: int) -> Delivery:
     )
     firing.row.save()
     return delivery
+
+
+def deliveries_retry(actor: Actor, name: str) -> list[Delivery]:
+    """Every one that failed, oldest first."""
+    actor.require(Permission.CONFIGURE)
+    failed = Delivery.objects.filter(trigger=name, outcome="failed").order_by("id")
+    return [delivery_retry(actor, name, each) for each in failed.values_list("id", flat=True)]
 
 
 def _identity(source: str, event: Event) -> str:

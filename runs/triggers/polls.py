@@ -11,7 +11,7 @@ from runs.config.trigger import PollConfig
 from runs.core import entries as e
 from runs.core import expressions, jsontext
 from runs.core.states import ENDED
-from runs.models import Blob, Output, Run
+from runs.models import Blob, Output, Run, Trigger
 from runs.triggers.deliveries import Firing
 
 # Then a new run takes over, so that the old one can be purged.
@@ -34,11 +34,11 @@ def advance(firing: Firing) -> None:
     row.next_at = now + (timedelta(seconds=float(poll.every_seconds)) if has_ended else LOOK_AGAIN)
 
 
-def retire(firing: Firing) -> None:
-    if firing.row.run and (tip := journal.lock(firing.row.run)) and not tip.state.cancel:
-        outside.close(tip)
+def retire(row: Trigger) -> None:
+    if row.run and (tip := journal.lock(row.run)) and not tip.state.cancel:
+        outside.close(tip, output="The trigger reads through this run no longer.")
         journal.append(tip)
-    firing.row.run, firing.row.call = None, ""
+    row.run, row.call = None, ""
 
 
 def _ask(firing: Firing, poll: PollConfig) -> bool:
@@ -56,7 +56,7 @@ def _ask(firing: Firing, poll: PollConfig) -> bool:
         or state.seq > ENTRIES_PER_RUN
         or (state.agent, state.agent_version) != (name, version)
     ):
-        retire(firing)
+        retire(row)
         task = {"trigger": row.name}
         row.run = outside.begin(
             firing.actor.name,

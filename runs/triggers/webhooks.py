@@ -18,7 +18,16 @@ from runs.core.http_requests import fill_secrets
 from runs.models import Delivery, Trigger
 from runs.triggers.deliveries import Firing
 
-_NOT_FOR_EXPRESSIONS = ("authorization", "cookie", "signature", "token", "secret")
+_NOT_FOR_EXPRESSIONS = (
+    "authorization",
+    "cookie",
+    "signature",
+    "token",
+    "secret",
+    "api-key",
+    "apikey",
+    "password",
+)
 
 
 def receive(name: str, headers: Mapping[str, str], body: bytes) -> Delivery:
@@ -31,7 +40,11 @@ def receive(name: str, headers: Mapping[str, str], body: bytes) -> Delivery:
         sent_as = _proven(
             trigger, fill_secrets(trigger.secret or "", config.secret).strip(), headers, body
         )
-        shown = {k: v for k, v in headers.items() if not any(w in k for w in _NOT_FOR_EXPRESSIONS)}
+        shown = {
+            k: config.redact(v)
+            for k, v in headers.items()
+            if not any(w in k for w in _NOT_FOR_EXPRESSIONS)
+        }
         event = {"body": _read(config, headers, body), "headers": jsontext.clean(shown)}
     except (Forbidden, Invalid) as refusal:
         # Only the last: anyone can send these, and they must not push real deliveries off the page.

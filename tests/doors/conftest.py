@@ -1,3 +1,5 @@
+from contextlib import closing
+
 import anthropic
 import httpx2
 import pytest
@@ -17,6 +19,10 @@ class Caller:
         self.claude = anthropic.Anthropic(
             base_url=f"{url}/gateway/agent", api_key=token_of(SERVICE), max_retries=0, timeout=60
         )
+
+    def close(self):
+        self.http.close()
+        self.claude.close()
 
     def post_call(self, tool, arguments, run="", **meta):
         params = {"name": tool, "arguments": arguments, "_meta": meta}
@@ -47,10 +53,8 @@ class Caller:
 def caller(world, web):
     world.agent(hold_seconds=0)
     world.keep_working()
-    caller = Caller(web.url)
-    yield caller
-    caller.http.close()
-    caller.claude.close()
+    with closing(Caller(web.url)) as caller:
+        yield caller
 
 
 def next_request(kind="approval"):

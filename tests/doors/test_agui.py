@@ -189,3 +189,19 @@ def test_only_listed_origins_are_served(world, caller):
 def test_a_bad_body_gets_a_clear_error(caller, content):
     assert caller.http.post("/agui/agent", content=content).status_code in (400, 422)
     assert Run.objects.count() == 0
+
+
+@pytest.mark.parametrize(("has", "rest"), [("One tw", "o three."), ("One two three.", "")])
+def test_a_client_that_has_part_of_a_message_is_sent_only_the_rest(world, post, has, rest):
+    world.model.plays(says("One two three."))
+    name = next(e["messageId"] for e in events_in(post(user("Go."))) if "messageId" in e)
+    assert said_in(post(user("Go."), {"id": name, "role": "assistant", "content": has})) == rest
+
+
+def test_an_edit_after_ones_own_approval_is_not_taken_for_a_replay(world, post):
+    world.rule("two", "ask", approvals=2)
+    world.model.plays(calls(PAY))
+    (interrupt,) = interrupts_in(post(user("Pay.")))
+    events_in(post(resume=[answer(interrupt, True)]))
+    edit = answer(interrupt, {"approved": True, "arguments": {"cents": 1}})
+    assert [interrupts_in(post(resume=[edit]))[0]["message"] for _ in "12"] == ["Pay 1 cents"] * 2

@@ -1,5 +1,6 @@
 import base64
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from decimal import Decimal
 
 import anthropic
@@ -13,9 +14,11 @@ from runs.core import entries as e
 from runs.core import moves
 from runs.limits import halts
 from runs.models import Output, Run
-from tests.doors.conftest import next_request
+from tests.doors.conftest import Caller, next_request
 from tests.support import samples
-from tests.support.clients import Api, token_of
+from tests.support.clients import Api, signed_in, token_of
+from tests.support.fixtures import is_listening
+from tests.support.processes import MANAGE, free_port
 from tests.support.servers import Edited, Gate, Refuses, paused, says
 from tests.support.waiting import until
 from tests.support.world import MODEL_KEY, OPERATOR, SERVICE, pay
@@ -88,6 +91,7 @@ def test_a_pool_bounds_the_spend_of_a_caller_that_opens_run_after_run(world, cal
         ({"context_management": {"edits": [{"type": "compact_20260112"}]}}, "context_management"),
         ({"max_tokens": "many"}, "max_tokens"),
         ({"messages": "Hello."}, "messages"),
+        ({"stream": "no"}, "stream"),
     ],
 )
 def test_what_cannot_be_priced_is_refused_by_name(world, caller, fields, named):
@@ -122,6 +126,25 @@ def test_the_providers_errors_pass_in_its_shape_but_never_its_key(world, caller)
     with pytest.raises(anthropic.APIError):
         list(caller.ask(stream=True))
     assert Run.objects.get().cost > 0
+    assert [each.step for each in world.entries(Run.objects.get(), e.ModelCalled)] == [1, 2, 3]
+
+
+def test_the_card_shows_what_the_outside_agent_was_asked(caller):
+    caller.ask(messages=[{"role": "user", "content": "Refund my kettle."}])
+    caller.call(*pay(5))
+    assert "Refund my kettle." in signed_in(OPERATOR).get(f"/inbox/{next_request().id}").text
+
+
+def test_a_web_process_that_is_stopped_settles_its_calls(world, spawn):
+    world.model.plays(paused(says("One two three four."), gate := Gate()))
+    web = spawn(*MANAGE, "web", "--port", port := free_port())
+    until(lambda: is_listening(port))
+    with closing(Caller(f"http://127.0.0.1:{port}")) as caller, caller.ask(stream=True):
+        web.popen.terminate()
+        web.wait()
+    gate.open()
+    state = journal.state_of(Run.objects.get())
+    assert (state.reserved.cost, state.spent.cost > 0) == (0, True)
 
 
 def test_a_halt_stops_the_gateway(world, caller):

@@ -1,7 +1,7 @@
 import pytest
 
 from approvals.models import Request
-from runs import actions, clock, steering
+from runs import actions, clock, journal, steering
 from runs.core import entries as e
 from runs.core import moves
 from runs.limits import halts
@@ -30,11 +30,31 @@ def test_calling_again_attaches_and_an_approval_after_the_caller_left_sends_once
 
 def test_a_result_that_was_never_collected_is_found_from_the_next_run(world, caller):
     world.rule("fine", "allow")
+    halt = halts.halt_create(OPERATOR, halts.NewHalt(scope="effects", reason="Wait."))
     caller.call(*PAY)
-    finish(run := Run.objects.get())
+    run = Run.objects.get()
+    assert refusal(finish(run)) == (409, "open_calls")
+    halts.halt_lift(OPERATOR, halt.id)
+    until(lambda: finish(run).status_code == 200)
     assert world.work(run).state == "succeeded"
-    assert caller.collect(*PAY)[0] == "done" and len(world.service.arrivals) == 1
+    assert "already made" in caller.collect(*PAY)[1] and len(world.service.arrivals) == 1
     assert caller.collect(*PAY)[0] == "done" and len(world.service.arrivals) == 2
+
+
+def test_collecting_without_the_key_makes_no_second_call(world, caller):
+    caller.call(*PAY, key="1")
+    caller.call(*PAY)
+    world.decide(next_request(), "approve")
+    assert caller.collect(*PAY)[0] == "done"
+    assert (len(world.service.arrivals), Request.objects.count()) == (1, 1)
+
+
+def test_waiting_for_a_person_is_not_the_callers_silence(world, caller):
+    caller.call(*PAY)
+    world.decide(next_request(), "approve")
+    caller.collect(*PAY)
+    (receipt,) = journal.read((run := Run.objects.get()).id, kinds=[e.CallReceipt])
+    assert journal.state_of(run).heard_at >= receipt.at
 
 
 def test_an_idempotency_key_decides_what_is_the_same_call(world, caller):

@@ -51,7 +51,7 @@ def test_an_export_verifies_with_no_database_and_only_with_its_key(run, tmp_path
     path.write_bytes(exported.replace(b'cents\\\\\\":', b'cents\\\\\\":9', 1))
     checked = command("verify", path, "--key", key, **away)
     assert checked.returncode == 1 and "was altered" in checked.stderr
-    assert "not one that is trusted" in problem(exported.splitlines(), keys={})
+    assert "is not trusted" in problem(exported.splitlines(), keys={})
 
 
 def test_every_changed_removed_moved_added_or_cut_off_line_is_caught(run):

@@ -1,13 +1,18 @@
 import json
+from concurrent.futures import wait
 
+import pytest
+
+from approvals.errors import Conflict
 from console.demo.messages_wire import Turn, thinking, tool_use
-from runs import files, forking, journal, replay, steering
+from runs import files, forking, journal, replay, steering, threads
 from runs.core import entries as e
 from runs.models import Run
 from tests.support import samples
 from tests.support.clients import Api, refusal, signed_in
 from tests.support.pages import HTMX, words
-from tests.support.servers import Answer, Refuses, calls, says
+from tests.support.servers import Answer, Gate, Refuses, calls, paused, says
+from tests.support.waiting import until
 from tests.support.world import MANAGER, OPERATOR, PAY, READ, SEND, pay, read
 
 
@@ -105,3 +110,37 @@ def test_a_decline_is_inherited(world):
     world.decide(origin := world.run(calls(PAY)), "decline")
     forked = fork(world, world.work(origin), 1, calls(PAY))
     assert (forked.state, world.service.arrivals) == ("succeeded", [])
+
+
+def test_two_forks_at_the_same_moment_send_one_effect(world):
+    world.rule("fine", "allow")
+    origin = world.run(says("Nothing to do."))
+    world.model.plays(paused(calls(PAY), gate := Gate()))
+    forks = [forking.run_fork(OPERATOR, origin.id, 1) for _ in range(4)]
+    working = [world.advance(each) for each in forks]
+    until(lambda: len(world.model.requests) == 5)
+    gate.open()
+    wait(working)
+    assert sorted(world.work(each).state for each in forks) == ["needs_human"] * 3 + ["succeeded"]
+    assert len(world.service.arrivals) == 1
+
+
+def test_rules_see_nothing_unsent_of_what_the_origin_did_after_the_step(world):
+    world.rule("after", "allow", tools=["send"], when="calls.exists(c, c.verdict == 'approved')")
+    world.decide(origin := world.run(calls(PAY)), "approve")
+    assert fork(world, origin, 1, calls(SEND)).state == "needs_human"
+
+
+def test_the_turns_of_a_thread_are_relatives_too(world):
+    def turn(name, *steps):
+        world.model.plays_in_order(steps)
+        place = threads.message_send(OPERATOR, "agent", "t", threads.Message(name, "Go.", []))
+        return world.work(Run.objects.get(id=place.run_id))
+
+    world.rule("fine", "allow")
+    first = turn("1", Refuses(400))
+    turn("2")
+    with pytest.raises(Conflict, match="gone on"):
+        steering.run_resume(OPERATOR, first.id, "Mended.")
+    fork(world, first, 1, calls(PAY))
+    assert (turn("3", calls(PAY)).state, len(world.service.arrivals)) == ("needs_human", 1)

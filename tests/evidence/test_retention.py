@@ -69,7 +69,10 @@ def test_an_origin_and_its_file_stay_for_as_long_as_a_fork_does(world):
     fork = world.work(forking.run_fork(OPERATOR, origin.id, 2))
     age(origin, other)
     assert purge() == {origin, fork} and File.objects.exists()
-    age(fork)
+    world.work(sibling := forking.run_fork(OPERATOR, origin.id, 2))
+    age(origin, fork)
+    assert purge() == {origin, fork, sibling}
+    age(sibling)
     assert purge() == set() and not File.objects.exists()
 
 

@@ -217,3 +217,10 @@ def test_a_missing_key_names_the_fix_and_calls_nobody(world):
     assert world.standing(run) == ("failed", "no_api_key")
     assert "ANTHROPIC_API_KEY" in run.detail
     assert world.entries(run, e.ModelCalled) == []
+
+
+def test_a_placeholder_for_claudes_key_is_not_struck_from_results(world, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "read")
+    world.agent(description="So that the configuration is read again.")
+    world.run(calls(READ))
+    assert "/read/a" in str(world.model.results)

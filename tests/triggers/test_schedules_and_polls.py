@@ -8,7 +8,7 @@ from approvals.errors import Invalid
 from approvals.models import Request
 from console.configfile import ConfigFile
 from runs import clock
-from runs.config.changes import config_apply, secret_set
+from runs.config.changes import config_apply, definition_delete, secret_set
 from runs.config.trigger import TriggerConfig
 from runs.models import Run, Trigger
 from tests.support.clients import signed_in
@@ -138,12 +138,18 @@ def test_a_failing_poll_alerts_keeps_its_cursor_and_recovers(world, mailbox, tri
     poll_once(world)
     assert (started_by("it"), Trigger.objects.get().error) == (["a"], "")
 
+    reading = Run.objects.get(kind="external")
+    definition_delete(ADMIN, "triggers", "it", based_on=2)
+    world.worker.fire_triggers()
+    assert world.work(reading).state == "succeeded" and not Trigger.objects.exists()
+    assert Request.objects.get().state == "withdrawn"
+
 
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
-        ({"cron": "61 * * * *", "input": "time"}, "not a schedule"),
-        ({"cron": "0 0 30 2 *", "input": "time"}, "not a schedule"),
+        ({"cron": "61 * * * *", "input": "time"}, "not valid cron"),
+        ({"cron": "0 0 30 2 *", "input": "time"}, "not valid cron"),
         ({"cron": "0 * * * *", "input": "body"}, "body"),
         ({"cron": "0 * * * *", "input": "time", "timezone": "Berlin"}, "zone"),
         ({"auth": "github"}, "needs `secret`"),

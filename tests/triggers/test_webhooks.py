@@ -10,15 +10,16 @@ import pytest
 from django.test import Client
 from standardwebhooks import Webhook
 
-from approvals.errors import Conflict
+from approvals.errors import Conflict, Invalid
 from approvals.models import Request
+from runs import actions, forking
 from runs.config.changes import secret_set
 from runs.core import entries as e
 from runs.models import Delivery, Run
 from tests.support.clients import signed_in
 from tests.support.pages import HTMX, words
 from tests.support.servers import Gate, calls, paused, says
-from tests.support.world import ADMIN, PAY
+from tests.support.world import ADMIN, OPERATOR, PAY
 from tests.triggers.conftest import outcomes
 
 SECRET = "whsec_" + base64.b64encode(b"a secret of the sender's").decode()
@@ -80,8 +81,14 @@ def test_github_is_known_by_its_signature_and_a_replay_by_its_body(hook):
 def test_a_bearer_token_never_reaches_the_run(hook):
     hook(auth="bearer", input="headers")
     assert post("{}", {"Authorization": "Bearer wrong"}).status_code == 401
-    assert post("{}", {"Authorization": f"Bearer {SECRET}"}).json()["outcome"] == "started"
-    assert SECRET not in Run.objects.get().input_json
+    headers = {"Authorization": f"Bearer {SECRET}", "X-Api-Key": "theirs", "X-Echo": SECRET}
+    assert post("{}", headers).json()["outcome"] == "started"
+    assert not any(each in Run.objects.get().input_json for each in (SECRET, "theirs"))
+
+
+def test_a_secret_that_is_too_short_to_be_hidden_is_refused(trigger):
+    with pytest.raises(Invalid, match="too short"):
+        trigger(auth="bearer", secret="q7z")
 
 
 def test_when_and_dedupe_decide_and_the_page_says_why(hook):
@@ -95,15 +102,18 @@ def test_when_and_dedupe_decide_and_the_page_says_why(hook):
     assert send(id=8, state="open").status_code == 404
 
 
-def test_an_event_that_fails_alerts_once_and_can_be_tried_again(hook):
+def test_an_event_that_fails_alerts_once_and_can_be_tried_again(world, hook):
     hook(input="body.txet")
     assert [send(text=text).status_code for text in "ab"] == [422, 422]
     assert Request.objects.get().summary == "The trigger it is failing."
     hook(input="body.text")
-    for failed in Delivery.objects.order_by("id"):
-        signed_in(ADMIN).post(f"/settings/triggers/it/retry/{failed.id}", headers=HTMX)
+    for chosen, left in (({"id": Delivery.objects.earliest("id").id}, 1), ({}, 0)):
+        signed_in(ADMIN).post("/settings/triggers/it/retry", chosen, headers=HTMX)
+        assert outcomes().count("failed") == left
     assert send(text="a").json()["outcome"] == "duplicate"
     assert sorted(run.input for run in Run.objects.all()) == ["a", "b"]
+    world.sweep()
+    assert Request.objects.get().state == "withdrawn"
 
 
 def test_a_later_event_shows_on_the_card_and_voids_what_was_seen_without_it(world, hook):
@@ -145,3 +155,18 @@ def test_an_event_that_comes_while_the_model_writes_is_not_passed_by(world, hook
     world.work(run)
     assert world.service.arrivals == [] and len(world.entries(run, e.EventArrived)) == 1
     assert run.state == "needs_human" or "Never mind." in world.model.last_words
+
+
+def test_forks_hear_of_earlier_and_later_events_even_if_input_fails_on_them(world, hook):
+    hook(key="body.ticket", input="body.order")
+    world.model.plays(calls(PAY))
+    send(ticket=1, order="1042")
+    origin = world.work(Run.objects.get())
+    send(ticket=1, text="Never mind.")
+    fork = world.work(forking.run_fork(OPERATOR, origin.id, 1))
+    assert "Never mind." in world.model.last_words
+    assert "Never mind." in words(signed_in(ADMIN).get(f"/inbox/{world.pending(fork)[0].id}"))
+    world.decide(fork, "approve")
+    actions.run_cancel(OPERATOR, origin.id)
+    assert send(ticket=1, text="Really.").json() == {"outcome": "added", "run": str(fork.id)}
+    assert (world.work(fork).state, world.service.arrivals) == ("needs_human", [])

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from django.db.models import Count
 from django.db.models.functions import Now
@@ -18,7 +19,7 @@ from runs.config.tool import ToolOptions
 from runs.core.budget import dollars
 from runs.core.text import counted, shorten
 from runs.limits import pools
-from runs.models import Breaker, Destination, Notification, Pin, Server, Trigger
+from runs.models import Breaker, Delivery, Destination, Notification, Pin, Server, Trigger
 
 Badge = tuple[str, str] | None
 OFF = ("Off", "quiet")
@@ -211,24 +212,24 @@ def _of_pools(config: Catalog) -> Iterator[Row]:
 
 def _of_triggers(config: Catalog) -> Iterator[Row]:
     errors = dict(Trigger.objects.values_list("name", "error"))
+    failed = dict(
+        Delivery.objects.filter(outcome="failed").values_list("trigger").annotate(Count("id"))
+    )
     for name, trigger in config.document.triggers.items():
         about = f"Starts {trigger.agent} for each delivery to /hooks/{name}"
         if trigger.cron:
-            next_at = timezone.localtime(next(trigger.ticks_after(timezone.now())))
-            about = (
-                f"Starts {trigger.agent} at {trigger.cron}"
-                + f", next on {next_at:%a %-d %b, %H:%M}" * trigger.enabled
+            next_at = next(trigger.ticks_after(timezone.now())).astimezone(
+                ZoneInfo(trigger.timezone)
             )
+            upcoming = f", next on {next_at:%a %-d %b, %H:%M %Z}" if trigger.enabled else ""
+            about = f"Starts {trigger.agent} at {trigger.cron}{upcoming}"
         elif trigger.poll:
             about = f"Starts {trigger.agent} for each new item from {trigger.poll.tool}"
-        error = errors.get(name, "")
-        yield Row(
-            name,
-            about,
-            (trigger.kind,),
-            OFF if not trigger.enabled else ("Failing", "bad") if error else None,
-            error,
-        )
+        trouble = errors.get(name, "")
+        if name in failed:
+            trouble = f"{counted(failed[name], 'event')} failed, and can be tried again. {trouble}"
+        badge = OFF if not trigger.enabled else ("Failing", "bad") if trouble else None
+        yield Row(name, about, ("schedule" if trigger.cron else trigger.kind,), badge, trouble)
 
 
 def _of_notifications(config: Catalog) -> Iterator[Row]:

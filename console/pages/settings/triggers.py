@@ -9,7 +9,8 @@ from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
 
 from approvals.actors import Actor, Permission
-from console.pages.access import WRITE, done, page
+from approvals.errors import Invalid
+from console.pages.access import WRITE, done, page, posted
 from console.pages.settings.forms import Form, Group
 from console.pages.settings.inputs import Choice, Code, Column, Credential, Input, Number, pairs
 from console.pages.settings.tool_forms import ENABLED
@@ -18,7 +19,7 @@ from runs.config.trigger import TriggerConfig
 from runs.models import Delivery, Trigger
 from runs.triggers import deliveries
 
-FIRINGS_SHOWN, DELIVERIES_SHOWN = 3, 50
+FIRINGS_SHOWN = 3
 _OUTCOMES = {
     "started": ("Started a run", "good"),
     "added": ("Added to a run", "good"),
@@ -44,16 +45,28 @@ class TriggerView:
         ]
 
     @property
+    def failed(self) -> int:
+        return self.row.deliveries.filter(outcome="failed").count()
+
+    @property
     def deliveries(self) -> list[tuple[Delivery, str, str]]:
         """With those that failed, however much has come since."""
         rows = self.row.deliveries.select_related("run").defer("run__checkpoint").order_by("-id")
-        shown = {*rows[:DELIVERIES_SHOWN], *rows.filter(outcome="failed")[:DELIVERIES_SHOWN]}
+        shown = {*rows[: deliveries.KEPT], *rows.filter(outcome="failed")[: deliveries.KEPT]}
         return [(each, *_OUTCOMES[each.outcome]) for each in sorted(shown, key=lambda d: -d.id)]
 
 
 @page(Permission.CONFIGURE, WRITE)
-def delivery_retry(request: HttpRequest, actor: Actor, name: str, delivery_id: int) -> HttpResponse:
-    deliveries.delivery_retry(actor, name, delivery_id)
+def delivery_retry(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
+    """One of them, or else all."""
+    if (number := posted(request, "id", longest=18)).isdecimal():
+        tried = [deliveries.delivery_retry(actor, name, int(number))]
+    else:
+        tried = deliveries.deliveries_retry(actor, name)
+    if failed := [each for each in tried if each.outcome == "failed"]:
+        raise Invalid(
+            "not_delivered", f"{len(failed)} of {len(tried)} failed again: {failed[0].why}"
+        )
     return done()
 
 
@@ -65,8 +78,14 @@ def form(config: Catalog, kind: str) -> Form:
         overlap = [("", "Skip this tick"), ("allow", "Start another")]
         schedule = [
             Input("cron", "Schedule", "Minute, hour, day, month, weekday.", "0 2 * * *", True),
-            Input("timezone", "In the time zone", placeholder="UTC"),
-            Code("input", "Input of each run", "CEL over time.", "'Review the open cases.'", True),
+            Input("timezone", "Time zone", placeholder="UTC"),
+            Code(
+                "input",
+                "Input of each run",
+                "CEL over time. Plain text goes in quotes.",
+                "'Review the open cases.'",
+                True,
+            ),
             Choice("missed", "If ticks were missed", options=missed),
             Choice("overlap", "If its last run is under way", options=overlap),
         ]

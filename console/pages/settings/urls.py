@@ -37,7 +37,7 @@ urlpatterns = [
     path("settings/notifications/<slug:name>/try", tries.notification_try, name="notification_try"),
     path("settings/identity_providers/<slug:name>/try", tries.provider_try, name="provider_try"),
     path(
-        "settings/triggers/<slug:name>/retry/<int:delivery_id>",
+        "settings/triggers/<slug:name>/retry",
         triggers.delivery_retry,
         name="delivery_retry",
     ),
