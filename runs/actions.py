@@ -7,7 +7,7 @@ from django.db.models import Exists, OuterRef, QuerySet
 from approvals.actors import Actor, Permission
 from approvals.errors import Conflict, NotFound
 from approvals.models import Request, RequestQuerySet
-from runs import journal
+from runs import tree
 from runs.config import catalog
 from runs.core import interruptions
 from runs.core.states import Status
@@ -56,7 +56,8 @@ def request_get(actor: Actor, request_id: uuid.UUID | str) -> Request:
 
 def run_cancel(actor: Actor, run_id: uuid.UUID | str, reason: str = "") -> Run:
     actor.require(Permission.CANCEL)
-    with journal.locked(run_get(actor, run_id).id) as tip:
+    with tree.locked(run_get(actor, run_id).id) as runs:
+        tip = runs.tip
         if tip.state.status is Status.SUCCEEDED:
             raise Conflict(
                 "wrong_state", "This run has already succeeded, so it cannot be cancelled."

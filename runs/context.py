@@ -1,9 +1,10 @@
 """A run with its configuration and history: what judging one of its calls needs."""
 
+import uuid
 from functools import cached_property
 from typing import Any
 
-from runs import files, journal, lineage
+from runs import family, files, journal, lineage
 from runs.config import catalog
 from runs.config.agent import AgentConfig
 from runs.config.model import ModelConfig
@@ -42,6 +43,36 @@ class RunContext:
     @cached_property
     def input(self) -> Any:
         return Run.objects.only("input_json").get(id=self.tip.run_id).input
+
+    def input_at(self, level: int) -> Any:
+        """Counted from the root. A model wrote a child's, so limits read the highest they cover."""
+        if level == len(self.state.above):
+            return self.input
+        return Run.objects.only("input_json").get(id=self.state.above[level].run).input
+
+    def calls_before(self, call: Call, *, with_results: bool) -> list[dict[str, Any]]:
+        """Those of the other runs in its tree come first."""
+        calls = self.trajectory().calls_before(call.id, with_results=with_results)
+        if not (self.state.is_in_a_tree or self.state.has_origin):
+            return calls
+        if self.state.is_in_a_tree:
+            # A rule such as "only one refund" must not pass for two siblings at the same moment.
+            self.tip.beside.append(family.guard(self.root, self.tip))
+        others = family.calls_of(family.others(self.root, self.tip.run_id))
+        return [
+            c for each in others for c in each.settled_or_sent(with_results=with_results)
+        ] + calls
+
+    def receipts(self) -> list[dict[str, Any]]:
+        """With those of the runs below it."""
+        below = family.calls_of(
+            family.below(self.tip.run_id) if self.state.children_started else ()
+        )
+        return [each for calls in (self.trajectory(), *below) for each in calls.receipts()]
+
+    @property
+    def root(self) -> uuid.UUID:
+        return uuid.UUID(self.state.above[0].run) if self.state.above else self.tip.run_id
 
     def expiry(self) -> int:
         return self.tip.now() + int(self.agent.expires_seconds * 1000)

@@ -10,13 +10,13 @@ from approvals import voting
 from approvals.actors import Actor, Permission
 from approvals.errors import Conflict, Forbidden, Invalid
 from approvals.models import Request, Vote
-from runs import audit, clock, hints, journal
+from runs import audit, clock, hints, journal, tree
 from runs.actions import request_get, run_get
 from runs.config import catalog
 from runs.config.fields import Limits
 from runs.context import RunContext
 from runs.core import entries as e
-from runs.core import interruptions, jsontext
+from runs.core import interruptions, jsontext, lending
 from runs.gateway import admission
 from runs.models import Run
 from runs.starting import check_authority
@@ -32,19 +32,20 @@ def request_decide(actor: Actor, request_id: uuid.UUID | str, decision: voting.D
             audit.of_vote(request, voting.request_vote(request, actor, decision, clock.moment()))
             transaction.on_commit(hints.shared_changed)
         return request
-    with journal.locked(request.subject) as tip:
+    with tree.locked(request.subject, with_ancestors=request.kind == "budget") as runs:
         request.refresh_from_db()
         if _changes_arguments(request, decision):
-            _edit_and_approve(tip, actor, request, decision)
+            _edit_and_approve(runs, actor, request, decision)
         else:
-            _vote(tip, actor, request, decision)
+            _vote(runs, actor, request, decision)
     request.refresh_from_db()
     return request
 
 
 def run_reauthorize(actor: Actor, run_id: uuid.UUID | str, add: Limits, reason: str = "") -> Run:
     actor.require(Permission.REAUTHORIZE)
-    with journal.locked(run_get(actor, run_id).id) as tip:
+    with tree.locked(run_get(actor, run_id).id, with_ancestors=True) as runs:
+        tip = runs.tip
         if tip.state.reason == "pool":
             raise Conflict(
                 "wrong_state", f"{tip.state.detail} An admin can raise the pool's limit."
@@ -54,7 +55,10 @@ def run_reauthorize(actor: Actor, run_id: uuid.UUID | str, add: Limits, reason: 
             raise Conflict("wrong_state", message)
         request = Request.objects.get(id=pending.id)
         _vote(
-            tip, actor, request, voting.Decision("approve", request.digest, reason, add=add.named())
+            runs,
+            actor,
+            request,
+            voting.Decision("approve", request.digest, reason, add=add.named()),
         )
     return run_get(actor, run_id)
 
@@ -67,8 +71,9 @@ def _changes_arguments(request: Request, decision: voting.Decision) -> bool:
 
 
 def _edit_and_approve(
-    tip: journal.Tip, actor: Actor, request: Request, decision: voting.Decision
+    runs: tree.Tree, actor: Actor, request: Request, decision: voting.Decision
 ) -> None:
+    tip = runs.tip
     edit = voting.request_edit(request, actor, decision, clock.to_datetime(tip.now()))
     if not tip.state.call(request.part).is_editable:
         message = "A look-up, or a call that has been sent before, cannot be edited. Decline it."
@@ -88,19 +93,20 @@ def _edit_and_approve(
     if request.state != "pending":
         return
     try:
-        _vote(tip, actor, request, replace(decision, digest=request.digest, arguments=None))
+        _vote(runs, actor, request, replace(decision, digest=request.digest, arguments=None))
     except Forbidden:
         return  # The edit brought in a rule that needs other people. It waits for them.
 
 
-def _vote(tip: journal.Tip, actor: Actor, request: Request, decision: voting.Decision) -> None:
+def _vote(runs: tree.Tree, actor: Actor, request: Request, decision: voting.Decision) -> None:
+    tip = runs.tip
     vote = voting.request_vote(request, actor, decision, clock.to_datetime(tip.now()))
     audit.of_vote(request, vote)
     if not vote.decisive:
         tip.add(e.RequestVoted(**_as_entry(request, vote)))
         return interruptions.carry_on(tip, "voted")
     if (request.kind, vote.verdict) == ("budget", "approve"):
-        _raise_budget(tip, actor, decision)
+        _raise_budget(runs, actor, decision)
     resend_at = None
     if vote.verdict == "not_happened":
         call = tip.state.call(request.part)
@@ -120,11 +126,20 @@ def _as_entry(request: Request, vote: Vote) -> dict[str, Any]:
     }
 
 
-def _raise_budget(tip: journal.Tip, actor: Actor, decision: voting.Decision) -> None:
+def _raise_budget(runs: tree.Tree, actor: Actor, decision: voting.Decision) -> None:
+    """A child's comes out of its parent's, which is itself raised only by what it then lacks."""
     actor.require(Permission.REAUTHORIZE)
-    add, budget = Limits.model_validate(decision.add or {}).over(e.NOTHING), tip.state.budget
+    tip, add = runs.tip, Limits.model_validate(decision.add or {}).over(e.NOTHING)
     if add == e.NOTHING:
         example = f'{{"{tip.state.reason}": 10}}'
         raise Invalid("nothing_added", f"Say how much to add to the budget, as in {example}.")
-    check_authority(actor, catalog.current().any_agent[tip.state.agent], budget, budget + add)
-    tip.add(e.BudgetRaised(by=actor.name, add=add, reason=decision.reason))
+    above = list(runs.above)
+    while add != e.NOTHING:
+        budget, name = tip.state.budget, tip.state.agent
+        check_authority(actor, name, budget, budget + add)
+        tip.add(e.BudgetRaised(by=actor.name, add=add, reason=decision.reason))
+        if not above:
+            break
+        tree.account(above[-1], tip)
+        tip = above.pop()
+        add = lending.overdrawn(tip.state, add)

@@ -10,8 +10,9 @@ from typing import Any
 
 from approvals import signing
 from approvals.actors import Actor, Permission
-from approvals.errors import Conflict, Invalid
+from approvals.errors import Conflict, Forbidden, Invalid
 from runs import actions, clock, files, journal, verification
+from runs.config import catalog
 from runs.core import entries as e
 from runs.core import jsontext
 from runs.models import Blob, File, Run
@@ -27,6 +28,8 @@ def export(actor: Actor, run_id: uuid.UUID | str, write: Callable[[bytes], objec
     with verification.snapshot():
         runs = _tree(root.id)
         for run in runs:
+            if run.agent in catalog.current().hidden_from(actor):
+                raise Forbidden("not_in_group", "One of its children is not yours to see.")
             if problems := verification.Verifier().problems_in(run):
                 raise Conflict("tampered", f"Run {run.id} fails verification: {problems[0]}.")
         for count, line in enumerate(_lines(actor, runs), 1):  # noqa: B007

@@ -30,6 +30,11 @@ def run_fork(
     with journal.locked(origin.id) as tip:
         if not tip.state.has_model:
             raise Conflict("wrong_state", "This run has no conversation here to fork.")
+        if tip.state.above:
+            message = (
+                "By itself, it would escape the limits of the runs above it. Fork the highest."
+            )
+            raise Conflict("wrong_state", message)
         seq = replay.attempts_at(origin.id, step)[-1].seq - 1
         at_that_step = replay.version_at(origin.id, seq)
         version, prompt = at_that_step.agent_version, at_that_step.prompt

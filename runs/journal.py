@@ -1,6 +1,6 @@
 """The one place that appends to a run's journal, and the ways to read it.
 
-Locks are taken in one order: the configuration, the run, its requests, then pools by name.
+Locks are taken in one order: the configuration, runs (ancestor first), requests, pools by name.
 """
 
 import json
@@ -22,7 +22,7 @@ from runs.core.fold import refold
 from runs.core.state import CHECKPOINT_VERSION, State
 from runs.core.states import ENDED, STOPPED, Status
 from runs.limits import ledger
-from runs.models import FileUse, JournalEntry, Lease, Output, Run
+from runs.models import FileUse, JournalEntry, Lease, Loan, Output, Run
 from runs.models.journal import INCOMPATIBLE
 
 # A queued run that nobody has claimed by then gets another wake-up from the sweeper.
@@ -110,6 +110,10 @@ def state_of(run: Run) -> State:
     if run.checkpoint_version == CHECKPOINT_VERSION:
         return State.decode(run.checkpoint)
     return refold(read(run.id, upto=run.seq))
+
+
+def state_of_id(run_id: uuid.UUID) -> State:
+    return Tip(Run.objects.defer("input_json", "output_json").get(id=run_id)).state
 
 
 def read(
@@ -255,6 +259,10 @@ def _write_beside(tip: Tip, head: bytes) -> None:
         FileUse.objects.bulk_create(uses, ignore_conflicts=True)
     for write in tip.beside:
         write()
+    if state.spent_below != before.spent_below:
+        Run.objects.filter(id=tip.run_id).update(spent_below=state.spent_below.as_json())
+    if state.above and state.status in ENDED:
+        Loan.objects.filter(run=tip.run_id).update(is_due=True)
     requests.mirror(tip.run_id, state, tip.records)
     audit.of_run(tip.run_id, state.agent, tip.acts)
     if before.status is not Status.RUNNING:

@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from django.db import connection
 
@@ -48,14 +48,19 @@ class Made:
 
 
 def made_by(run_id: uuid.UUID) -> Iterator[Made]:
-    calls, proposed = trajectory.Trajectory(str), {}
-    for seq, _, entry in journal.read(run_id, kinds=trajectory.KINDS):
+    """A child's effects count as made where it was delegated to."""
+    calls, proposed, children = trajectory.Trajectory(str), {}, {}
+    for seq, _, entry in journal.read(run_id, kinds=[*trajectory.KINDS, e.ChildStarted]):
         calls.add(entry)
         if isinstance(entry, e.CallProposed):
             proposed[entry.call] = seq
+        elif isinstance(entry, e.ChildStarted):
+            children[entry.call] = uuid.UUID(entry.child)
     for call, past in calls.all().items():
         if past.is_effect and past.was_sent and past.outcome in ("done", "unknown", "pending"):
             yield Made(run_id, call, proposed[call], past)
+        elif call in children:
+            yield from (replace(made, seq=proposed[call]) for made in made_by(children[call]))
 
 
 def family_of(run_id: uuid.UUID) -> list[uuid.UUID]:

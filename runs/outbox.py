@@ -27,7 +27,8 @@ def request_opened(request: Request) -> None:
 
 
 def run_stopped(run_id: uuid.UUID, before: State, state: State) -> None:
-    if state.status in ENDED and state.status is not before.status:
+    """How a child ends is its parent's business."""
+    if state.status in ENDED and state.status is not before.status and not state.above:
         _write(state.status.value, run_id, {"reason": state.reason, "summary": state.detail}, [])
 
 
@@ -46,6 +47,7 @@ def _write(
     about = {"run": run_id and str(run_id), **(run or {})}
     now, agent = clock.moment(), run["agent"] if run else None
     audience = catalog.current().any_agent[agent].groups if agent else None
+    root = Run.objects.values_list("root__agent", flat=True).get(id=run_id) if run_id else None
     Notification.objects.bulk_create(
         Notification(
             id=uuid.uuid4(),
@@ -57,5 +59,5 @@ def _write(
             only_while_pending=only_while_pending,
         )
         for name, destination in destinations.items()
-        if destination.wants(event, agent, groups, audience or ())
+        if any(destination.wants(event, each, groups, audience or ()) for each in (agent, root))
     )

@@ -25,6 +25,7 @@ from runs.models import (
     File,
     FileUse,
     JournalEntry,
+    Loan,
     Output,
     Run,
     RunTerms,
@@ -91,7 +92,7 @@ def _purge(root: uuid.UUID, days: int, suspect: set[uuid.UUID]) -> bool:
         return False
     Tombstone.objects.bulk_create(map(_tombstone, tree))
     used = list(FileUse.objects.filter(run__in=ids).values_list("file", flat=True))
-    for model in (JournalEntry, Output, Tally, RunTerms, Activity, Asked, FileUse, Delivery):
+    for model in (JournalEntry, Output, Tally, RunTerms, Activity, Asked, FileUse, Delivery, Loan):
         model.objects.filter(run__in=ids).delete()
     Vote.objects.filter(request__subject__in=ids).delete()
     Request.objects.filter(subject__in=ids).delete()

@@ -56,17 +56,19 @@ def run_start(actor: Actor, new: NewRun, idempotency_key: str = "") -> Run:
         raise
 
 
-def check_authority(actor: Actor, agent: AgentConfig, before: Spend, after: Spend) -> None:
+def check_authority(actor: Actor, agent_name: str, before: Spend, after: Spend) -> None:
     if actor.may(Permission.PASS_CEILING):
         return
+    agent = catalog.current().any_agent[agent_name]
     may_raise = actor.may(Permission.REAUTHORIZE)
     most, name = (agent.full_ceiling, "ceiling") if may_raise else (agent.full_budget, "budget")
     for dimension in DIMENSIONS:
         if after[dimension] > max(before[dimension], most[dimension]):
             raise Forbidden(
                 "over_ceiling",
-                f"A total of {describe(dimension, after[dimension])} is over this agent's {name} "
-                f"of {describe(dimension, most[dimension])}. Ask for less, or ask an admin.",
+                f"A total of {describe(dimension, after[dimension])} is over the {name} of "
+                f"{agent_name}, which is {describe(dimension, most[dimension])}. "
+                "Ask for less, or ask an admin.",
             )
 
 
@@ -107,7 +109,7 @@ def create(actor: Actor, new: NewRun, *then: e.Entry, **columns: Any) -> Run:
     agent, config = agent_for(actor, new.agent), catalog.current()
     _check_input(agent, new)
     budget = new.budget.over(agent.full_budget)
-    check_authority(actor, agent, agent.full_budget, budget)
+    check_authority(actor, new.agent, agent.full_budget, budget)
 
     if Run.objects.filter(state="queued", agent=new.agent)[agent.max_queued - 1 :].exists():
         waiting = counted(agent.max_queued, "run")
@@ -120,7 +122,7 @@ def create(actor: Actor, new: NewRun, *then: e.Entry, **columns: Any) -> Run:
         input=jsontext.dumps(new.input),
         budget=budget,
         by=actor.name,
-        title=shorten(_filled(agent.title, new.input) or expressions.as_text(new.input), 100),
+        title=title_of(agent, new.input),
         constraints=new.constraints,
         labels=new.labels,
         is_dry_run=new.dry_run,
@@ -141,10 +143,10 @@ def create(actor: Actor, new: NewRun, *then: e.Entry, **columns: Any) -> Run:
 
 def begin(started: e.RunStarted, *then: e.Entry, **columns: Any) -> uuid.UUID:
     """The caller is in a transaction, and has checked its authority."""
-    run_id, now = uuid.uuid4(), clock.moment()
+    run_id, now = columns.pop("id", None) or uuid.uuid4(), clock.moment()
     Run.objects.create(
         id=run_id,
-        root_id=run_id,
+        root_id=columns.pop("root_id", run_id),
         agent=started.agent,
         title=started.title,
         input_json=started.input,
@@ -160,6 +162,10 @@ def begin(started: e.RunStarted, *then: e.Entry, **columns: Any) -> uuid.UUID:
         for entry in (started, *then):
             tip.add(entry)
     return run_id
+
+
+def title_of(agent: AgentConfig, task: Any) -> str:
+    return shorten(_filled(agent.title, task) or expressions.as_text(task), 100)
 
 
 def _check_input(agent: AgentConfig, new: NewRun) -> None:

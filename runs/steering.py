@@ -4,7 +4,7 @@ import uuid
 
 from approvals.actors import Actor, Permission
 from approvals.errors import Conflict, Invalid, NotFound
-from runs import journal
+from runs import journal, tree
 from runs.actions import run_get
 from runs.config import catalog, prompts
 from runs.core import entries as e
@@ -25,9 +25,12 @@ def why_not_resume(state: State) -> Conflict | None:
         instead = " Re-authorize it instead." if state.request_of_kind("budget") else ""
         message = "Only a run that is cancelled, failed, paused or asleep can be resumed."
         return Conflict("wrong_state", f"{message} {state.detail}{instead}")
-    if has_ended and (unknown := state.request_of_kind("unknown_outcome")):
-        message = f"First say in the inbox whether this happened: {unknown.summary}"
-        return Conflict("unknown_outcome", message)
+    if tree.is_held_from_above(state):
+        return Conflict("wrong_state", "It was stopped with a run above it. Resume that one.")
+    if state.above and has_ended:
+        return Conflict("wrong_state", "A child that has ended stays so: its parent is told of it.")
+    if has_ended and (refusal := _has_an_unknown_outcome(state)):
+        return refusal
     if has_ended and state.is_external and (state.is_closed or state.status is Status.FAILED):
         return Conflict("wrong_state", "This run is over. Its caller's next call opens a new one.")
     if has_ended and not (state.has_model or state.is_external):
@@ -37,9 +40,17 @@ def why_not_resume(state: State) -> Conflict | None:
     return None
 
 
+def _has_an_unknown_outcome(state: State) -> Conflict | None:
+    if unknown := state.request_of_kind("unknown_outcome"):
+        message = f"First say in the inbox whether this happened: {unknown.summary}"
+        return Conflict("unknown_outcome", message)
+    return None
+
+
 def run_pause(actor: Actor, run_id: uuid.UUID | str, reason: str = "") -> Run:
     actor.require(Permission.RESUME)
-    with journal.locked(run_get(actor, run_id).id) as tip:
+    with tree.locked(run_get(actor, run_id).id) as runs:
+        tip = runs.tip
         if tip.state.status in ENDED or tip.state.cancel:
             raise Conflict("wrong_state", "This run has ended, so there is nothing to pause.")
         if not tip.state.pause:
@@ -51,12 +62,18 @@ def run_resume(
     actor: Actor, run_id: uuid.UUID | str, reason: str = "", *, upgrade: bool = False
 ) -> Run:
     actor.require(Permission.RESUME)
-    with journal.locked(run_get(actor, run_id).id) as tip:
+    with tree.locked(run_get(actor, run_id).id) as runs:
+        tip = runs.tip
         state = tip.state
         if refusal := why_not_resume(state):
             raise refusal
         if Run.objects.filter(follows=tip.run_id).exists():
             raise Conflict("wrong_state", "Its thread has gone on in a later run.")
+        for below in (each.state for each in runs.below if each.state.cancel):
+            if below.effect_in_flight:
+                raise Conflict("wrong_state", f"An effect of {below.agent} is still in flight.")
+            if refusal := _has_an_unknown_outcome(below):
+                raise refusal
         if state.status is Status.FAILED and not reason:
             raise Invalid("missing_reason", "Give a reason: say what was repaired.")
         if upgrade:
@@ -83,7 +100,8 @@ def run_message(actor: Actor, run_id: uuid.UUID | str, text: str, *, pin: bool =
     actor.require(Permission.MESSAGE)
     if not text.strip():
         raise Invalid("missing_text", "The message is empty.")
-    with journal.locked(run_get(actor, run_id).id) as tip:
+    with tree.locked(run_get(actor, run_id).id) as runs:
+        tip = runs.tip
         if tip.state.status is Status.SUCCEEDED:
             raise Conflict("wrong_state", "This run has succeeded, so nobody would read that.")
         if not tip.state.has_model:

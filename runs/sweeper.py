@@ -11,12 +11,12 @@ from django.db import InterfaceError, OperationalError, connection, transaction
 from django.db.models.functions import Now
 
 from approvals.models import Request
-from runs import journal, logs, rejudging
+from runs import journal, logs, rejudging, tree
 from runs.config import catalog
 from runs.core import entries as e
 from runs.core import interruptions
-from runs.core.state import CHECKPOINT_VERSION
-from runs.core.states import Status
+from runs.core.state import CHECKPOINT_VERSION, State
+from runs.core.states import ENDED, Status
 from runs.limits import breakers, releases
 from runs.models import Lease
 
@@ -46,6 +46,9 @@ UNION ALL
  FROM approvals_request AS request JOIN runs_run AS run ON run.id = subject
  WHERE request.state = 'pending' AND expires_at <= now() AND checkpoint_version <= %(version)s
  LIMIT 200)
+UNION ALL
+(SELECT DISTINCT 'parent', parent_id::text FROM runs_loan JOIN runs_run ON id = run_id
+ WHERE is_due AND checkpoint_version <= %(version)s LIMIT 200)
 UNION ALL SELECT 'revision', number::text FROM runs_revision
 UNION ALL SELECT 'held', key FROM held WHERE key IS NOT NULL
 UNION ALL SELECT 'troubled', service FROM runs_breaker WHERE failures > 0
@@ -63,7 +66,8 @@ def sweep(*, held: list[uuid.UUID]) -> bool:
         for what, name in cursor.fetchall():
             due[what].append(name)
     breakers.heard_of(due["troubled"])
-    for what, handle in (("lease", _recover), ("timer", _fire), ("request", _expire)):
+    handlers = {"lease": _recover, "timer": _fire, "request": _expire}
+    for what, handle in (handlers | {"parent": tree.hear_of_children}).items():
         for run_id in due[what]:
             _under_lock(uuid.UUID(run_id), handle)
     _follow_rules(catalog.at(int(due["revision"][0])))
@@ -77,6 +81,12 @@ def sweep(*, held: list[uuid.UUID]) -> bool:
     for notice in Request.objects.filter(id__in=due["notice"]):
         releases.withdraw_if_over(notice, due["held"])
     return bool(due["overdue"])
+
+
+def tell_parent(state: State) -> None:
+    """At once, rather than at the next sweep."""
+    if state.above and state.status in ENDED:
+        _under_lock(uuid.UUID(state.above[-1].run), tree.hear_of_children)
 
 
 def _follow_rules(config: catalog.Catalog) -> None:

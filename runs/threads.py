@@ -16,6 +16,7 @@ from runs.core import attachments, interruptions, jsontext
 from runs.core import entries as e
 from runs.core.states import ENDED
 from runs.models import Asked, Run
+from runs.tree import Tree
 
 
 @dataclass(frozen=True)
@@ -45,14 +46,15 @@ def message_send(actor: Actor, agent: str, thread: str, message: Message) -> Pla
         return Place(earlier.run_id, earlier.seq)
 
     last = Run.last_on(thread, agent, actor.name)
-    tip = journal.lock(last.id) if last else None
+    runs = Tree(last.id) if last else None
+    tip = runs.tip if runs else None
     attached = [files.file_upload(actor, *file) for file in message.files]
-    if tip and tip.state.status not in ENDED:
+    if runs and tip and tip.state.status not in ENDED:
         if attached or not message.text.strip():
             raise Invalid("invalid_input", "A run that is under way takes only text.")
         place = Place(tip.run_id, tip.state.seq)
         interruptions.tell(tip, actor.name, message.text, pin=True)
-        journal.append(tip)
+        runs.commit()
     else:
         task = _task_of(message, has_schema=bool(config.input_schema))
         then: list[e.Entry] = []

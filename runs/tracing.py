@@ -98,7 +98,7 @@ class _Span:
     """The one that `record` ends."""
 
     def __init__(self, run_id: uuid.UUID, record: e.Record) -> None:
-        self.run = Run.objects.only("root", "agent").get(id=run_id)
+        self.run = Run.objects.only("root", "parent", "agent").get(id=run_id)
         self.record = record
         self.with_content = _is_true("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT")
 
@@ -183,7 +183,8 @@ class _Span:
         is_first = not earlier.filter(data__regex='^{"status":"(failed|cancelled)"').exists()
         at = self._last(e.RunStarted if is_first else e.RunResumed, "")[0] or self.record.at
         span = self._made(f"invoke_agent {self.run.agent}", at, about, error)
-        return span | {"context": self._context(0), "parent": None} if is_first else span
+        parent = self._context(0, self.run.parent_id) if self.run.parent_id else None
+        return span | {"context": self._context(0), "parent": parent} if is_first else span
 
     def _made(
         self, name: str, began: int, about: dict[str, Any], error: str = ""
@@ -199,8 +200,9 @@ class _Span:
             "end_time": self.record.at * 10**6,
         }
 
-    def _context(self, seq: int) -> SpanContext:
-        span_id = int.from_bytes(hashlib.sha256(f"{self.run.id} {seq}".encode()).digest()[:8])
+    def _context(self, seq: int, run_id: uuid.UUID | None = None) -> SpanContext:
+        name = f"{run_id or self.run.id} {seq}"
+        span_id = int.from_bytes(hashlib.sha256(name.encode()).digest()[:8])
         return SpanContext(self.run.root_id.int, span_id, False, TraceFlags(TraceFlags.SAMPLED))
 
     def _last(self, kind: type[e.Entry], mentioning: str) -> tuple[int, Any]:

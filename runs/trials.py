@@ -69,9 +69,9 @@ def _matches(run: Run, rule: RuleConfig, trial: Trial) -> Iterator[Match]:
     def output(digest: str) -> str:
         return Output.objects.get(run=run, digest=digest).text
 
-    def variable(name: str, source: str) -> Any:
+    def variable(name: str, asking: rules.Rule) -> Any:
         if name == "calls":
-            return calls.calls_before(call.call, with_results="result" in source)
+            return calls.calls_before(call.call, with_results="result" in (asking.when or ""))
         if name != "preview":
             return {"args": json.loads(call.arguments), "tool": call.tool, "input": run.input}[name]
         if not (digest := previews.get(call.call)):

@@ -12,6 +12,7 @@ from approvals.models import Request, Vote
 from runs import files, journal
 from runs.core import entries as e
 from runs.core import jsontext, relaying
+from runs.core.budget import Spend
 from runs.core.fold import refold
 from runs.core.state import CHECKPOINT_VERSION, State
 from runs.core.states import STOPPED
@@ -184,6 +185,7 @@ def _copies(run: Run, records: list[e.Record]) -> Iterator[str]:
     elif (
         (run.state, run.reason, run.detail) != (state.status, state.reason, state.detail)
         or (run.budget, run.spent) != (state.budget.as_json(), state.spent.as_json())
+        or Spend.from_json(run.spent_below) != state.spent_below
         or (run.cost, run.waited_ms) != (state.spent.cost, state.waited_ms)
         or (run.input_json, run.started_by, run.output_json) != (started.input, started.by, result)
     ):

@@ -122,6 +122,7 @@ class RunWorker:
             try:
                 with logs.about(claimed[0].run_id):
                     self._drive(held := Claim(*claimed))
+                    sweeper.tell_parent(held.state)
                     logger.info(
                         "Let go of a run that is %s (%s).", held.state.status, held.state.reason
                     )

@@ -14,6 +14,7 @@ from approvals.models import Request
 from approvals.voting import Decision
 from runs.config.fields import Limits, Strict
 from runs.config.problems import suggestion
+from runs.core.budget import Spend
 from runs.core.entries import Attachment, RequestKind
 from runs.core.states import Status
 from runs.models import Run
@@ -103,7 +104,7 @@ class RunOut(BaseModel):
     input: Any
     output: Any
     budget: Amounts
-    spent: Amounts
+    spent: Amounts = Field(description="With what its children had spent when they ended.")
     kind: str
     parent: UUID | None
     forked_from: UUID | None
@@ -128,7 +129,9 @@ class RunOut(BaseModel):
             input=run.input,
             output=run.output,
             budget=run.budget,
-            spent=run.spent,
+            spent=Amounts(
+                **(Spend.from_json(run.spent) + Spend.from_json(run.spent_below)).as_json()
+            ),
             kind=run.kind,
             parent=run.parent_id,
             forked_from=run.forked_from_id,

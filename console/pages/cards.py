@@ -151,6 +151,14 @@ class Card(BaseCard):
         return {"sent": [file for file in everything if file.id in sent], "others": others}
 
     @cached_property
+    def above(self) -> list[Run]:
+        """Root first."""
+        if not self.run.parent_id or self.run.is_incompatible:
+            return []
+        ids = [each.run for each in journal.state_of(self.run).above]
+        return list(actions.runs_for(self.actor).filter(id__in=ids).order_by("created_at"))
+
+    @cached_property
     def events(self) -> list[e.Record]:
         """Newest first, with those that a fork inherited."""
         upto = lineage.inherited_by(self.run.id) if self.run.forked_from_id else {}

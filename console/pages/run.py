@@ -10,6 +10,7 @@ from django.utils import timezone
 from approvals.actors import Actor, Permission
 from approvals.errors import NotFound
 from console import transfers
+from console.pages import family
 from console.pages.access import WRITE, done, page, posted
 from console.pages.cards import Card
 from console.pages.timeline import Timeline
@@ -21,6 +22,7 @@ from runs.core import builtins
 from runs.core import entries as e
 from runs.core.budget import DIMENSIONS, Dimension, dollars
 from runs.core.state import State
+from runs.family import below
 from runs.limits.pools import Pool
 from runs.models import Breaker, Definition, Run
 
@@ -54,14 +56,16 @@ def run_page(request: HttpRequest, actor: Actor, run_id: uuid.UUID) -> HttpRespo
         Definition.objects.filter(section="agents", name=run.agent),
     )
     tools = [name for name in (*config.tools, *builtins.DEFINITIONS) if agent.grants(name)]
-    pending = actions.requests_for(actor).filter(subject=run.id).in_state("pending")
-    cards = [Card(item, actor, run) for item in pending.order_by("created_at")[:CARDS]]
+    pending = actions.requests_for(actor).in_state("pending").order_by("created_at")
+    cards = [Card(item, actor, run) for item in pending.filter(subject=run.id)[:CARDS]]
+    asked_below = pending.filter(subject__in=below(run.id) if state.children_started else [])
     context = {
         "run": run,
         "state": state,
         "bars": [_bar(state, dimension) for dimension in DIMENSIONS],
         "timeline": timeline,
         "cards": cards,
+        "asked_below": asked_below[:CARDS],
         "constraints": _constraints(run),
         "files": list(files.of_run(run.id).values()),
         "model": config.any_model.get(agent.model)
@@ -71,10 +75,11 @@ def run_page(request: HttpRequest, actor: Actor, run_id: uuid.UUID) -> HttpRespo
         "rules": [
             (name, rule)
             for name, rule in config.document.rules.items()
-            if _applies(rule, run, tools) and not rule.has_lapsed(timezone.now())
+            if _applies(rule, state.agents[-1:] if rule.then == "allow" else state.agents, tools)
+            and not rule.has_lapsed(timezone.now())
         ],
-        "pools": [pool for pool in Pool.all(config) if _applies(pool.config, run, tools)],
-        "pretended": _pretended(run) if run.dry_run else [],
+        "pools": [pool for pool in Pool.all(config) if _applies(pool.config, state.agents, tools)],
+        "pretended": _pretended(actor, run) if run.dry_run else [],
         "checks": agent.checks,
         "version": versions.filter(body=state.agent_version).order_by("-version").first(),
         "is_outdated": state.has_model
@@ -86,6 +91,8 @@ def run_page(request: HttpRequest, actor: Actor, run_id: uuid.UUID) -> HttpRespo
         "can_pause": steering.can_pause(state),
         "can_resume": not steering.why_not_resume(state),
         "relatives": _relatives(run),
+        "tree": family.tree_around(actor, run) if state.is_in_a_tree else None,
+        "may_have_a_tree": bool(agent.delegates or state.is_in_a_tree),
         "pinned": _pinned(run),
         "awaited": [each for card in cards for each in card.quorum],
         "can_cancel": run.state != "succeeded" and not state.cancel,
@@ -190,19 +197,22 @@ def _pinned(run: Run) -> list[e.Entry]:
     return [record.entry for record in told]
 
 
-def _pretended(run: Run) -> list[str]:
-    admitted = (record.entry for record in journal.read(run.id, kinds=[e.CallAdmitted]))
+def _pretended(actor: Actor, run: Run) -> list[str]:
+    seen = actions.runs_for(actor).filter(id__in=[run.id, *below(run.id)])
+    runs = seen.order_by("created_at").values_list("id", flat=True)
+    admitted = (r.entry for each in runs for r in journal.read(each, kinds=[e.CallAdmitted]))
     return [x.summary for x in admitted if isinstance(x, e.CallAdmitted) and x.effect in e.EFFECTS]
 
 
-def _applies(scoped: Scoped, run: Run, tools: list[str]) -> bool:
+def _applies(scoped: Scoped, agents: list[str], tools: list[str]) -> bool:
     if scoped.tools is None:
-        return scoped.covers_agent(run.agent)
-    return any(scoped.covers(run.agent, tool) for tool in tools)
+        return any(map(scoped.covers_agent, agents))
+    return any(scoped.covers(agent, tool) for agent in agents for tool in tools)
 
 
 def _bar(state: State, name: Dimension) -> Bar:
-    budget, spent, reserved = state.budget[name], state.spent[name], state.reserved[name]
+    budget, reserved = state.budget[name], state.reserved[name]
+    spent = state.spent[name] + state.spent_below[name]
     left = max(0, budget - spent - reserved)
     if name == "cost" and left >= Decimal("0.1"):
         left = Decimal(left).quantize(Decimal("0.01"), ROUND_DOWN)

@@ -59,6 +59,12 @@ class CallView:
     voters: list[str] = field(default_factory=list)
     edited_by: str = ""
     proposed: Any = None
+    child: e.ChildStarted | None = None
+
+    @property
+    def lent(self) -> str:
+        budget = self.child.budget if self.child else e.NOTHING
+        return ", ".join(describe(name, budget[name]) for name in DIMENSIONS)
 
     @property
     def changes(self) -> list[tuple[str, list[Any], list[Any]]]:
@@ -99,7 +105,7 @@ class Step:
     def is_routine(self) -> bool:
         """Only reads that went well, so nothing in it needs to stay in sight."""
         calm = (call.tone == "good" and call.effect not in e.EFFECTS for call in self.calls)
-        return all(calm) and not (self.trouble or self.is_open)
+        return all(calm) and not (self.trouble or self.is_open or any(c.child for c in self.calls))
 
 
 @dataclass
@@ -232,6 +238,8 @@ class Timeline:
 
 def _note(entry: e.Entry) -> tuple[str, str] | None:
     match entry:
+        case e.RunStarted() if entry.above:
+            return f"Delegated by {entry.above[-1].agent}, for {entry.by}.", "quiet"
         case e.RunStarted():
             return f"Started by {entry.by}.", "quiet"
         case e.RunStopped() if entry.status is not Status.NEEDS_HUMAN or entry.reason == "stuck":
@@ -305,6 +313,8 @@ def _update_call(call: CallView, record: e.Record) -> None:
             call.voters = [] if entry.verdict == EDIT else [*call.voters, entry.by]
         case e.RequestRevised():
             call.status, call.tone = _ASKING["approval"], "approval"
+        case e.ChildStarted():
+            call.status, call.tone, call.child = "Delegated", "waiting", entry
         case e.CallSleeping():
             call.status, call.tone = "Sleeping", "waiting"
         case e.CheckRan():

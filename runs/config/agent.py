@@ -84,8 +84,6 @@ class CheckConfig(Strict):
 
 
 class AgentConfig(Strict):
-    not_built = ("delegates",)
-
     model: Text
     instructions: Text
     description: Text | None = None
@@ -102,6 +100,9 @@ class AgentConfig(Strict):
     load_tools: Literal["auto", "all", "on_demand"] = "auto"
     always_load: tuple[Text, ...] = ()
     skills: tuple[Text, ...] = ()
+    delegates: tuple[Text, ...] = ()
+    max_depth: Annotated[Count, Field(ge=1, le=10)] = 3
+    max_children: Annotated[Count, Field(ge=1, le=100)] = 10
     budget: Limits = Limits()
     ceiling: Limits = Limits()
     retry: RetryConfig = RetryConfig()
@@ -147,7 +148,12 @@ class AgentConfig(Strict):
         is_member = not self.groups or not actor.groups.isdisjoint(self.groups)
         return is_member or actor.may(Permission.CONFIGURE)
 
+    def is_as_private_as(self, other: "AgentConfig") -> bool:
+        return not other.groups or bool(self.groups and {*self.groups} <= {*other.groups})
+
     def grants(self, tool: str) -> bool:
+        if tool == builtins.DELEGATE:
+            return bool(self.delegates)
         if tool == builtins.LOAD_SKILL:
             return bool(self.skills)
         if tool in builtins.DEFINITIONS:

@@ -69,12 +69,21 @@ class Catalog:
         hidden = self.hidden_from(actor)
         return [name for name, trigger in self.document.triggers.items() if trigger.agent in hidden]
 
-    def rules_for(self, agent: str, tool: str, now: datetime) -> list[Rule]:
-        return [
-            Rule(name, self.digests["rules", name], rule.when, rule.then, rule.description or "")
-            for name, rule in self.document.rules.items()
-            if rule.covers(agent, tool) and not rule.has_lapsed(now)
-        ]
+    def rules_for(self, agents: list[str], tool: str, now: datetime) -> list[Rule]:
+        """`agents` ends with the caller. One above it can restrict it, but allow it nothing."""
+        found = []
+        for name, rule in self.document.rules.items():
+            levels = [level for level, agent in enumerate(agents) if rule.covers(agent, tool)]
+            applies = levels and (rule.then != "allow" or rule.covers(agents[-1], tool))
+            if applies and not rule.has_lapsed(now):
+                version, about = self.digests["rules", name], rule.description or ""
+                found.append(Rule(name, version, rule.when, rule.then, about, levels[0]))
+        return found
+
+    def delegates_of(self, agent: AgentConfig) -> dict[str, AgentConfig]:
+        return {
+            name: each for name, each in self.document.agents.items() if name in agent.delegates
+        }
 
     def address_version(self, tool: Tool) -> str | None:
         """If a secret holds the tool's address, changing that secret repoints the tool."""

@@ -6,7 +6,7 @@ from runs.config.agent import AgentConfig
 from runs.config.catalog import Catalog
 from runs.config.rule import matches
 from runs.config.tool import Tool
-from runs.core import builtins, toolsearch
+from runs.core import builtins, jsontext, toolsearch
 from runs.models import Blob
 
 
@@ -33,6 +33,7 @@ def text(config: Catalog, agent: AgentConfig) -> str:
         agent.output_schema,
         unlisted,
         {name: skill.description for name, skill in config.granted_skills(agent).items()},
+        delegates=tuple(_offer(*pair) for pair in config.delegates_of(agent).items()),
         sees_files=model.sees_files if model else False,
     )
 
@@ -42,3 +43,9 @@ def definitions(tools: dict[str, Tool]) -> list[dict[str, Any]]:
         {"name": name, "description": tool.description, "input_schema": tool.shown_schema}
         for name, tool in tools.items()
     ]
+
+
+def _offer(name: str, agent: AgentConfig) -> str:
+    offer = f"{name}: {agent.description or 'No description.'}"
+    schema = agent.input_schema
+    return f"{offer} Its task must fit: {jsontext.dumps(schema)}" if schema else offer

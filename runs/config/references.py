@@ -10,7 +10,7 @@ from runs.config.problems import Path, Problem, suggestion
 from runs.config.rule import Scoped, matches
 from runs.config.tool import ToolOptions
 from runs.core import expressions, schemas
-from runs.core.builtins import DEFINITIONS, RESERVED_NAMES
+from runs.core.builtins import DEFINITIONS
 from runs.core.http_requests import SECRET
 
 Tools = Mapping[str, ToolOptions]
@@ -73,7 +73,7 @@ def of_rules_and_pools(document: Document, tools: Tools) -> Iterator[Problem]:
 def _of_tools(document: Document, tools: Tools) -> Iterator[Problem]:
     taken = set()
     for name, path, tool in document.listed_tools():
-        if name in RESERVED_NAMES:
+        if name in DEFINITIONS:
             yield Problem(path, "is the name of a built-in tool; choose another")
         if name in taken:
             yield Problem(path, f"would be called `{name}`, like another tool; rename one of them")
@@ -92,6 +92,7 @@ def _of_agents(document: Document, tools: Tools) -> Iterator[Problem]:
             yield Problem((*path, "model"), f"names no model (`{agent.model}`); {hint}")
         yield from _unmatched((*path, "tools"), agent.tools, [*tools, *DEFINITIONS], "tool")
         yield from _unmatched((*path, "skills"), agent.skills, document.skills, "skill")
+        yield from _of_delegates(document, name)
         granted = [tool for tool in tools if agent.grants(tool)]
         yield from _unmatched((*path, "always_load"), agent.always_load, granted, "granted tool")
         for index, check in enumerate(agent.checks):
@@ -99,6 +100,20 @@ def _of_agents(document: Document, tools: Tools) -> Iterator[Problem]:
                 yield from _not_a_read(tools, (*path, "checks", index, "tool"), check.tool)
                 where = (*path, "checks", index, "arguments")
                 yield from _misfits(tools, where, check.tool, check.arguments)
+
+
+def _of_delegates(document: Document, name: str) -> Iterator[Problem]:
+    agent = document.agents[name]
+    for index, other in enumerate(agent.delegates):
+        path = ("agents", name, "delegates", index)
+        if other not in document.agents:
+            hint = suggestion(other, document.agents, "agents")
+            yield Problem(path, f"names no agent (`{other}`); {hint}")
+        elif not document.agents[other].is_as_private_as(agent):
+            fix = f"give `{other}` `groups` from among {', '.join(agent.groups or ())}"
+            yield Problem(
+                path, f"would show this agent's tasks to people outside its groups; {fix}"
+            )
 
 
 def _scope(

@@ -67,9 +67,9 @@ def _of_person(at: int, entry: e.Entry) -> Act | None:
         case e.BudgetRaised():
             added = ", ".join(describe(d, entry.add[d]) for d in DIMENSIONS if entry.add[d])
             return Done(at, "budget", entry.by, f"Added {added} to the budget", entry.reason)
-        case e.CancelRequested():
+        case e.CancelRequested(is_from_above=False):
             return Done(at, "steering", entry.by, "Cancelled the run", entry.reason)
-        case e.RunPaused():
+        case e.RunPaused(is_from_above=False):
             return Done(at, "steering", entry.by, "Paused the run", entry.reason)
         case e.RunResumed():
             return Done(at, "steering", entry.by, "Resumed the run", entry.reason)

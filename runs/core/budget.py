@@ -32,6 +32,13 @@ class Spend:
     def __sub__(self, other: "Spend") -> "Spend":
         return Spend(*(self[name] - other[name] for name in DIMENSIONS))
 
+    @classmethod
+    def from_json(cls, data: dict[str, Any] | None) -> "Spend":
+        if not data:
+            return cls()
+        seconds, cost = Decimal(str(data["seconds"])), Decimal(data["cost"])
+        return cls(data["steps"], seconds, data["tokens"], cost, data["effects"])
+
     def as_json(self) -> dict[str, Any]:
         whole = self.seconds == int(self.seconds)
         return {

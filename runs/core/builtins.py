@@ -9,6 +9,7 @@ from runs.core.text import bullets, counted
 
 FINISH, ASK_HUMAN, READ_RESULT, SLEEP = "finish", "ask_human", "read_result", "sleep"
 FIND_TOOLS, USE_TOOL, LOAD_SKILL = "find_tools", "use_tool", "load_skill"
+DELEGATE = "delegate"
 LONGEST_SLEEP_SECONDS = 90 * 86_400
 
 
@@ -43,6 +44,18 @@ DEFINITIONS: dict[str, dict[str, Any]] = {
         ["seconds"],
         seconds={"type": "number", "minimum": 1, "maximum": LONGEST_SLEEP_SECONDS},
     ),
+    DELEGATE: _tool(
+        "Hand a task to another agent, and wait for its result. It sees nothing of this "
+        "conversation, so put all that it needs in `task`. Several in one turn work side by side.",
+        ["agent", "task"],
+        agent={"type": "string"},
+        task={"description": "Text, or JSON that fits that agent's schema."},
+        files={
+            "type": "array",
+            "items": {"type": "string", "pattern": f"^{attachments.ID.pattern}$"},
+            "maxItems": 100,
+        },
+    ),
     FIND_TOOLS: _tool(
         "Search your other tools by keywords or by name, and get their definitions.",
         ["query"],
@@ -61,7 +74,6 @@ DEFINITIONS: dict[str, dict[str, Any]] = {
         name={"type": "string"},
     ),
 }
-RESERVED_NAMES = (*DEFINITIONS, "delegate")
 
 SUMMARIES = {
     FINISH: "Finish: {args.outcome}",
@@ -70,6 +82,7 @@ SUMMARIES = {
     FIND_TOOLS: "Find tools: {args.query}",
     USE_TOOL: "Use {args.name}",
     LOAD_SKILL: "Load the skill {args.name}",
+    DELEGATE: "Delegate to {args.agent}: {args.task}",
     SLEEP: "Sleep for {args.seconds} seconds",
 }
 
@@ -88,6 +101,7 @@ def prompt(
     unlisted_tools: Collection[str] = (),
     skills: dict[str, str] | None = None,
     *,
+    delegates: tuple[str, ...] = (),
     sees_files: bool = True,
 ) -> str:
     """The system prompt and tool list, as the JSON text that stays fixed for the conversation."""
@@ -99,6 +113,8 @@ def prompt(
     if skills:
         lead = "Before work that one of these skills covers, load it with `load_skill`:"
         parts.append(f"{lead}\n{bullets([f'{name}: {about}' for name, about in skills.items()])}")
+    if delegates:
+        parts.append(f"You can `delegate` to these agents:\n{bullets(delegates)}")
     if output_schema:
         schema = jsontext.dumps(output_schema)
         parts.append(f"When done, the `output` of `finish` must fit this JSON Schema: {schema}")

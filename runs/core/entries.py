@@ -115,6 +115,14 @@ class Attachment:
         return {self.id, self.shown.id if self.shown else self.id}
 
 
+@dataclass(frozen=True, slots=True)
+class Ancestor:
+    run: str
+    agent: str
+    # How many levels it allows below itself.
+    max_depth: int
+
+
 # The run
 
 
@@ -135,6 +143,9 @@ class RunStarted(Entry):
     # Its loop runs elsewhere, and only its calls come through here.
     is_external: bool = False
     files: tuple[Attachment, ...] = ()
+    # For a child: the runs that delegated to it, root first, and what people declined there.
+    above: tuple[Ancestor, ...] = ()
+    declined: tuple[str, ...] = ()
 
 
 @stored_as("inherited")
@@ -232,12 +243,14 @@ class CallerRefused(Entry):
 class CancelRequested(Entry):
     by: str
     reason: str = ""
+    is_from_above: bool = False
 
 
 @stored_as("run_paused")
 class RunPaused(Entry):
     by: str
     reason: str = ""
+    is_from_above: bool = False
 
 
 @stored_as("run_upgraded")
@@ -317,6 +330,10 @@ class ModelTold(Entry):
     # Restored word for word after every compaction.
     pin: bool = False
     is_loop_warning: bool = False
+
+    def passed_down(self) -> "ModelTold":
+        lead = "(To an agent that delegated to you) "
+        return ModelTold(text=lead + self.text.removeprefix(lead), by=self.by, pin=self.pin)
 
 
 @stored_as("model_called")
@@ -541,6 +558,8 @@ class CallResolved(Entry):
     # All of a built-in tool's answer, if `text` is only its start.
     output: str | None = None
     files: tuple[Attachment, ...] = ()
+    # For a delegation: the calls that people declined below.
+    declined: tuple[str, ...] = ()
 
     @property
     def went_well(self) -> bool:
@@ -566,6 +585,26 @@ class LateReceipt(Entry):
     # What was given back when the effect was thought not to have happened.
     shares: tuple[Share, ...] = ()
     unique: Unique | None = None
+
+
+# Children
+
+
+@stored_as("child_started")
+class ChildStarted(Entry):
+    call: str
+    child: str
+    agent: str
+    budget: Spend
+
+
+@stored_as("child_accounted")
+class ChildAccounted(Entry):
+    """By how much what a child holds of this run's budget has changed, and what it has spent."""
+
+    child: str
+    held: Spend
+    spent: Spend
 
 
 # People

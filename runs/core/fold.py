@@ -50,7 +50,12 @@ def _run(state: State, entry: e.Entry) -> State | None:
                 agent_version=entry.agent_version,
                 prompt=entry.prompt,
                 budget=entry.budget,
+                above=entry.above,
+                declined=entry.declined,
             )
+        case e.ChildAccounted():
+            spent_below = state.spent_below + entry.spent
+            return replace(state, lent=state.lent + entry.held, spent_below=spent_below)
         case e.Inherited():
             return replace(state, has_origin=True, has_relatives=True, declined=entry.declined)
         case e.RunForked():

@@ -7,6 +7,7 @@ from runs.core import entries as e
 from runs.core.budget import Spend
 from runs.core.builtins import FINISH
 from runs.core.jsontext import fingerprint
+from runs.core.lending import shared
 from runs.core.state import Call, Phase, State
 
 ONE_EFFECT = Spend(effects=1)
@@ -53,6 +54,10 @@ def fold(state: State, entry: e.Entry) -> State | None:
             return _change(state, call_id, voters=(*state.call(call_id).voters, entry.by))
         case e.CallSent():
             return _sent(state, entry)
+        case e.ChildStarted():
+            lent, started = state.lent + shared(entry.budget), state.children_started + 1
+            state = replace(state, lent=lent, children_started=started)
+            return _change(state, entry.call, phase=Phase.DELEGATED, child=entry.child)
         case e.CallSleeping():
             return _change(state, entry.call, phase=Phase.SLEEPING, not_before=entry.until)
         case e.CallFailed():
@@ -174,6 +179,8 @@ def _checked(state: State, entry: e.CheckRan) -> State:
 def _close(state: State, entry: e.CallReceipt | e.CallResolved) -> State:
     call = state.call(entry.call)
     state = replace(state, calls=tuple(other for other in state.calls if other is not call))
+    if isinstance(entry, e.CallResolved) and entry.declined:
+        state = replace(state, declined=state.declined + entry.declined)
     if call.serves:
         # A look-up is no progress, or a write that kills its worker would be resent for ever.
         return _change(state, call.serves, lookup_result_seq=state.seq)

@@ -35,9 +35,9 @@ def settle_if_it_arrived(draft: Draft, call_id: str) -> None:
         draft.resolve(call, "happened", f"An earlier attempt succeeded: {call.late_success}")
 
 
-def cancel(draft: Draft, by: str, reason: str) -> None:
+def cancel(draft: Draft, by: str, reason: str, *, is_from_above: bool = False) -> None:
     """Takes effect at once, unless an effect is in flight: its worker then ends the run."""
-    draft.add(e.CancelRequested(by=by, reason=reason))
+    draft.add(e.CancelRequested(by=by, reason=reason, is_from_above=is_from_above))
     if not draft.state.effect_in_flight:
         honour_cancel(draft)
 
@@ -52,6 +52,8 @@ def honour_cancel(draft: Draft) -> None:
             draft.withdraw(request, f"{requested.by} cancelled the run.")
     # Backwards, so that a look-up ends before the call that it serves.
     for call in reversed(draft.state.calls):
+        if call.child:
+            continue  # A resume goes on with the same child, and so repeats none of its effects.
         if not call.doubts:
             draft.resolve(call, "cancelled", _cancelled_text(call))
         elif not draft.state.request_for(call.id):
@@ -80,8 +82,8 @@ def lose_worker(draft: Draft, worker: str, why: str) -> None:
         draft.add(e.RunQueued(reason="recovered"))
 
 
-def pause(draft: Draft, by: str, reason: str) -> None:
-    draft.add(e.RunPaused(by=by, reason=reason))
+def pause(draft: Draft, by: str, reason: str, *, is_from_above: bool = False) -> None:
+    draft.add(e.RunPaused(by=by, reason=reason, is_from_above=is_from_above))
     carry_on(draft, "paused")
 
 

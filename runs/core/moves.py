@@ -13,6 +13,7 @@ PARALLEL_READS = 16
 SILENCE_MS = 86_400_000
 # Past a relayed call's deadline, before its web process is taken to be dead.
 RELAY_GRACE_MS = 5000
+FOR_CHILDREN = RunWaiting(reason="children", detail="Waiting for the runs that it delegated to.")
 
 
 @dataclass(frozen=True)
@@ -169,7 +170,9 @@ def _next_for_calls(state: State, now: int) -> Move:
 
     if movable:
         return _wait_for(min(movable, key=lambda call: call.not_before))
-    return ask_for(next(request for call in calls if (request := state.request_for(call.id))))
+    asked = next(filter(None, (state.request_for(call.id) for call in calls)), None)
+    assert asked or state.children
+    return ask_for(asked) if asked else FOR_CHILDREN
 
 
 def _calls_in_play(state: State) -> list[Call]:

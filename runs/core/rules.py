@@ -16,6 +16,8 @@ class Rule:
     when: str | None
     then: Then
     description: str = ""
+    # Which run's `input` it reads, counted from the root of a tree.
+    level: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,13 +30,13 @@ class Ruling:
     is_unsure: bool = False
 
 
-def rule_on(rules: Iterable[Rule], variable: Callable[[str, str], Any], default: Then) -> Ruling:
-    """`variable(name, source)` provides what a condition uses; nothing else is loaded."""
+def rule_on(rules: Iterable[Rule], variable: Callable[[str, Rule], Any], default: Then) -> Ruling:
+    """`variable(name, rule)` provides what a condition uses; nothing else is loaded."""
     matches: dict[Then, list[tuple[Rule, str]]] = {"deny": [], "ask": [], "allow": []}
     is_unsure = False
     for rule in rules:
         try:
-            if not rule.when or expressions.holds(rule.when, **_context(rule.when, variable)):
+            if not rule.when or expressions.holds(rule.when, **_context(rule, variable)):
                 matches[rule.then].append((rule, rule.description or rule.when or ""))
         except expressions.ExpressionError as error:
             # A condition that cannot be evaluated never lets a call through.
@@ -50,6 +52,12 @@ def rule_on(rules: Iterable[Rule], variable: Callable[[str, str], Any], default:
     return Ruling(default, is_unsure=is_unsure)
 
 
-def _context(source: str, variable: Callable[[str, str], Any]) -> dict[str, Any]:
-    names = expressions.variables(source) & {"args", "input", "calls", "tool", "preview"}
-    return {name: variable(name, source) for name in names}
+def _context(rule: Rule, variable: Callable[[str, Rule], Any]) -> dict[str, Any]:
+    names = expressions.variables(rule.when or "true") & {
+        "args",
+        "input",
+        "calls",
+        "tool",
+        "preview",
+    }
+    return {name: variable(name, rule) for name in names}

@@ -11,6 +11,7 @@ from runs.core.budget import Spend
 from runs.core.entries import (
     EFFECTS,
     NOTHING,
+    Ancestor,
     Blocked,
     CallerRefused,
     CallKind,
@@ -41,6 +42,7 @@ class Phase(StrEnum):
     SENT = "sent"
     SLEEPING = "sleeping"
     IN_DOUBT = "in_doubt"
+    DELEGATED = "delegated"
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,6 +95,7 @@ class Call:
     lookup_result_seq: int = 0
     # The entry of the latest event that the model had not read when it proposed this.
     event: int = 0
+    child: str = ""
     checks_seen: int = 0
     checks_passed: tuple[str, ...] = ()
 
@@ -169,9 +172,29 @@ class State:
     heard_at: int = 0
     is_closed: bool = False
 
+    above: tuple[Ancestor, ...] = ()
+    children_started: int = 0
+    # What its children hold or have spent, and the part of that which is known to be spent.
+    lent: Spend = NOTHING
+    spent_below: Spend = NOTHING
+
     @property
     def left(self) -> Spend:
-        return self.budget - sum((call.reserved for call in self.relayed), self.spent)
+        return self.budget - sum((call.reserved for call in self.relayed), self.spent + self.lent)
+
+    @property
+    def agents(self) -> list[str]:
+        """Whatever restricts one of them restricts this run. Its own is last."""
+        return [*(each.agent for each in self.above), self.agent]
+
+    @property
+    def children(self) -> list[str]:
+        """Those that it is waiting for."""
+        return [call.child for call in self.calls if call.child]
+
+    @property
+    def is_in_a_tree(self) -> bool:
+        return bool(self.above or self.children_started)
 
     @property
     def model_calls(self) -> tuple[ModelCalled, ...]:
@@ -197,7 +220,8 @@ class State:
     @property
     def reserved(self) -> Spend:
         seconds = Spend(seconds=Decimal(max(0, self.working_until - self.at)) / 1000)
-        return sum((call.reserved for call in self.model_calls), seconds)
+        held = self.lent - self.spent_below
+        return sum((call.reserved for call in self.model_calls), seconds + held)
 
     @property
     def effect_in_flight(self) -> Call | None:

@@ -61,6 +61,11 @@ class Trajectory:
             if (past := self._calls.get(call_id)) and not (past.is_effect and past.was_sent):
                 del self._calls[call_id]
 
+    def settled_or_sent(self, *, with_results: bool) -> list[dict[str, Any]]:
+        """As another run of its tree sees it. Those that still wait are judged when they leave."""
+        shown = (p for p in self._calls.values() if p.was_sent or p.outcome != "pending")
+        return [self._view(past, with_results=with_results) for past in shown]
+
     def end_turn(self) -> None:
         """The effects of a thread's earlier run are no evidence that this one did its work."""
         for past in self._calls.values():

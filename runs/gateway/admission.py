@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 from difflib import get_close_matches
 from typing import Any
 
-from runs import clock, lineage
+from runs import clock, journal, lineage
 from runs.config.tool import Tool
 from runs.context import RunContext
 from runs.core import attachments, builtins, expressions, http_requests, jsontext, rules, schemas
@@ -160,7 +160,7 @@ def unique_of(run: RunContext, call: Call, tool: Tool) -> tuple[e.Unique, Unique
     assert tool.unique
     try:
         value = expressions.evaluate_json(
-            tool.unique, args=json.loads(call.arguments), input=run.input
+            tool.unique, args=json.loads(call.arguments), input=run.input_at(0)
         )
     except expressions.ExpressionError as error:
         raise Refused(
@@ -191,11 +191,12 @@ def shares_of(run: RunContext, call: Call) -> list[tuple[pools.Pool, e.Share]]:
     """Raises `Refused` for a call that no pool could ever take, or that is over a `per` limit."""
     shares = []
     # A resend of what may already have happened is not refused as if it had not.
-    for pool in () if call.doubts else pools.covering(run.catalog, run.state.agent, call.tool):
+    for pool in () if call.doubts else pools.covering(run.catalog, run.state.agents, call.tool):
         if any(share.pool == pool.name for share in call.shares):
             continue
         try:
-            share = pools.share_of(pool, args=json.loads(call.arguments), input=run.input)
+            task = run.input_at([*map(pool.config.covers_agent, run.state.agents)].index(True))
+            share = pools.share_of(pool, args=json.loads(call.arguments), input=task)
             if pool.config.per:
                 pools.check_per(pool, share, pools.left(share, run.tip))
         except pools.CannotBook as error:
@@ -236,8 +237,8 @@ def _judge(run: RunContext, call: Call, tool: Tool | None, arguments: dict[str, 
 
     if (
         effect in e.EFFECTS
-        and run.state.has_relatives
-        and (made := lineage.may_repeat(run.tip.run_id, run.tip, call))
+        and (journal.state_of_id(run.root) if run.state.above else run.state).has_relatives
+        and (made := lineage.may_repeat(run.root, run.tip, call))
     ):
         asks = asks | {e.REPEAT: " ".join([asks.get(e.REPEAT, ""), *(each.name for each in made)])}
         why = f"This may repeat an effect of a related run. {why or ''}".strip()
@@ -302,14 +303,16 @@ def _ruling(
 ) -> rules.Ruling:
     """Raises `Refused` if a rule denies the call."""
 
-    def variable(name: str, source: str) -> Any:
+    def variable(name: str, rule: rules.Rule) -> Any:
         if name == "preview":
             return previews.value(run, call.preview)
         if name == "calls":
-            return run.trajectory().calls_before(call.id, with_results="result" in source)
-        return run.input if name == "input" else {"args": arguments, "tool": call.tool}[name]
+            return run.calls_before(call, with_results="result" in (rule.when or ""))
+        if name == "input":
+            return run.input_at(rule.level)
+        return {"args": arguments, "tool": call.tool}[name]
 
-    in_force = run.catalog.rules_for(run.state.agent, call.tool, clock.to_datetime(run.tip.now()))
+    in_force = run.catalog.rules_for(run.state.agents, call.tool, clock.to_datetime(run.tip.now()))
     if without_preview:
         in_force = [r for r in in_force if "preview" not in expressions.variables(r.when or "true")]
     ruling = rules.rule_on(in_force, variable, default)

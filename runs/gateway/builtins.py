@@ -9,7 +9,7 @@ from runs.core import builtins, expressions, jsontext, schemas
 from runs.core import entries as e
 from runs.core.state import Call, Phase
 from runs.core.text import shorten
-from runs.gateway import admission, loading
+from runs.gateway import admission, delegation, loading
 
 _LOADING = {
     builtins.READ_RESULT: loading.read_result,
@@ -32,6 +32,8 @@ def perform(claim: Claim, call: Call) -> None:
         tip.add(e.CallSleeping(call=call.id, until=tip.now() + int(arguments["seconds"] * 1000)))
     elif call.tool == builtins.FINISH:
         _finish(claim, call, arguments["outcome"], arguments.get("output"))
+    elif call.tool == builtins.DELEGATE:
+        delegation.delegate(claim, call, arguments)
     elif load := _LOADING.get(call.tool):
         load(claim, call, arguments)
     else:
@@ -62,7 +64,7 @@ def _finish(claim: Claim, call: Call, outcome: Any, output: Any) -> None:
 def _check(claim: Claim, call: Call, check: CheckConfig, output: Any) -> None:
     tip, known = claim.tip, {"input": claim.input, "output": output}
     if any("receipts" in expressions.variables(source) for source in check.expressions):
-        known["receipts"] = claim.trajectory().receipts()
+        known["receipts"] = claim.receipts()
     try:
         if check.when and not expressions.holds(check.when, **known):
             return tip.add(e.CheckRan(call=call.id, name=check.name, passed=None))

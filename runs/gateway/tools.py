@@ -15,7 +15,7 @@ from runs.claim import Claim
 from runs.config import catalog
 from runs.config.tool import Tool
 from runs.core import entries as e
-from runs.core import sending
+from runs.core import moves, sending
 from runs.core.budget import Shortfall
 from runs.core.responses import Response
 from runs.core.sending import Cleared
@@ -99,6 +99,9 @@ def _held_for_its_change(tool: str, version: str) -> e.RunWaiting:
 def _park(claim: Claim, obstacle: Obstacle) -> None:
     if isinstance(obstacle, e.RunWaiting):
         claim.tip.add(obstacle)
+    elif isinstance(obstacle, Shortfall) and claim.state.children:
+        # They may give back what it lacks.
+        claim.tip.add(moves.FOR_CHILDREN)
     elif isinstance(obstacle, Shortfall):
         claim.tip.exhaust(obstacle)
     elif not obstacle[0].config.per:

@@ -41,7 +41,7 @@ def covers(halt: Halt, state: State, call: Call | None) -> bool:
     """Without a `call`, the run is about to call its model."""
     match halt.scope:
         case "agent":
-            return halt.name == state.agent
+            return halt.name in state.agents
         case "effects":
             return call is not None and call.is_effect
         case "tool":

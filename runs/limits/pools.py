@@ -126,13 +126,14 @@ def rooms_for_model(catalog: Catalog, draft: Draft) -> list[Room]:
     return [
         Room(share, left(share, draft), pool.key, pool.holds_a_run)
         for pool in Pool.all(catalog)
-        if pool.config.cost is not None and pool.config.covers_agent(draft.state.agent)
+        if pool.config.cost is not None and any(map(pool.config.covers_agent, draft.state.agents))
         if (share := pool.share(Decimal(0)))
     ]
 
 
-def covering(catalog: Catalog, agent: str, tool: str) -> list[Pool]:
-    return [p for p in Pool.all(catalog) if p.config.cost is None and p.config.covers(agent, tool)]
+def covering(catalog: Catalog, agents: list[str], tool: str) -> list[Pool]:
+    of_calls = (pool for pool in Pool.all(catalog) if pool.config.cost is None)
+    return [pool for pool in of_calls if any(pool.config.covers(each, tool) for each in agents)]
 
 
 def share_of(pool: Pool, **context: Any) -> e.Share:

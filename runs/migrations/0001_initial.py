@@ -98,6 +98,7 @@ class Migration(migrations.Migration):
                 ("detail", models.TextField(default="")),
                 ("budget", models.JSONField(default=dict)),
                 ("spent", models.JSONField(default=dict)),
+                ("spent_below", models.JSONField(null=True)),
                 ("cost", models.DecimalField(decimal_places=20, default=0, max_digits=40)),
                 ("worked_ms", models.BigIntegerField(default=0)),
                 ("waited_ms", models.BigIntegerField(default=0)),
@@ -655,6 +656,32 @@ class Migration(migrations.Migration):
                         fields=("section", "name"),
                         name="one_current_version",
                     ),
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="Loan",
+            fields=[
+                (
+                    "run",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.PROTECT,
+                        primary_key=True,
+                        related_name="+",
+                        serialize=False,
+                        to="runs.run",
+                    ),
+                ),
+                ("call", models.TextField()),
+                ("held", models.JSONField()),
+                ("spent", models.JSONField(null=True)),
+                ("is_due", models.BooleanField(default=False)),
+            ],
+            options={
+                "indexes": [
+                    models.Index(
+                        condition=models.Q(("is_due", True)), fields=["run"], name="loan_due"
+                    )
                 ],
             },
         ),

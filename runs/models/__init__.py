@@ -1,6 +1,6 @@
 from runs.models.config import Blob, Definition, OAuthToken, Revision, Secret
 from runs.models.doors import Asked, Delivery, Seen, Trigger
-from runs.models.journal import File, FileUse, JournalEntry, Output, Run, Tombstone
+from runs.models.journal import File, FileUse, JournalEntry, Loan, Output, Run, Tombstone
 from runs.models.limits import Breaker, Halt, PoolUse, RateWindow, UniqueEffect
 from runs.models.outbox import Destination, Notification
 from runs.models.reports import Activity, RunTerms, Tally
@@ -20,6 +20,7 @@ __all__ = [
     "Halt",
     "JournalEntry",
     "Lease",
+    "Loan",
     "Notification",
     "OAuthToken",
     "Output",

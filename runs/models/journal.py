@@ -68,6 +68,8 @@ class Run(models.Model):
     detail = models.TextField(default="")
     budget = models.JSONField(default=dict)
     spent = models.JSONField(default=dict)
+    # By its children, as far as they have reported. No other figure here includes that.
+    spent_below = models.JSONField(null=True)
     cost = models.DecimalField(max_digits=40, decimal_places=20, default=0)
     worked_ms = models.BigIntegerField(default=0)
     waited_ms = models.BigIntegerField(default=0)
@@ -147,6 +149,22 @@ class Run(models.Model):
     @property
     def shown_detail(self) -> str:
         return INCOMPATIBLE if self.is_incompatible else self.detail
+
+
+class Loan(models.Model):
+    """What a child's parent has last recorded of it, and whether there is news."""
+
+    run = models.OneToOneField(Run, models.PROTECT, primary_key=True, related_name="+")
+    call = models.TextField()
+    held = models.JSONField()
+    spent = models.JSONField(null=True)
+    is_due = models.BooleanField(default=False)
+
+    class Meta:
+        indexes = (models.Index(fields=["run"], condition=Q(is_due=True), name="loan_due"),)
+
+    def __str__(self) -> str:
+        return self.call
 
 
 class JournalEntry(models.Model):

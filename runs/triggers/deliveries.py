@@ -18,6 +18,7 @@ from runs.core.states import ENDED
 from runs.core.text import first_bytes, shorten
 from runs.limits import notices
 from runs.models import Delivery, Run, Seen, Trigger
+from runs.tree import Tree
 
 KEPT, FAILURES_KEPT = 200, 1000
 LONGEST_EVENT_BYTES = 20_000
@@ -87,11 +88,11 @@ class Firing:
         summary, today = f"The trigger {name} is failing.", clock.moment().date()
         notices.raise_once("alert", f"trigger {name}", today, summary, error=self.row.error)
 
-    def open_runs(self, thread: str) -> list[journal.Tip]:
+    def open_runs(self, thread: str) -> list[Tree]:
         """With forks. They are all locked before anything is added to one."""
         runs = Run.objects.filter(thread=thread, thread__gt="", labels__trigger=self.row.name)
         ids = runs.exclude(state__in=ENDED).order_by("created_at").values_list("id", flat=True)
-        return [tip for tip in map(journal.lock, ids) if tip and tip.state.status not in ENDED]
+        return [tree for tree in map(Tree, ids) if tree.tip.state.status not in ENDED]
 
     def _act(self, event: Event, identities: list[str]) -> tuple[str, str, uuid.UUID | None]:
         config = self.config
@@ -106,12 +107,13 @@ class Firing:
             if duplicate := self._duplicate(identities):
                 return duplicate
         thread = f"trigger {_identity(config.key, event)}" if config.key else "trigger"
-        if config.key and (tips := self.open_runs(thread)):
-            for tip in tips:
-                _tell(tip, self.row.name, self._news_in(event))
-            return "added", "A run with its `key` is open.", tips[0].run_id
-        if config.cron and config.overlap == "skip" and (tips := self.open_runs(thread)):
-            return "skipped", "Its last run is still under way.", tips[0].run_id
+        if config.key and (trees := self.open_runs(thread)):
+            for tip in (tip for tree in trees for tip in (tree.tip, *tree.below)):
+                if tip.state.status not in ENDED:
+                    _tell(tip, self.row.name, self._news_in(event))
+            return "added", "A run with its `key` is open.", trees[0].tip.run_id
+        if config.cron and config.overlap == "skip" and (trees := self.open_runs(thread)):
+            return "skipped", "Its last run is still under way.", trees[0].tip.run_id
         task = jsontext.loads(expressions.evaluate_json(config.input_source, **event))
         new = starting.NewRun(agent=config.agent, input=task, labels={"trigger": self.row.name})
         return "started", "", starting.create(self.actor, new, thread=thread).id

@@ -13,6 +13,7 @@ from runs.triggers import webhooks
 from tests.support import samples
 from tests.support.mcp_http import McpServer
 from tests.support.servers import Answer, Refuses, calls, says
+from tests.support.teams import Team, delegate
 from tests.support.world import (
     ADMIN,
     FINANCE,
@@ -31,6 +32,7 @@ def fill(world, text):
     configure(world, text)
     add_runs(world, text)
     add_deliveries(world, text)
+    add_children(world, text)
     halts.halt_lift(OPERATOR, halts.halt_create(OPERATOR, _halt("effects", None, text)).id)
     halts.halt_create(OPERATOR, _halt("tool", "ledger", text))
     visitor, _ = users.user_add(ADMIN, "visitor", Role.MANAGER, ["auditors"])
@@ -115,6 +117,13 @@ def add_deliveries(world, text):
             world.work(run)
     asked = outside.call_ask(outside.Caller(SERVICE, "agent"), "send", {"text": text})
     world.work(asked.run)
+
+
+def add_children(world, text):
+    team = Team(world)
+    team.plays("boss", calls(delegate({"text": text}), delegate({"text": f"{text}?"})))
+    team.plays("agent", calls(("send", {"text": text})))
+    team.run(input=text)
 
 
 def _halt(scope, name, reason):

@@ -16,7 +16,7 @@ from runs.config.document import parse
 from runs.core.states import STOPPED
 from runs.gateway import servers
 from runs.limits import breakers
-from runs.models import Run
+from runs.models import Loan, Run
 from runs.starting import NewRun, run_start
 from runs.worker import RunWorker
 from tests.support.servers import Model, Service
@@ -151,6 +151,17 @@ class World:
         """One claim, in another thread. Returns its future."""
         self._heartbeat = self._heartbeat or self._threads.submit(self._beat)
         return self._threads.submit(self.worker.advance, run.id)
+
+    def work_on_all(self):
+        """Until nothing moves by itself any more, short of a timer."""
+        for _ in range(1000):
+            self.sweep()
+            if not (run := Run.objects.filter(state="queued").order_by("created_at").first()):
+                if not Loan.objects.filter(is_due=True).exists():
+                    return
+                continue
+            self.worker.advance(run.id)
+        raise AssertionError("The runs never came to rest.")
 
     def keep_working(self):
         """Works on every queued run until the test ends, for callers that wait on a door."""

@@ -98,6 +98,17 @@ def agent(config: Catalog, kind: str) -> Form:
         Words("origins", "Pages that may use AG-UI", placeholder="https://app.example.com"),
         Number("hold_seconds", "MCP waits, seconds", placeholder="30"),
     ]
+    delegation = [
+        Ticks(
+            "delegates",
+            "It may delegate to",
+            "They use their own tools, under its rules and out of its budget.",
+            names=list(config.document.agents),
+            takes_patterns=False,
+        ),
+        Number("max_children", "Tasks per run, at most", placeholder="10"),
+        Number("max_depth", "Levels below it, at most", placeholder="3"),
+    ]
     loading = [("", "When there are over 40"), ("on_demand", "Always"), ("all", "Never")]
     load = [
         Number("concurrency", "Runs at once", placeholder="100"),
@@ -119,6 +130,7 @@ def agent(config: Catalog, kind: str) -> Form:
                 True,
                 "The most that an operator may raise a run to. By default, twice its budget.",
             ),
+            Group("Delegation", delegation, True),
             Group("Other programs", doors, True),
             Group("Load, patience and retention", load, True),
         ]

@@ -1,0 +1,103 @@
+"""`delegate`: a child run, which is created in the commit that lends it its budget."""
+
+import uuid
+from collections.abc import Iterator
+from typing import Any
+
+from runs import starting
+from runs.claim import Claim
+from runs.config import prompts
+from runs.config.problems import suggestion
+from runs.core import builtins, jsontext, lending, moves, schemas
+from runs.core import entries as e
+from runs.core.budget import Shortfall
+from runs.core.state import Call, Phase
+from runs.core.text import counted, shorten
+from runs.models import Loan, Run
+
+
+def delegate(claim: Claim, call: Call, arguments: dict[str, Any]) -> None:
+    tip, state, config = claim.tip, claim.state, claim.catalog
+    if refusal := next(_refusals(claim, call, arguments), None):
+        return tip.resolve(call, "refused", f"Nothing was delegated. {refusal}")
+    name, task = arguments["agent"], _task_of(claim, arguments)
+    agent = config.document.agents[name]
+    siblings = sum(
+        c.tool == builtins.DELEGATE and c.phase is not Phase.DELEGATED for c in state.calls
+    )
+    # The parent keeps a share, to read the results.
+    budget = lending.grant(state.left, agent.full_budget, siblings + 1)
+    if isinstance(budget, Shortfall):
+        return tip.add(moves.FOR_CHILDREN) if state.children else tip.exhaust(budget)
+
+    parent = Run.objects.only("root", "labels", "link", "is_practice").get(id=tip.run_id)
+    started = e.RunStarted(
+        agent=name,
+        agent_version=config.digests["agents", name],
+        prompt=prompts.frozen(config, agent),
+        input=jsontext.dumps(task),
+        budget=budget,
+        by=state.started_by,
+        title=starting.title_of(agent, task),
+        constraints=tuple(dict.fromkeys(_constraints(claim))),
+        labels=parent.labels,
+        is_dry_run=state.is_dry_run,
+        files=tuple(filter(None, map(claim.file, dict.fromkeys(arguments.get("files", ()))))),
+        above=(*state.above, e.Ancestor(str(tip.run_id), state.agent, claim.agent.max_depth)),
+        declined=state.declined,
+    )
+    child_id = uuid.uuid4()
+
+    def create() -> None:
+        starting.begin(
+            started,
+            id=child_id,
+            root_id=parent.root_id,
+            parent=parent,
+            link=parent.link,
+            is_practice=parent.is_practice,
+            model_label=config.document.models[agent.model].label or "",
+        )
+        Loan.objects.create(run_id=child_id, call=call.id, held=lending.shared(budget).as_json())
+
+    tip.beside.append(create)
+    return tip.add(e.ChildStarted(call=call.id, child=str(child_id), agent=name, budget=budget))
+
+
+def _refusals(claim: Claim, call: Call, arguments: dict[str, Any]) -> Iterator[str]:
+    state, config, name = claim.state, claim.catalog, arguments["agent"]
+    offered = config.delegates_of(claim.agent)
+    if name not in offered:
+        yield f"You cannot delegate to {shorten(name, 80)}; {suggestion(name, offered, 'agents')}."
+    if not offered[name].is_as_private_as(config.any_agent[state.agent]):
+        yield f"{name} is open to people who may not see this run."
+    limits = [*(each.max_depth for each in state.above), claim.agent.max_depth]
+    if any(len(limits) - level > most for level, most in enumerate(limits)):
+        yield "Delegation may go no deeper. Do it yourself."
+    if state.children_started >= claim.agent.max_children:
+        yield f"You have delegated {counted(state.children_started, 'task')}, which is your limit."
+    if call.event:
+        yield "An event has come in since you decided on this. Read it first."
+    task = _task_of(claim, arguments)
+    if task is None or (isinstance(task, str) and not task.strip()):
+        yield "The task is empty."
+    if problem := schemas.problem(offered[name].input_schema or {}, task):
+        yield f"The task does not fit the schema of {name}: {problem}"
+    for file_id in arguments.get("files", ()):
+        if not claim.file(file_id):
+            yield f"This run has no file {file_id}."
+
+
+def _task_of(claim: Claim, arguments: dict[str, Any]) -> Any:
+    """A model may write JSON as text, where an argument has no type."""
+    task, schema = arguments["task"], claim.catalog.document.agents[arguments["agent"]].input_schema
+    is_json = isinstance(task, str) and schema and schemas.problem(schema, task)
+    return jsontext.value_of(task) if is_json else task
+
+
+def _constraints(claim: Claim) -> Iterator[str]:
+    for entry in claim.tip.history(kinds=[e.RunStarted, e.ModelTold]):
+        if isinstance(entry, e.RunStarted):
+            yield from (*entry.constraints, *claim.agent.constraints)
+        elif isinstance(entry, e.ModelTold) and entry.by and entry.pin:
+            yield f"From {entry.by}: {entry.passed_down().text}"
