@@ -137,7 +137,7 @@ def test_a_refused_extension_is_explained_beside_its_form(world, visit):
     page.get_by_label("Add steps").fill("9999")
     page.get_by_role("button", name="Re-authorize").click()
     expect(page.locator(".decide .problem")).to_contain_text(
-        "over this agent's ceiling of 200 steps"
+        "over the ceiling of agent, which is 200 steps"
     )
     expect(page.get_by_label("Add steps")).to_have_value("9999")
 

@@ -91,7 +91,7 @@ def test_unquoted_text_stays_that_text(world, text):
         ("version: 1", "version: 2", "line 1: version must be 1"),
         ("version: 1", "flows: {}", "line 1: flows is not supported by this version"),
         ("effect: read", "sql: {url: shop}", "line 7: tools.look.sql.url must be a secret, or"),
-        ("Help.", "Help.\n    delegates: [a]", "line 16: agents.clerk.delegates is not supported"),
+        ("Help.", "Help.\n    delegates: [a]", "line 16: agents.clerk.delegates.0 names no agent"),
         ("Help.", "Help.\n    title: '{inptu.id}'", "uses `inptu`; it can use input"),
         ("Help.", "Help.\n    ceiling: {cost: 1}", "below its `budget`"),
         ("claude-sonnet-5-6", "mystery", "line 3: models.sonnet needs a `price`"),

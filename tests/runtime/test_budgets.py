@@ -64,7 +64,7 @@ def test_a_day_of_waiting_costs_no_seconds(world, monkeypatch):
 def test_an_operator_stops_at_the_ceiling_and_an_admin_does_not(world):
     world.agent(budget={"steps": 1}, ceiling={"steps": 3})
     run = world.run(calls(READ))
-    with pytest.raises(Forbidden, match="ceiling of 3 steps"):
+    with pytest.raises(Forbidden, match="ceiling of agent, which is 3 steps"):
         deciding.run_reauthorize(OPERATOR, run.id, Limits(steps=3))
     assert len(world.pending(run)) == 1
     assert deciding.run_reauthorize(ADMIN, run.id, Limits(steps=3)).budget["steps"] == 4
