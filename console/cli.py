@@ -1,5 +1,6 @@
 """The `loopwarden` command, which is also `manage.py`."""
 
+import gc
 import io
 import os
 import sys
@@ -37,6 +38,8 @@ def main() -> None:
         # An auditor's machine has no home, and must not be given one.
         os.environ["LOOPWARDEN_SECRET_KEY"] = "nothing-is-decrypted"
     os.umask(0o022)
+    # The default collects hundreds of times during the imports alone.
+    gc.set_threshold(20_000, 20, 20)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     try:

@@ -1,5 +1,6 @@
 """Each test process has a home of its own, and so a real Postgres of its own."""
 
+import gc
 import os
 import shutil
 import tempfile
@@ -13,6 +14,7 @@ HOME = os.environ["LOOPWARDEN_HOME"] = tempfile.mkdtemp(prefix="loopwarden-tests
 os.environ["DJANGO_SETTINGS_MODULE"] = "console.settings"
 # Playwright keeps an event loop in the main thread, which Django mistakes for async code.
 os.environ["DJANGO_ALLOW_ASYNC_UNSAFE"] = "1"
+gc.set_threshold(20_000, 20, 20)
 django.setup()
 
 pytest_plugins = ["tests.support.fixtures"]
