@@ -1,16 +1,18 @@
 """A run with its configuration and history: what judging one of its calls needs."""
 
 import uuid
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
 from runs import family, files, journal, lineage
 from runs.config import catalog
 from runs.config.agent import AgentConfig
+from runs.config.flow import FlowConfig
 from runs.config.model import ModelConfig
 from runs.core import entries as e
 from runs.core import trajectory
-from runs.core.expressions import ExpressionError
+from runs.core.expressions import ExpressionError, variables
 from runs.core.gate import Bounds
 from runs.core.jsontext import value_of
 from runs.core.state import Call, State
@@ -37,6 +39,10 @@ class RunContext:
         return catalog.agent_version(self.state.agent_version)
 
     @property
+    def flow(self) -> FlowConfig:
+        return catalog.flow_version(self.state.agent_version)
+
+    @property
     def model(self) -> ModelConfig:
         return self.catalog.any_model[self.agent.model]
 
@@ -50,15 +56,26 @@ class RunContext:
             return self.input
         return Run.objects.only("input_json").get(id=self.state.above[level].run).input
 
-    def calls_before(self, call: Call, *, with_results: bool) -> list[dict[str, Any]]:
-        """Those of the other runs in its tree come first."""
+    def input_for(self, sources: Iterable[str | None], level: int) -> Any:
+        """None unless one of them reads it: the input of a batch can be very large."""
+        is_read = any("input" in variables(source) for source in sources if source)
+        return self.input_at(level) if is_read else None
+
+    def calls_before(self, call: Call, level: int, *, with_results: bool) -> list[dict[str, Any]]:
+        """Those of the other runs in its tree come first.
+
+        A rule that covers nothing above an item of a batch sees that item alone.
+        """
+        state = self.state
         calls = self.trajectory().calls_before(call.id, with_results=with_results)
-        if not (self.state.is_in_a_tree or self.state.has_origin):
+        if not (state.is_in_a_tree or state.has_origin):
             return calls
-        if self.state.is_in_a_tree:
+        line = [*(uuid.UUID(each.run) for each in state.above), self.tip.run_id]
+        item = next((line[at] for at in range(level, 0, -1) if state.above[at - 1].item), None)
+        if state.is_in_a_tree:
             # A rule such as "only one refund" must not pass for two siblings at the same moment.
-            self.tip.beside.append(family.guard(self.root, self.tip))
-        others = family.calls_of(family.others(self.root, self.tip.run_id))
+            self.tip.beside.append(family.guard(self.root, item, self.tip))
+        others = family.calls_of(family.others(self.root, item, self.tip.run_id))
         return [
             c for each in others for c in each.settled_or_sent(with_results=with_results)
         ] + calls
@@ -113,6 +130,8 @@ class RunContext:
         return self._trajectory
 
     def file(self, file_id: str) -> e.Attachment | None:
+        if self.state.is_flow and (given := journal.files_at_start(self.tip.run_id).get(file_id)):
+            return given
         return files.of_run(self.tip.run_id, self.tip.records).get(file_id)
 
     def lookup_result(self, call: Call) -> Any:

@@ -17,7 +17,8 @@ from runs.config.fields import Limits
 from runs.context import RunContext
 from runs.core import entries as e
 from runs.core import interruptions, jsontext, lending
-from runs.gateway import admission
+from runs.core.builtins import ASK_NODE
+from runs.gateway import admission, people
 from runs.models import Run
 from runs.starting import check_authority
 
@@ -34,6 +35,10 @@ def request_decide(actor: Actor, request_id: uuid.UUID | str, decision: voting.D
         return request
     with tree.locked(request.subject, with_ancestors=request.kind == "budget") as runs:
         request.refresh_from_db()
+        if (request.tool, request.state, decision.verdict) == (ASK_NODE, "pending", "approve"):
+            call = runs.tip.state.call(request.part)
+            filled = people.filled_in(RunContext(runs.tip), call, decision.arguments)
+            decision = replace(decision, arguments=filled)
         if _changes_arguments(request, decision):
             _edit_and_approve(runs, actor, request, decision)
         else:

@@ -4,7 +4,7 @@ import json
 import re
 import uuid
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ag_ui import core as ui
@@ -13,6 +13,7 @@ from approvals.errors import Invalid
 from runs import journal
 from runs.core import entries as e
 from runs.core.states import Status
+from runs.open_parts import OpenParts
 
 Event = dict[str, Any]
 _MODEL_ENTRIES = (e.ModelCalled, e.ModelReplied, e.SummaryWritten, e.ModelFailed, e.ModelAbandoned)
@@ -41,12 +42,14 @@ class Projection:
     seq: int = 0
     stretch_starts: int = 1
     open_call: e.ModelCalled | None = None
+    parts: OpenParts = field(default_factory=OpenParts)
 
     @classmethod
     def after(cls, run_id: uuid.UUID, seq: int) -> "Projection":
         """As it stood once entry `seq` had been projected."""
         projection = cls(run_id, max(seq, 0))
         if seq > 0:
+            projection.parts = OpenParts.after(run_id, seq)
             for stop in journal.read(
                 run_id, upto=seq, kinds=[e.RunStopped], backwards=True, limit=1
             ):
@@ -79,6 +82,8 @@ class Projection:
         }
         if record.seq == self.stretch_starts:
             yield ui.RunStartedEvent(**ids)
+            yield from self.parts.reopened()
+        yield from self.parts.follow(entry)
         match entry:
             # A relayed call is no step: it may still be open when its run stops.
             case e.ModelCalled() if not entry.is_relayed:
@@ -99,6 +104,7 @@ class Projection:
                 )
             case e.RunStopped():
                 self.stretch_starts = record.seq + 1
+                yield from self.parts.suspended()
                 state = {"state": entry.status, "reason": entry.reason, "detail": entry.detail}
                 yield ui.StateSnapshotEvent(snapshot=state)
                 yield _ending(entry, ids)

@@ -1,10 +1,11 @@
 """Reading the other runs of a tree, so that rules and checks see all of it."""
 
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from django.db import connection
+from django.db.models import Q
 
 from runs import journal
 from runs.core import entries as e
@@ -26,8 +27,10 @@ def below(run_id: uuid.UUID) -> list[uuid.UUID]:
         return [each for (each,) in cursor.fetchall()]
 
 
-def others(root: uuid.UUID, run_id: uuid.UUID) -> list[uuid.UUID]:
+def others(root: uuid.UUID, item: uuid.UUID | None, run_id: uuid.UUID) -> list[uuid.UUID]:
     """With the trees of its root's origins, less those that its own trajectory has."""
+    if item:
+        return [each for each in (item, *below(item)) if each != run_id]
     roots = [*Run.ancestors_of(root), root]
     runs = Run.objects.filter(root__in=roots).order_by("created_at")
     return list(
@@ -35,21 +38,22 @@ def others(root: uuid.UUID, run_id: uuid.UUID) -> list[uuid.UUID]:
     )
 
 
-def calls_of(runs: Iterable[uuid.UUID]) -> Iterator[trajectory.Trajectory]:
-    for run_id in runs:
-        calls = trajectory.Trajectory(partial(_output, run_id))
-        for record in journal.read(run_id, kinds=trajectory.KINDS):
-            calls.add(record.entry)
-        yield calls
+def calls_of(runs: Sequence[uuid.UUID]) -> list[trajectory.Trajectory]:
+    calls = {run_id: trajectory.Trajectory(partial(_output, run_id)) for run_id in runs}
+    rows = JournalEntry.objects.filter(run__in=runs, kind__in=[k.kind for k in trajectory.KINDS])
+    for run_id, kind, data in rows.order_by("run", "seq").values_list("run", "kind", "data"):
+        calls[run_id].add(e.decode(kind, data))
+    return list(calls.values())
 
 
 def _output(run_id: uuid.UUID, digest: str) -> str:
     return Output.objects.get(run=run_id, digest=digest).text
 
 
-def guard(root: uuid.UUID, tip: journal.Tip) -> Callable[[], None]:
+def guard(root: uuid.UUID, item: uuid.UUID | None, tip: journal.Tip) -> Callable[[], None]:
     """For an effect's commit: refuses it if another run has sent anything since this moment."""
-    sent = JournalEntry.objects.filter(run__root=root, kind=e.CallSent.kind).exclude(run=tip.run_id)
+    runs = Q(run__in=[item, *below(item)]) if item else Q(run__root=root)
+    sent = JournalEntry.objects.filter(runs, kind=e.CallSent.kind).exclude(run=tip.run_id)
     seen = sent.count()
 
     def check() -> None:

@@ -7,7 +7,8 @@ import json
 import uuid
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from functools import partial
+from dataclasses import replace
+from functools import lru_cache, partial
 
 from django.db import connection, transaction
 from django.db.models.expressions import RawSQL
@@ -19,6 +20,7 @@ from runs.core import entries as e
 from runs.core.draft import Draft
 from runs.core.facts import Fact
 from runs.core.fold import refold
+from runs.core.lending import standing_of
 from runs.core.state import CHECKPOINT_VERSION, State
 from runs.core.states import ENDED, STOPPED, Status
 from runs.limits import ledger
@@ -135,6 +137,19 @@ def read(
     rows = rows.filter(kind__in=[kind.kind for kind in kinds] or e.KINDS)
     values = rows.order_by("-seq" if backwards else "seq").values_list("seq", "at", "kind", "data")
     return [e.Record(seq, at, e.decode(kind, data)) for seq, at, kind, data in values[:limit]]
+
+
+@lru_cache(maxsize=16)
+def opening(run_id: uuid.UUID) -> e.RunStarted:
+    """Without its input. A batch needs it for every item, and it never changes."""
+    started = read(run_id, limit=1)[0].entry
+    assert isinstance(started, e.RunStarted)
+    return replace(started, input="")
+
+
+@lru_cache(maxsize=16)
+def files_at_start(run_id: uuid.UUID) -> dict[str, e.Attachment]:
+    return {file.id: file for file in opening(run_id).files}
 
 
 @contextmanager
@@ -261,7 +276,7 @@ def _write_beside(tip: Tip, head: bytes) -> None:
         write()
     if state.spent_below != before.spent_below:
         Run.objects.filter(id=tip.run_id).update(spent_below=state.spent_below.as_json())
-    if state.above and state.status in ENDED:
+    if has_news_for_its_parent(before, state):
         Loan.objects.filter(run=tip.run_id).update(is_due=True)
     requests.mirror(tip.run_id, state, tip.records)
     audit.of_run(tip.run_id, state.agent, tip.acts)
@@ -289,6 +304,12 @@ def _write_beside(tip: Tip, head: bytes) -> None:
     if tracing.is_on():
         has_ended = state.status in ENDED and before.status is not state.status
         transaction.on_commit(partial(tracing.committed, tip.run_id, tip.records, has_ended))
+
+
+def has_news_for_its_parent(before: State, state: State) -> bool:
+    is_counted = bool(state.above and state.above[-1].node)
+    has_moved = is_counted and standing_of(before) != standing_of(state)
+    return has_moved or (bool(state.above) and state.status in ENDED)
 
 
 def _next_epoch(tip: Tip) -> int:

@@ -50,7 +50,9 @@ class Made:
 def made_by(run_id: uuid.UUID) -> Iterator[Made]:
     """A child's effects count as made where it was delegated to."""
     calls, proposed, children = trajectory.Trajectory(str), {}, {}
-    for seq, _, entry in journal.read(run_id, kinds=[*trajectory.KINDS, e.ChildStarted]):
+    for seq, _, entry in journal.read(
+        run_id, kinds=[*trajectory.KINDS, e.ChildStarted, e.ItemStarted]
+    ):
         calls.add(entry)
         if isinstance(entry, e.CallProposed):
             proposed[entry.call] = seq

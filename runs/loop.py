@@ -6,8 +6,10 @@ from django.db import InterfaceError, OperationalError
 
 from runs.claim import Claim
 from runs.core import entries as e
-from runs.core import guards, interruptions, moves
+from runs.core import guards, interruptions, moves, planning
+from runs.core.budget import Shortfall
 from runs.core.states import Status
+from runs.flows import nodes
 from runs.gateway import admission, builtins, models, recovery, tools
 from runs.journal import Overtaken
 
@@ -54,6 +56,10 @@ def _move(claim: Claim, reason_to_yield: Callable[[], str | None]) -> None:
             interruptions.abandon_relayed(claim.tip, move.calls)
         case e.RunWaiting():
             claim.tip.add(move)
+        case Shortfall():
+            claim.tip.exhaust(move)
+        case _ if isinstance(move, planning.NodeMove):
+            nodes.make(claim, move)
 
 
 def _hand_back(claim: Claim, reason: str) -> None:

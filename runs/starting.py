@@ -2,6 +2,7 @@
 
 import re
 import uuid
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 from django.db import IntegrityError, connection, transaction
@@ -12,7 +13,7 @@ from approvals.errors import Conflict, Forbidden, Invalid, TooBusy
 from runs import actions, clock, files, journal
 from runs.config import catalog, prompts
 from runs.config.agent import AgentConfig
-from runs.config.fields import Limits, Strict, Text
+from runs.config.fields import AgentOrFlow, Limits, Strict, Text
 from runs.config.problems import suggestion
 from runs.core import entries as e
 from runs.core import expressions, jsontext, schemas
@@ -20,16 +21,20 @@ from runs.core.budget import DIMENSIONS, Spend, describe
 from runs.core.text import counted, shorten
 from runs.models import Run, Tombstone
 
+MOST_FILES, MOST_FILES_OF_A_FLOW = 100, 10_000
 Label = Annotated[str, Field(max_length=200)]
 
 
 class NewRun(Strict):
-    not_built = ("flow",)
-
-    agent: Text
-    input: Any = Field(description="Text, or JSON that fits the agent's `input_schema`.")
+    agent: AgentOrFlow
+    input: Any = Field(
+        default=None,
+        description="Text, or JSON that fits the `input_schema`. A flow may need none.",
+    )
     files: tuple[Text, ...] = Field(
-        default=(), max_length=100, description="The ids of files from `POST /files`."
+        default=(),
+        max_length=MOST_FILES_OF_A_FLOW,
+        description="The ids of files from `POST /files`.",
     )
     budget: Limits = Limits()
     constraints: tuple[Text, ...] = ()
@@ -85,11 +90,11 @@ def _started_earlier(actor: Actor, key: str, digest: str) -> Run | None:
 def agent_for(actor: Actor, name: str) -> AgentConfig:
     config = catalog.current()
     agents = config.agents_for(actor)
-    if name in config.document.agents.keys() - agents:
+    if name in config.runnable.keys() - agents:
         raise Forbidden("not_in_group", f"You are in none of the groups that may use {name}.")
     if name not in agents:
         hint = suggestion(name, agents, "agents")
-        raise Invalid("unknown_agent", f"There is no agent `{shorten(name, 80)}`; {hint}.")
+        raise Invalid("unknown_agent", f"There is no agent or flow `{shorten(name, 80)}`; {hint}.")
     return agents[name]
 
 
@@ -115,24 +120,27 @@ def create(actor: Actor, new: NewRun, *then: e.Entry, **columns: Any) -> Run:
         waiting = counted(agent.max_queued, "run")
         raise TooBusy("queue_full", f"{new.agent} already has {waiting} waiting. Try again later.")
 
+    uploaded = _uploaded(new.files)
     started = e.RunStarted(
         agent=new.agent,
-        agent_version=config.digests["agents", new.agent],
+        agent_version=config.version_of(new.agent),
         prompt=prompts.frozen(config, agent),
         input=jsontext.dumps(new.input),
         budget=budget,
         by=actor.name,
-        title=title_of(agent, new.input),
+        title=title_of(new.agent, agent, new.input, () if agent.model else uploaded),
         constraints=new.constraints,
         labels=new.labels,
         is_dry_run=new.dry_run,
-        files=_uploaded(new.files),
+        has_model=bool(agent.model),
+        files=uploaded,
+        graph=config.graph_of(new.agent),
     )
     link = _filled(agent.link, new.input)
     run_id = begin(
         started,
         *then,
-        model_label=config.document.models[agent.model].label or "",
+        model_label=config.model_label(agent),
         # The input comes from outside, and a `javascript:` address would run when it is opened.
         link=link if re.fullmatch(r"https?://\S{1,2000}", link) else "",
         is_practice=agent.demo,
@@ -147,6 +155,7 @@ def begin(started: e.RunStarted, *then: e.Entry, **columns: Any) -> uuid.UUID:
     Run.objects.create(
         id=run_id,
         root_id=columns.pop("root_id", run_id),
+        kind=columns.pop("kind", Run.Kind.FLOW if started.graph else Run.Kind.LOOP),
         agent=started.agent,
         title=started.title,
         input_json=started.input,
@@ -164,12 +173,22 @@ def begin(started: e.RunStarted, *then: e.Entry, **columns: Any) -> uuid.UUID:
     return run_id
 
 
-def title_of(agent: AgentConfig, task: Any) -> str:
-    return shorten(_filled(agent.title, task) or expressions.as_text(task), 100)
+def title_of(name: str, agent: AgentConfig, task: Any, files: Sequence[e.Attachment] = ()) -> str:
+    """`files` are given when they are what the run is about."""
+    if not (title := _filled(agent.title, task)) and files:
+        title = files[0].name if len(files) == 1 else f"{name}: {counted(len(files), 'file')}"
+    elif not (title or agent.model) and (isinstance(task, list) or not task):
+        title = f"{name}: {counted(len(task), 'item')}" if task else name
+    return shorten(title or expressions.as_text(task), 100)
 
 
 def _check_input(agent: AgentConfig, new: NewRun) -> None:
-    if new.input is None or (isinstance(new.input, str) and not new.input.strip()):
+    if agent.model and len(new.files) > MOST_FILES:
+        message = f"An agent's run has up to {MOST_FILES} files. For more, use a flow's `for_each`."
+        raise Invalid("too_many", message)
+    if agent.model and (
+        new.input is None or (isinstance(new.input, str) and not new.input.strip())
+    ):
         raise Invalid("invalid_input", "The input is empty. Say what the agent should do.")
     if agent.input_schema and (problem := schemas.problem(agent.input_schema, new.input)):
         message = f"The input does not fit the input_schema of {new.agent}: {problem}"

@@ -4,15 +4,16 @@ import uuid
 
 from approvals.actors import Actor, Permission
 from approvals.errors import Conflict, Invalid, NotFound
-from runs import journal, tree
+from runs import journal, tree, upgrading
 from runs.actions import run_get
-from runs.config import catalog, prompts
+from runs.config import catalog
 from runs.core import entries as e
-from runs.core import interruptions
+from runs.core import interruptions, planning
 from runs.core.state import State
 from runs.core.states import ENDED, Status
+from runs.flows import repair
 from runs.limits import uniques
-from runs.models import Definition, Run
+from runs.models import Run
 
 
 def can_pause(state: State) -> bool:
@@ -27,23 +28,21 @@ def why_not_resume(state: State) -> Conflict | None:
         return Conflict("wrong_state", f"{message} {state.detail}{instead}")
     if tree.is_held_from_above(state):
         return Conflict("wrong_state", "It was stopped with a run above it. Resume that one.")
+    if state.above and has_ended and state.above[-1].node:
+        return Conflict(
+            "wrong_state", "It is tried again from its flow, which lends it its budget."
+        )
     if state.above and has_ended:
         return Conflict("wrong_state", "A child that has ended stays so: its parent is told of it.")
-    if has_ended and (refusal := _has_an_unknown_outcome(state)):
+    if has_ended and (refusal := tree.unknown_outcome_in(state)):
         return refusal
     if has_ended and state.is_external and (state.is_closed or state.status is Status.FAILED):
         return Conflict("wrong_state", "This run is over. Its caller's next call opens a new one.")
-    if has_ended and not (state.has_model or state.is_external):
+    if has_ended and not (state.has_versions or state.is_external):
         return Conflict("wrong_state", "A try of a tool is not resumed. Try the tool again.")
-    if has_ended and state.agent in catalog.current().deleted.agents:
-        return Conflict("wrong_state", f"The agent {state.agent} was deleted. Restore it first.")
-    return None
-
-
-def _has_an_unknown_outcome(state: State) -> Conflict | None:
-    if unknown := state.request_of_kind("unknown_outcome"):
-        message = f"First say in the inbox whether this happened: {unknown.summary}"
-        return Conflict("unknown_outcome", message)
+    if has_ended and catalog.current().is_deleted(state.agent):
+        noun = "flow" if state.is_flow else "agent"
+        return Conflict("wrong_state", f"The {noun} {state.agent} was deleted. Restore it first.")
     return None
 
 
@@ -69,29 +68,58 @@ def run_resume(
             raise refusal
         if Run.objects.filter(follows=tip.run_id).exists():
             raise Conflict("wrong_state", "Its thread has gone on in a later run.")
-        for below in (each.state for each in runs.below if each.state.cancel):
-            if below.effect_in_flight:
-                raise Conflict("wrong_state", f"An effect of {below.agent} is still in flight.")
-            if refusal := _has_an_unknown_outcome(below):
-                raise refusal
+        if state.status in ENDED and (refusal := runs.unsettled_effect()):
+            raise refusal
         if state.status is Status.FAILED and not reason:
             raise Invalid("missing_reason", "Give a reason: say what was repaired.")
         if upgrade:
-            _upgrade(tip, actor, reason)
+            upgrading.move_to_current(tip, actor.name, reason)
         if (
             model := catalog.agent_version(tip.state.agent_version).model
         ) in catalog.current().deleted.models:
             message = f"Its model {model} was deleted. Move it to its agent's current version."
             raise Conflict("wrong_state", message)
-        interruptions.resume(tip, actor.name, reason)
+        repair.resume(runs, actor.name, reason, upgrade=upgrade)
     return run_get(actor, run_id)
+
+
+def node_retry(
+    actor: Actor, run_id: uuid.UUID | str, node: str, reason: str = "", *, upgrade: bool = False
+) -> Run:
+    """Resume the items of a batch that failed, each as the same run."""
+    actor.require(Permission.RESUME)
+    with journal.locked(run_get(actor, run_id).id) as tip:
+        state = tip.state
+        if not any((each.name, each.kind) == (node, "for_each") for each in state.graph):
+            raise NotFound("not_found", "This run has no batch of that name.")
+        if refusal := why_not_retry(state, node):
+            raise refusal
+        if state.status is Status.FAILED:
+            reason = reason or "Its failed items are tried again."
+            return run_resume(actor, run_id, reason, upgrade=upgrade)
+        repair.retry(tip, state.vertex(node), actor.name, reason, upgrade=upgrade)
+        interruptions.carry_on(tip, "retried")
+    return run_get(actor, run_id)
+
+
+def why_not_retry(state: State, name: str) -> Conflict | None:
+    node, is_fatal = state.node(name), state.vertex(name) in planning.fatal_failures(state)
+    if not (items := node.items) or not items.failures:
+        return Conflict("wrong_state", "None of its items has failed.")
+    if state.cancel or (state.status is Status.FAILED and not is_fatal):
+        return Conflict("wrong_state", "Resume the flow first.")
+    if items.is_dropped or (state.above and state.status in ENDED):
+        return Conflict("wrong_state", "Nothing is waiting for these items any more.")
+    if not items.failed and (node.has_ended and not is_fatal):
+        return Conflict("wrong_state", "Its failed items never started. Mend them in a new run.")
+    return None
 
 
 def run_upgrade(actor: Actor, run_id: uuid.UUID | str, reason: str = "") -> Run:
     """Move a stopped run to its agent's current version. It stays stopped."""
     actor.require(Permission.RESUME)
     with journal.locked(run_get(actor, run_id).id) as tip:
-        if _upgrade(tip, actor, reason):
+        if upgrading.move_to_current(tip, actor.name, reason):
             interruptions.carry_on(tip, "upgraded")
     return run_get(actor, run_id)
 
@@ -143,21 +171,3 @@ def call_override(actor: Actor, run_id: uuid.UUID | str, call_id: str, reason: s
             tip.add(e.ModelTold(text=f"{allowed}, so you may propose it again: {reason}", pin=True))
         interruptions.carry_on(tip, "message")
     return run_get(actor, run_id)
-
-
-def _upgrade(tip: journal.Tip, actor: Actor, reason: str) -> bool:
-    state, config = tip.state, catalog.current()
-    if state.status is Status.SUCCEEDED:
-        raise Conflict("wrong_state", "This run has succeeded, so another version changes nothing.")
-    if state.status in (Status.QUEUED, Status.RUNNING):
-        raise Conflict("wrong_state", "Pause this run first: it is under way.")
-    if state.agent not in config.document.agents or not state.has_model:
-        raise Conflict("wrong_state", "This run has no current version of an agent to move to.")
-    agent_version = config.digests["agents", state.agent]
-    prompt = prompts.frozen(config, config.document.agents[state.agent])
-    if (agent_version, prompt) == (state.agent_version, state.prompt):
-        return False
-    version = Definition.objects.get(section="agents", name=state.agent, current=True).version
-    moved = {"agent_version": agent_version, "prompt": prompt, "reason": reason}
-    interruptions.upgrade(tip, e.RunUpgraded(by=actor.name, version=version, **moved))
-    return True

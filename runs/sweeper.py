@@ -16,7 +16,8 @@ from runs.config import catalog
 from runs.core import entries as e
 from runs.core import interruptions
 from runs.core.state import CHECKPOINT_VERSION, State
-from runs.core.states import ENDED, Status
+from runs.core.states import ENDED, STOPPED, Status
+from runs.flows import repair
 from runs.limits import breakers, releases
 from runs.models import Lease
 
@@ -66,8 +67,8 @@ def sweep(*, held: list[uuid.UUID]) -> bool:
         for what, name in cursor.fetchall():
             due[what].append(name)
     breakers.heard_of(due["troubled"])
-    handlers = {"lease": _recover, "timer": _fire, "request": _expire}
-    for what, handle in (handlers | {"parent": tree.hear_of_children}).items():
+    handlers = {"lease": _recover, "timer": _fire, "request": _expire, "parent": _hear}
+    for what, handle in handlers.items():
         for run_id in due[what]:
             _under_lock(uuid.UUID(run_id), handle)
     _follow_rules(catalog.at(int(due["revision"][0])))
@@ -85,8 +86,15 @@ def sweep(*, held: list[uuid.UUID]) -> bool:
 
 def tell_parent(state: State) -> None:
     """At once, rather than at the next sweep."""
-    if state.above and state.status in ENDED:
-        _under_lock(uuid.UUID(state.above[-1].run), tree.hear_of_children)
+    if state.above and state.status in (STOPPED if state.above[-1].node else ENDED):
+        _under_lock(uuid.UUID(state.above[-1].run), _hear)
+
+
+def _hear(parent: journal.Tip) -> None:
+    tree.hear_of_children(parent)
+    repair.resume_queued(parent)
+    if parent.records:
+        interruptions.carry_on(parent, "child")
 
 
 def _follow_rules(config: catalog.Catalog) -> None:

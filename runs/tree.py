@@ -4,21 +4,27 @@ Runs are locked ancestor first, and all of them before anything is appended.
 """
 
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
+from typing import Any
 
 from django.db import transaction
 
+from approvals.errors import Conflict
 from runs import journal, lineage
 from runs.context import RunContext
 from runs.core import entries as e
 from runs.core import gate, interruptions, jsontext, lending
 from runs.core.budget import Spend
+from runs.core.graph import OPEN_STANDINGS, Standing
 from runs.core.state import State
 from runs.core.states import ENDED, Status
 from runs.core.text import bullets
 from runs.models import Loan
+
+_PASSING = (e.CancelRequested, e.RunPaused, e.RunResumed, e.ModelTold)
 
 
 class Tree:
@@ -28,18 +34,35 @@ class Tree:
         above = journal.state_of_id(run_id).above if with_ancestors else ()
         self.above = [_lock(each.run) for each in above]
         self.tip = _lock(run_id)
-        self._tips = [self.tip]
-        for tip in self._tips:
-            self._tips += map(_lock, tip.state.children)
-        self.below = self._tips[1:]
+
+    @cached_property
+    def below(self) -> list[journal.Tip]:
+        """Locked on first use: a batch may have thousands, and most actions reach none."""
+        tips = [self.tip]
+        for tip in tips:
+            tips += map(_lock, _open_children(tip))
+        return tips[1:]
+
+    def unsettled_effect(self) -> Conflict | None:
+        """A run is not resumed while it could repeat one."""
+        for state in (self.tip.state, *(tip.state for tip in self.below if tip.state.cancel)):
+            if state.effect_in_flight:
+                return Conflict("wrong_state", f"An effect of {state.agent} is still in flight.")
+            if refusal := unknown_outcome_in(state):
+                return refusal
+        return None
+
+    def pass_down(self, entries: Sequence[e.Entry]) -> None:
+        by_id = {str(tip.run_id): tip for tip in (self.tip, *self.below)}
+        for tip in self.below:
+            for entry in entries:
+                _pass_down(entry, by_id[tip.state.above[-1].run], tip)
 
     def commit(self) -> None:
-        by_id = {str(tip.run_id): tip for tip in self._tips}
-        for tip in self.below:
-            parent = by_id[tip.state.above[-1].run]
-            for record in list(self.tip.records):
-                _pass_down(record.entry, parent, tip)
-        for tip in (*self.above, *self._tips):
+        passing = [r.entry for r in self.tip.records if isinstance(r.entry, _PASSING)]
+        if passing:
+            self.pass_down(passing)
+        for tip in (*self.above, self.tip, *(self.below if passing else ())):
             if tip.records and isinstance(tip.records[-1].entry, e.ChildAccounted | e.BudgetRaised):
                 interruptions.carry_on(tip, "child")
             journal.append(tip)
@@ -59,27 +82,57 @@ def account(parent: journal.Tip, child: journal.Tip) -> None:
     held, spent = lending.held_by(child.state), lending.spent_by(child.state)
     more = {"held": held - Spend.from_json(loan.held), "spent": spent - Spend.from_json(loan.spent)}
     if any(amount != e.NOTHING for amount in more.values()):
-        parent.add(e.ChildAccounted(child=str(child.run_id), **more))
+        parent.add(e.ChildAccounted(child=str(child.run_id), node=loan.node, **more))
         Loan.objects.filter(run=child.run_id).update(held=held.as_json(), spent=spent.as_json())
 
 
 def hear_of_children(parent: journal.Tip) -> None:
-    """Of those that have ended, or have been charged again since."""
-    due = Loan.objects.filter(run__parent=parent.run_id, is_due=True)
-    for run_id, call_id in due.values_list("run", "call"):
-        if child := journal.lock(run_id, skip_locked=True):
+    """Of those that have ended, or have been charged again since. The caller carries on."""
+    for loan in Loan.objects.filter(run__parent=parent.run_id, is_due=True):
+        if child := journal.lock(loan.run_id, skip_locked=True):
             account(parent, child)
-            call = parent.state.find_call(call_id)
-            if call and child.state.status in ENDED and not is_held_from_above(child.state):
-                parent.add(_result(parent, call_id, child))
-            Loan.objects.filter(run=run_id).update(is_due=False)
-    if parent.records:
-        interruptions.carry_on(parent, "child")
+            is_held = is_held_from_above(child.state)
+            if loan.node and not (is_held or loan.standing == "queued"):
+                move_item(parent, loan, child.state, lending.standing_of(child.state))
+            elif parent.state.find_call(loan.call) and child.state.status in ENDED and not is_held:
+                parent.add(_result(parent, loan.call, child))
+            Loan.objects.filter(run=loan.run_id).update(is_due=False)
+
+
+def move_item(parent: journal.Tip, loan: Loan, child: State, standing: Standing) -> None:
+    if standing != loan.standing:
+        moved: dict[str, Any] = {"before": loan.standing, "after": standing}
+        if not child.above[-1].item:
+            moved["declined"] = _newly_declined(parent.state, child)
+        parent.add(e.ItemMoved(node=loan.node, child=str(loan.run_id), **moved))
+        Loan.objects.filter(run=loan.run_id).update(standing=standing)
+
+
+def hold_below(run_id: uuid.UUID, by: str, reason: str) -> None:
+    """In the commit that ends this run. Resuming it resumes them."""
+    runs = Tree(run_id)
+    runs.pass_down([e.CancelRequested(by=by, reason=reason)])
+    for tip in runs.below:
+        journal.append(tip)
+
+
+def unknown_outcome_in(state: State) -> Conflict | None:
+    if unknown := state.request_of_kind("unknown_outcome"):
+        message = f"First say in the inbox whether this happened: {unknown.summary}"
+        return Conflict("unknown_outcome", message)
+    return None
 
 
 def is_held_from_above(state: State) -> bool:
     """It goes on when the run that a person cancelled or paused does."""
     return bool((hold := state.cancel or state.pause) and hold.is_from_above)
+
+
+def _open_children(tip: journal.Tip) -> list[Any]:
+    if not (tip.state.is_flow and tip.state.has_open_children):
+        return tip.state.children
+    loans = Loan.objects.filter(run__parent=tip.run_id, standing__in=OPEN_STANDINGS)
+    return list(loans.order_by("node", "item").values_list("run", flat=True))
 
 
 def _lock(run_id: uuid.UUID | str) -> journal.Tip:
@@ -106,6 +159,10 @@ def _pass_down(entry: e.Entry, parent: journal.Tip, tip: journal.Tip) -> None:
             interruptions.carry_on(tip, "message")
 
 
+def _newly_declined(parent: State, child: State) -> tuple[str, ...]:
+    return tuple(each for each in child.declined if each not in parent.declined)
+
+
 def _result(parent: journal.Tip, call_id: str, child: journal.Tip) -> e.CallResolved:
     state = child.state
     if state.status is Status.SUCCEEDED and state.outcome:
@@ -120,6 +177,6 @@ def _result(parent: journal.Tip, call_id: str, child: journal.Tip) -> e.CallReso
         call=call_id,
         resolution="ok" if state.status is Status.SUCCEEDED else "failed",
         text=text,
-        declined=tuple(each for each in state.declined if each not in parent.state.declined),
+        declined=_newly_declined(parent.state, state),
     )
     return result if text == whole else replace(result, output=parent.keep(whole))

@@ -52,7 +52,7 @@ def rule_try(actor: Actor, rule: RuleConfig) -> Trial:
     with_rule = Document(rules={NAME: rule}).merged_into(config.document)
     if problems := list(references.broken(with_rule, config.encrypted_secrets)):
         raise InvalidDocument(problems)
-    agents = [agent for agent in config.document.agents if rule.covers_agent(agent)]
+    agents = [agent for agent in config.runnable if rule.covers_agent(agent)]
     runs = Run.objects.filter(agent__in=agents, dry_run=False).only("agent", "title", "input_json")
     against = ("declined", "edited", "denied") if rule.then == "allow" else ("approved", "allowed")
     trial = Trial()

@@ -14,7 +14,7 @@ def shortages(rules: Mapping[str, RuleConfig]) -> Iterator[str]:
     active = User.objects.filter(is_active=True).prefetch_related("groups")
     deciders = [user.actor for user in active if user.actor.may(Permission.DECIDE)]
     members = Counter(group for actor in deciders for group in actor.groups)
-    restricted = {n: a for n, a in catalog.current().document.agents.items() if a.groups}
+    restricted = {n: a for n, a in catalog.current().runnable.items() if a.groups}
     for name, rule in rules.items():
         if rule.then != "ask" or not rule.enabled:
             continue

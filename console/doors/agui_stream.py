@@ -32,6 +32,8 @@ class ClientStream:
         # The starts of such messages, which are sent only if more of them follows.
         self._held_back: dict[str, list[Event]] = {name: [] for name in self._shown}
         self._steps: set[str] = set()
+        self._subagents: set[str] = set()
+        self._suspensions: list[Event] = []
         self._usage: dict[str, Counter[str]] = defaultdict(Counter)
         self._last_text = ""
         self._run_id = place.run_id
@@ -45,6 +47,9 @@ class ClientStream:
         found, self.ending = list(self._stream.of_entry(record)), None
         if isinstance(entry, e.RunStopped):
             self.ending = found.pop()
+            # If the run goes on, its subagents do too: one that was finished cannot start again.
+            self._suspensions = [each for each in found if each["type"] == "SUBAGENT_FINISHED"]
+            found = [each for each in found if each not in self._suspensions]
         elif record.seq <= self._starts_after:
             return []
         if isinstance(entry, e.ModelReplied):
@@ -69,7 +74,7 @@ class ClientStream:
             ending["usage"] = [{"model": model, **used} for model, used in self._usage.items()]
         result, message = ending.get("result"), f"{self._run_id}:result"
         if not (isinstance(result, str) and result.strip()) or result == self._last_text.strip():
-            return [ending]
+            return [*self._new(self._suspensions), ending]
         # A chat shows messages, and this answer was only the argument of `finish`.
         said = [
             *events.message_start("text", message),
@@ -83,6 +88,15 @@ class ClientStream:
 
     def _new_part_of(self, event: Event) -> list[Event]:
         kind, name = event["type"], event.get("messageId") or event.get("toolCallId") or ""
+        if subagent := event.get("subagentRunId"):
+            is_new = subagent not in self._subagents
+            self._subagents.add(subagent)
+            if kind == "SUBAGENT_STARTED":
+                return [event] * is_new
+            # It was started before this stream was.
+            name = self._stream.projection.parts.names[subagent]
+            started = events.wire(ui.SubagentStartedEvent(subagent_run_id=subagent, name=name))
+            return [*[started] * is_new, event]
         if kind == "STEP_STARTED":
             self._steps.add(event["stepName"])
         elif kind == "RUN_STARTED" or (

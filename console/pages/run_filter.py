@@ -44,7 +44,7 @@ class RunFilter:
     def at_any_time(self) -> QuerySet[Run]:
         chosen, runs = self.chosen, actions.runs_for(self.actor)
         # A demo that was removed leaves its journals, but is gone from every list.
-        runs = runs.exclude(is_practice=True, agent__in=list(catalog.current().deleted.agents))
+        runs = runs.exclude(is_practice=True, agent__in=list(catalog.current().deleted.runnable))
         exact = {"agent": "agent", "reason": "reason", "held_by": "blocked_on"}
         runs = runs.filter(
             **{column: chosen[key] for key, column in exact.items() if key in chosen}

@@ -35,6 +35,15 @@ def _an_origin(text: str) -> str:
 Origin = Annotated[str, AfterValidator(_an_origin)]
 
 
+def check_ceiling(budget: Spend, ceiling: Spend) -> None:
+    for name in DIMENSIONS:
+        if ceiling[name] < budget[name]:
+            raise ValueError(
+                f"has a `ceiling` for {name} ({ceiling[name]}) below its `budget` "
+                f"({budget[name]}); raise the one or lower the other"
+            )
+
+
 class RetryConfig(Strict):
     attempts: Annotated[Count, Field(ge=1, le=100)] = 8
     first_seconds: Seconds = Decimal(1)
@@ -119,12 +128,7 @@ class AgentConfig(Strict):
 
     @model_validator(mode="after")
     def _ceiling_is_above_budget(self) -> Self:
-        for name in DIMENSIONS:
-            if self.full_ceiling[name] < self.full_budget[name]:
-                raise ValueError(
-                    f"has a `ceiling` for {name} ({self.full_ceiling[name]}) below its `budget` "
-                    f"({self.full_budget[name]}); raise the one or lower the other"
-                )
+        check_ceiling(self.full_budget, self.full_ceiling)
         return self
 
     @property

@@ -12,11 +12,13 @@ from approvals.actors import Actor
 from runs.config.agent import PROBE, AgentConfig, SkillConfig
 from runs.config.document import SECTIONS, Document
 from runs.config.fields import STORED, Strict
+from runs.config.flow import FlowConfig
 from runs.config.model import ModelConfig
 from runs.config.rule import matches
 from runs.config.server import ServerTool, tool_name
 from runs.config.tool import Tool, ToolConfig
 from runs.core import jsontext
+from runs.core.graph import Vertex
 from runs.core.redaction import Redactor
 from runs.core.rules import Rule
 from runs.models import Blob, Definition, Halt, OAuthToken, Pin, Revision, Secret
@@ -38,20 +40,37 @@ class Catalog:
     encrypted_secrets: dict[str, str]
     encrypted_tokens: list[str]
     halts: list[Halt]
-    # The last version of each agent and model that was deleted. Their runs still need it.
+    # The last version of each agent, flow and model that was deleted. Their runs still need it.
     deleted: Document = field(default_factory=Document)
 
     @cached_property
     def any_agent(self) -> dict[str, AgentConfig]:
         probe = AgentConfig(model="none", instructions="None.", groups=(PROBE,))
-        return {PROBE: probe} | self.deleted.agents | self.document.agents
+        return {PROBE: probe} | self.deleted.runnable | self.runnable
+
+    @cached_property
+    def runnable(self) -> dict[str, AgentConfig]:
+        return self.document.runnable
+
+    def is_deleted(self, name: str) -> bool:
+        return name in self.any_agent and name != PROBE and name not in self.runnable
+
+    def version_of(self, name: str) -> str:
+        return self.digests["flows" if name in self.document.flows else "agents", name]
+
+    def graph_of(self, name: str) -> tuple[Vertex, ...]:
+        """Empty for an agent."""
+        return flow.graph if (flow := self.document.flows.get(name)) else ()
+
+    def model_label(self, agent: AgentConfig) -> str:
+        return (self.document.models[agent.model].label or "") if agent.model else ""
 
     @cached_property
     def any_model(self) -> dict[str, ModelConfig]:
         return self.deleted.models | self.document.models
 
     def agents_for(self, actor: Actor) -> dict[str, AgentConfig]:
-        return {name: each for name, each in self.document.agents.items() if each.admits(actor)}
+        return {name: each for name, each in self.runnable.items() if each.admits(actor)}
 
     def hidden_from(self, actor: Actor) -> list[str]:
         return [name for name, agent in self.any_agent.items() if not agent.admits(actor)]
@@ -81,9 +100,7 @@ class Catalog:
         return found
 
     def delegates_of(self, agent: AgentConfig) -> dict[str, AgentConfig]:
-        return {
-            name: each for name, each in self.document.agents.items() if name in agent.delegates
-        }
+        return {name: each for name, each in self.runnable.items() if name in agent.delegates}
 
     def address_version(self, tool: Tool) -> str | None:
         """If a secret holds the tool's address, changing that secret repoints the tool."""
@@ -165,7 +182,7 @@ def at(revision: int) -> Catalog:
 
 def _deleted(digests: dict[tuple[str, str], str]) -> Document:
     """Adds their digests."""
-    ever = Definition.objects.filter(section__in=("agents", "models")).exclude(body=None)
+    ever = Definition.objects.filter(section__in=("agents", "flows", "models")).exclude(body=None)
     last = ever.order_by("section", "name", "-version").distinct("section", "name")
     sections: dict[str, dict[str, Strict]] = {section: {} for section in SECTIONS}
     for section, name, digest in last.values_list("section", "name", "body"):
@@ -175,8 +192,14 @@ def _deleted(digests: dict[tuple[str, str], str]) -> Document:
     return Document.model_construct(None, **sections)
 
 
+@lru_cache(maxsize=512)
 def agent_version(digest: str) -> AgentConfig:
-    return _parse(AgentConfig, blob(digest))
+    is_flow = "nodes" in json.loads(blob(digest))
+    return flow_version(digest).as_agent if is_flow else _parse(AgentConfig, blob(digest))
+
+
+def flow_version(digest: str) -> FlowConfig:
+    return _parse(FlowConfig, blob(digest))
 
 
 @lru_cache(maxsize=512)

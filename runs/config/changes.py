@@ -192,7 +192,7 @@ def _users(document: Document, secrets: Collection[str]) -> list[str]:
 def _open_runs_of(section: str, name: str) -> list[str]:
     runs = Run.objects.exclude(state__in=ENDED)
     match section:
-        case "agents":
+        case "agents" | "flows":
             runs = runs.filter(agent=name)
         case "models":
             # A run keeps the version of its agent that it started with, and so that one's model.
@@ -234,7 +234,7 @@ def _store(change: Change, actor: Actor, note: str = "") -> None:
         f"{verb} {versions.called(section, name)}",
         f"{note} {keys}".strip(),
         subject=f"{section}/{name}/{stored.version}",
-        agent=name if section == "agents" else "",
+        agent=name if section in ("agents", "flows") else "",
         tool=name if section == "tools" else "",
     )
 

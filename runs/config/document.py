@@ -8,6 +8,7 @@ from pydantic import Field, ValidationError, field_validator
 from runs.config.agent import AgentConfig, SkillConfig
 from runs.config.destination import DestinationConfig
 from runs.config.fields import Strict
+from runs.config.flow import FlowConfig
 from runs.config.model import ModelConfig
 from runs.config.problems import InvalidDocument, Path, Problem, explain
 from runs.config.rule import PoolConfig, RuleConfig
@@ -24,6 +25,7 @@ SECTIONS: dict[str, type[Strict]] = {
     "skills": SkillConfig,
     "rules": RuleConfig,
     "agents": AgentConfig,
+    "flows": FlowConfig,
     "pools": PoolConfig,
     "triggers": TriggerConfig,
     "notifications": DestinationConfig,
@@ -33,8 +35,6 @@ SECTIONS: dict[str, type[Strict]] = {
 
 
 class Document(Strict):
-    not_built = ("flows",)
-
     version: Literal[1] = 1
     models: dict[str, ModelConfig] = Field(default_factory=dict)
     servers: dict[str, ServerConfig] = Field(default_factory=dict)
@@ -42,6 +42,7 @@ class Document(Strict):
     skills: dict[str, SkillConfig] = Field(default_factory=dict)
     rules: dict[str, RuleConfig] = Field(default_factory=dict)
     agents: dict[str, AgentConfig] = Field(default_factory=dict)
+    flows: dict[str, FlowConfig] = Field(default_factory=dict)
     pools: dict[str, PoolConfig] = Field(default_factory=dict)
     triggers: dict[str, TriggerConfig] = Field(default_factory=dict)
     notifications: dict[str, DestinationConfig] = Field(default_factory=dict)
@@ -52,6 +53,11 @@ class Document(Strict):
     @classmethod
     def _may_be_empty(cls, section: object) -> object:
         return {} if section is None else section
+
+    @property
+    def runnable(self) -> dict[str, AgentConfig]:
+        """Agents and flows share their names, and whatever can name the one can name the other."""
+        return self.agents | {name: flow.as_agent for name, flow in self.flows.items()}
 
     def definitions(self) -> Iterator[tuple[str, str, Strict]]:
         for section in SECTIONS:

@@ -2,10 +2,18 @@
 
 from collections.abc import Callable
 from decimal import Decimal
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainSerializer, ValidationInfo
+from pydantic import (
+    AfterValidator,
+    AliasChoices,
+    BaseModel,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    ValidationInfo,
+)
 
 from runs.core import expressions, schemas
 from runs.core.budget import DIMENSIONS, Spend
@@ -62,6 +70,13 @@ def template(*known: str) -> AfterValidator:
 
 _AS_NUMBER = PlainSerializer(_plain_number, when_used="json")
 Text = Annotated[str, AfterValidator(_not_blank)]
+AgentOrFlow = Annotated[
+    Text,
+    Field(
+        validation_alias=AliasChoices("agent", "flow"),
+        description="The name of an agent or a flow. The key may also be `flow`.",
+    ),
+]
 Zone = Annotated[str, AfterValidator(_a_known_zone)]
 Count = Annotated[int, Field(ge=0, le=10**12, strict=True)]
 Money = Annotated[Decimal, Field(ge=0, le=10**6, decimal_places=8), _AS_NUMBER]
@@ -80,8 +95,6 @@ class Strict(BaseModel):
     """Refuses keys that it does not know: someone would rely on one that was ignored."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, validate_default=True)
-    # Keys that are planned. They get their own message.
-    not_built: ClassVar[tuple[str, ...]] = ()
 
 
 class Limits(Strict):

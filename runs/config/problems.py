@@ -8,7 +8,6 @@ from typing import Any, get_args
 from pydantic import BaseModel, ValidationError
 
 from approvals.errors import Invalid
-from runs.config.fields import Strict
 
 Path = tuple[str | int, ...]
 _WORDING = {
@@ -59,6 +58,8 @@ def explain(error: ValidationError, root: type[BaseModel]) -> Iterator[Problem]:
             yield Problem(path, _unknown_key(root, path))
         elif found["type"] == "greater_than_equal" and found["ctx"]["ge"] == 0:
             yield Problem(path, "cannot be negative")
+        elif found["type"] == "too_short" and not found["input"]:
+            yield Problem(path, "cannot be empty")
         elif found["type"] in ("too_long", "string_too_long"):
             unit = "characters" if isinstance(found["input"], str) else "entries"
             yield Problem(path, f"may have up to {found['ctx']['max_length']:,} {unit}")
@@ -79,8 +80,8 @@ def _unknown_key(root: type[BaseModel], path: Path) -> str:
     key = str(path[-1])
     if key.isdecimal():
         return "is not a key; if it follows a comma in a number, write a point, as in 2.50"
-    if issubclass(owner, Strict) and key in owner.not_built:
-        return "is not supported by this version of Loopwarden; remove it"
+    if key == "flow" and "agent" in owner.model_fields:
+        return "does not go with `agent`; keep one of them"
     return f"is not a known key; {suggestion(key, owner.model_fields, 'keys')}"
 
 

@@ -11,8 +11,8 @@ from runs.models import Blob
 
 
 def frozen(config: Catalog, agent: AgentConfig) -> str:
-    """Stores it, and returns its digest."""
-    return Blob.keep(text(config, agent))
+    """Stores it, and returns its digest. A flow has none."""
+    return Blob.keep(text(config, agent)) if agent.model else ""
 
 
 def text(config: Catalog, agent: AgentConfig) -> str:

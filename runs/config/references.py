@@ -2,8 +2,11 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping
+from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
+from runs.config import flow_shape
+from runs.config.agent import AgentConfig
 from runs.config.document import Document
 from runs.config.fields import NAME_PATTERN, NAME_RULE
 from runs.config.problems import Path, Problem, suggestion
@@ -37,10 +40,12 @@ def broken(document: Document, secrets: Collection[str]) -> Iterator[Problem]:
     tools = {name: tool for name, _, tool in document.listed_tools()}
     yield from _of_tools(document, tools)
     yield from _of_agents(document, tools)
+    yield from _of_flows(document, tools)
     yield from of_rules_and_pools(document, tools)
+    runnable = document.runnable
     for name, trigger in document.triggers.items():
-        if trigger.agent not in document.agents:
-            hint = suggestion(trigger.agent, document.agents, "agents")
+        if trigger.agent not in runnable:
+            hint = suggestion(trigger.agent, runnable, "agents")
             yield Problem(
                 ("triggers", name, "agent"), f"names no agent (`{trigger.agent}`); {hint}"
             )
@@ -51,7 +56,7 @@ def broken(document: Document, secrets: Collection[str]) -> Iterator[Problem]:
             )
     for name, destination in document.notifications.items():
         path = ("notifications", name, "agents")
-        yield from _unmatched(path, destination.agents or (), document.agents, "agent")
+        yield from _unmatched(path, destination.agents or (), runnable, "agent")
 
 
 def of_rules_and_pools(document: Document, tools: Tools) -> Iterator[Problem]:
@@ -95,25 +100,58 @@ def _of_agents(document: Document, tools: Tools) -> Iterator[Problem]:
         yield from _of_delegates(document, name)
         granted = [tool for tool in tools if agent.grants(tool)]
         yield from _unmatched((*path, "always_load"), agent.always_load, granted, "granted tool")
-        for index, check in enumerate(agent.checks):
-            if check.tool:
-                yield from _not_a_read(tools, (*path, "checks", index, "tool"), check.tool)
-                where = (*path, "checks", index, "arguments")
-                yield from _misfits(tools, where, check.tool, check.arguments)
+        yield from _of_checks(path, agent, tools)
+
+
+def _of_checks(path: Path, agent: AgentConfig, tools: Tools) -> Iterator[Problem]:
+    for index, check in enumerate(agent.checks):
+        if check.tool:
+            yield from _not_a_read(tools, (*path, "checks", index, "tool"), check.tool)
+            where = (*path, "checks", index, "arguments")
+            yield from _misfits(tools, where, check.tool, check.arguments)
+
+
+def _of_flows(document: Document, tools: Tools) -> Iterator[Problem]:
+    for name, flow in document.flows.items():
+        path = ("flows", name)
+        if name in document.agents:
+            yield Problem(path, "has the name of an agent; choose another")
+        yield from flow_shape.problems(path, flow)
+        yield from _of_checks(path, flow.as_agent, tools)
+        for key, node in flow.nodes.items():
+            where = (*path, "nodes", key)
+            if node.tool and node.tool not in tools:
+                hint = suggestion(node.tool, tools, "tools")
+                yield Problem((*where, "tool"), f"names no tool (`{node.tool}`); {hint}")
+            elif node.tool:
+                yield from _misfits(tools, (*where, "arguments"), node.tool, node.arguments)
+            elif node.child:
+                noun = "agent" if node.agent else "flow"
+                yield from _of_a_child(document, (*where, noun), noun, node.child, flow.as_agent)
+    try:
+        inner = {n: [x.flow for x in f.nodes.values() if x.flow] for n, f in document.flows.items()}
+        TopologicalSorter(inner).prepare()
+    except CycleError as error:
+        circle = error.args[1][::-1]
+        yield Problem(("flows", circle[0]), f"would start itself without end: {' → '.join(circle)}")
 
 
 def _of_delegates(document: Document, name: str) -> Iterator[Problem]:
     agent = document.agents[name]
     for index, other in enumerate(agent.delegates):
-        path = ("agents", name, "delegates", index)
-        if other not in document.agents:
-            hint = suggestion(other, document.agents, "agents")
-            yield Problem(path, f"names no agent (`{other}`); {hint}")
-        elif not document.agents[other].is_as_private_as(agent):
-            fix = f"give `{other}` `groups` from among {', '.join(agent.groups or ())}"
-            yield Problem(
-                path, f"would show this agent's tasks to people outside its groups; {fix}"
-            )
+        yield from _of_a_child(
+            document, ("agents", name, "delegates", index), "agent", other, agent
+        )
+
+
+def _of_a_child(
+    document: Document, path: Path, noun: str, name: str, parent: AgentConfig
+) -> Iterator[Problem]:
+    if name not in (known := getattr(document, f"{noun}s")):
+        yield Problem(path, f"names no {noun} (`{name}`); {suggestion(name, known, f'{noun}s')}")
+    elif not document.runnable[name].is_as_private_as(parent):
+        fix = f"give `{name}` `groups` from among {', '.join(parent.groups or ())}"
+        yield Problem(path, f"would show its tasks to people outside its groups; {fix}")
 
 
 def _scope(
@@ -123,7 +161,7 @@ def _scope(
     inputs: Mapping[str, schemas.Schema],
     sources: dict[str, str | None],
 ) -> Iterator[Problem]:
-    yield from _unmatched((*path, "agents"), scoped.agents or (), document.agents, "agent")
+    yield from _unmatched((*path, "agents"), scoped.agents or (), document.runnable, "agent")
     yield from _unmatched((*path, "tools"), scoped.tools or (), inputs, "tool")
     # A misspelt argument would make a condition fail for every call.
     covered = [schema for name, schema in inputs.items() if matches(name, scoped.tools or ["*"])]

@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 from cronsim import CronSim, CronSimError
 from pydantic import Field, field_validator, model_validator
 
-from runs.config.fields import Seconds, Strict, Text, Zone, cel
+from runs.config.fields import AgentOrFlow, Seconds, Strict, Text, Zone, cel
 from runs.core import expressions
 
 _VARIABLES = {"cron": ("time",), "webhook": ("body", "headers"), "poll": ("item",)}
@@ -27,7 +27,7 @@ class PollConfig(Strict):
 
 
 class TriggerConfig(Strict):
-    agent: Text
+    agent: AgentOrFlow
     cron: Text | None = None
     timezone: Zone = "UTC"
     missed: Literal["once", "skip"] = "once"

@@ -15,6 +15,7 @@ NOUNS = {
     "skills": "skill",
     "rules": "rule",
     "agents": "agent",
+    "flows": "flow",
     "pools": "pool",
     "triggers": "trigger",
     "notifications": "notification",

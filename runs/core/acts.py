@@ -74,8 +74,11 @@ def _of_person(at: int, entry: e.Entry) -> Act | None:
         case e.RunResumed():
             return Done(at, "steering", entry.by, "Resumed the run", entry.reason)
         case e.RunUpgraded():
-            moved = f"Moved the run to version {entry.version} of its agent"
+            noun = "flow" if entry.graph else "agent"
+            moved = f"Moved the run to version {entry.version} of its {noun}"
             return Done(at, "steering", entry.by, moved, entry.reason)
+        case e.NodeRetried():
+            return Done(at, "steering", entry.by, f"Tried {entry.node} again", entry.reason)
         case e.RunForked():
             return Done(at, "steering", entry.by, f"Forked the run at step {entry.step}")
         case e.RepeatAllowed():

@@ -10,6 +10,8 @@ from runs.core.text import bullets, counted
 FINISH, ASK_HUMAN, READ_RESULT, SLEEP = "finish", "ask_human", "read_result", "sleep"
 FIND_TOOLS, USE_TOOL, LOAD_SKILL = "find_tools", "use_tool", "load_skill"
 DELEGATE = "delegate"
+# A flow's question to people. No model is offered it, and no tool can have its name.
+ASK_NODE = "(ask)"
 LONGEST_SLEEP_SECONDS = 90 * 86_400
 
 

@@ -41,7 +41,7 @@ class Draft:
         self.outputs[digest] = text
         return digest
 
-    def propose(self, tool: str, arguments: str, **origin: str) -> e.CallProposed:
+    def propose(self, tool: str, arguments: str, **origin: Any) -> e.CallProposed:
         """The entry for a new call. Its id is short, and unique within the run."""
         call_id = ("" if "tool_use_id" in origin else e.OURS) + self.new_id()[-12:]
         return e.CallProposed(

@@ -15,6 +15,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, TypeVar, dataclass_transf
 from pydantic import TypeAdapter
 
 from runs.core.budget import Spend, Usage
+from runs.core.graph import Outcome, Standing, Vertex
 from runs.core.states import Status
 
 Effect = Literal["read", "idempotent", "write"]
@@ -40,8 +41,8 @@ Resolution = Literal[
 # The ids of calls that no tool_use block asked for: look-ups, and a plain final answer.
 OURS = "lw-"
 # Listed among the rules that ask, so that an approval covers them: that the call repeats an
-# effect, what its preview showed, and an event that came after it was proposed.
-NOT_RULES = REPEAT, PREVIEW, EVENT = "(repeat)", "(preview)", "(event)"
+# effect, what its preview showed, an event that came after it was proposed, and a flow's question.
+NOT_RULES = REPEAT, PREVIEW, EVENT, NODE = "(repeat)", "(preview)", "(event)", "(node)"
 
 GENESIS = bytes(32)
 NOTHING = Spend()
@@ -121,6 +122,9 @@ class Ancestor:
     agent: str
     # How many levels it allows below itself.
     max_depth: int
+    # For a flow: the node, and the item of its batch, that the next run is for.
+    node: str = ""
+    item: int = 0
 
 
 # The run
@@ -146,6 +150,8 @@ class RunStarted(Entry):
     # For a child: the runs that delegated to it, root first, and what people declined there.
     above: tuple[Ancestor, ...] = ()
     declined: tuple[str, ...] = ()
+    # For a flow: each node after its sources.
+    graph: tuple[Vertex, ...] = ()
 
 
 @stored_as("inherited")
@@ -260,6 +266,7 @@ class RunUpgraded(Entry):
     agent_version: str
     prompt: str
     reason: str = ""
+    graph: tuple[Vertex, ...] = ()
 
 
 @stored_as("run_reviewed")
@@ -278,6 +285,13 @@ class BudgetRaised(Entry):
     by: str
     add: Spend
     reason: str = ""
+
+
+@stored_as("budget_cut")
+class BudgetCut(Entry):
+    """A child is tried again, and its parent no longer has all that it once lent."""
+
+    take: Spend
 
 
 @stored_as("worker_lost")
@@ -432,6 +446,10 @@ class CallProposed(Entry):
     # The model's id for it, or else the call whose outcome this one looks up.
     tool_use_id: str | None = None
     serves: str | None = None
+    # In a flow: its node, the child that it starts, and why a person must confirm this new try.
+    node: str = ""
+    item: int = 0
+    again: str = ""
 
 
 @stored_as("call_edited")
@@ -596,6 +614,14 @@ class ChildStarted(Entry):
     child: str
     agent: str
     budget: Spend
+    node: str = ""
+
+
+@stored_as("item_started")
+class ItemStarted(ChildStarted):
+    """A kind of its own, so that a batch's thousands are not read with a run's other children."""
+
+    item: int
 
 
 @stored_as("child_accounted")
@@ -605,6 +631,55 @@ class ChildAccounted(Entry):
     child: str
     held: Spend
     spent: Spend
+    node: str = ""
+
+
+# Flows
+
+
+@stored_as("node_started")
+class NodeStarted(Entry):
+    """`output` is what crossed into it. Each of its `items` is lent from `least` to `most`."""
+
+    node: str
+    output: str | None = None
+    items: int | None = None
+    least: Spend = NOTHING
+    most: Spend = NOTHING
+
+
+@stored_as("node_ended")
+class NodeEnded(Entry):
+    node: str
+    outcome: Outcome
+    output: str | None = None
+    port: str = ""
+    detail: str = ""
+    again: str = ""
+
+
+@stored_as("node_retried")
+class NodeRetried(Entry):
+    node: str
+    by: str
+    reason: str = ""
+    # Its children also move to their current versions.
+    upgrade: bool = False
+
+
+@stored_as("item_moved")
+class ItemMoved(Entry):
+    node: str
+    child: str
+    before: Standing
+    after: Standing
+    # The calls that people declined there. A batch's items are unrelated, and pass on none.
+    declined: tuple[str, ...] = ()
+
+
+@stored_as("items_cancelled")
+class ItemsCancelled(Entry):
+    node: str
 
 
 # People

@@ -43,6 +43,14 @@ def fields_of(source: str, variable: str) -> set[str]:
     return set(re.findall(rf"(?<![\w.]){variable}\.(\w+)\b(?!\s*\()", outside_strings))
 
 
+def part_read(source: str, variable: str, value: Any) -> Any:
+    """Only the fields that `source` names, if it uses the variable in no other way."""
+    if not isinstance(value, dict) or re.search(rf"\b{variable}\b(?!\.\w+\b(?!\s*\())", source):
+        return value
+    named = set(re.findall(rf"\b{variable}\.(\w+)", source))
+    return {name: part for name, part in value.items() if name in named}
+
+
 def check_types(source: str, **samples: Any) -> None:
     """Refuse a mistake that no value could avoid, such as dividing a whole number by 100.0."""
     try:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from decimal import Decimal
 
 from runs.core import entries as e
-from runs.core import fold_calls
+from runs.core import fold_calls, fold_nodes
 from runs.core.budget import Spend
 from runs.core.progress import Progress
 from runs.core.state import State
@@ -28,7 +28,7 @@ def fold(state: State, at: int, entry: e.Entry) -> State:
     spent = state.spent + Spend(seconds=Decimal(worked) / 1000) if worked > 0 else state.spent
     waited = state.waited_ms + (at - state.at if state.status in FOR_PEOPLE else 0)
     state = replace(state, seq=state.seq + 1, at=at, spent=spent, waited_ms=waited)
-    for part in (fold_calls.fold, _relayed, _model, _request, _run):
+    for part in (fold_nodes.fold, fold_calls.fold, _relayed, _model, _request, _run):
         if changed := part(state, entry):
             return changed
     return state
@@ -52,8 +52,10 @@ def _run(state: State, entry: e.Entry) -> State | None:
                 budget=entry.budget,
                 above=entry.above,
                 declined=entry.declined,
+                graph=entry.graph,
             )
         case e.ChildAccounted():
+            state = fold_nodes.accounted(state, entry) if entry.node else state
             spent_below = state.spent_below + entry.spent
             return replace(state, lent=state.lent + entry.held, spent_below=spent_below)
         case e.Inherited():
@@ -87,12 +89,14 @@ def _run(state: State, entry: e.Entry) -> State | None:
         case e.RunResumed():
             return _resumed(state)
         case e.RunUpgraded():
-            state = fold_calls.unchecked(state)
+            state = fold_nodes.upgraded(fold_calls.unchecked(state), entry.graph)
             return replace(state, agent_version=entry.agent_version, prompt=entry.prompt)
         case e.RunReviewed():
             return replace(state, approval_expired=False)
         case e.BudgetRaised():
             return replace(state, budget=state.budget + entry.add, refusal=None)
+        case e.BudgetCut():
+            return replace(state, budget=state.budget - entry.take)
         case e.WorkerLost():
             return replace(state, crashes=state.crashes + 1)
         case e.OutcomeClaimed():
@@ -111,6 +115,8 @@ def _resumed(state: State) -> State:
         return replace(state, pause=None, reason="working", detail="Working.")
     if state.status not in (Status.CANCELLED, Status.FAILED):
         return replace(state, pause=None)
+    if state.is_flow:
+        state = replace(state, turn_went_wrong=False, last_failed_check="")
     done = state.outcome if state.outcome and state.outcome.outcome == "done" else None
     return replace(_forgiven(state), cancel=None, pause=None, outcome=done)
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from runs.core import entries as e
+from runs.core import fold_nodes
 from runs.core.budget import Spend
 from runs.core.builtins import FINISH
 from runs.core.jsontext import fingerprint
@@ -22,8 +23,13 @@ def fold(state: State, entry: e.Entry) -> State | None:
                 entry.arguments,
                 entry.key,
                 entry.serves,
+                entry.node,
+                entry.item,
+                entry.again,
                 event=state.unread_event,
             )
+            if call.node:
+                state = fold_nodes.proposed(state, call)
             if state.is_external and not entry.serves:
                 is_closed = state.is_closed or entry.tool == FINISH
                 state = replace(state, heard_at=state.at, is_closed=is_closed)
@@ -184,6 +190,8 @@ def _close(state: State, entry: e.CallReceipt | e.CallResolved) -> State:
     if call.serves:
         # A look-up is no progress, or a write that kills its worker would be resent for ever.
         return _change(state, call.serves, lookup_result_seq=state.seq)
+    if call.node:
+        return replace(fold_nodes.closed(state, call, entry), crashes=0)
     if state.is_external:
         # It has no turns, and what it repeats is its caller's business.
         return replace(state, crashes=0, heard_at=state.at)

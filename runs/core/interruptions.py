@@ -1,6 +1,6 @@
 """What happens to a run from outside its loop: cancels, crashes, verdicts and expiry."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from runs.core import entries as e
 from runs.core.asking import estimate
@@ -50,24 +50,30 @@ def honour_cancel(draft: Draft) -> None:
     for request in draft.state.requests:
         if request.kind not in ("unknown_outcome", "alert"):
             draft.withdraw(request, f"{requested.by} cancelled the run.")
-    # Backwards, so that a look-up ends before the call that it serves.
-    for call in reversed(draft.state.calls):
-        if call.child:
-            continue  # A resume goes on with the same child, and so repeats none of its effects.
-        if not call.doubts:
-            draft.resolve(call, "cancelled", _cancelled_text(call))
-        elif not draft.state.request_for(call.id):
-            ask_whether_it_happened(draft, call, call.error)
+    let_go(draft, draft.state.calls, "The run was cancelled.")
     detail = f"Cancelled by {requested.by}{because(requested.reason)}"
     draft.stop(Status.CANCELLED, "cancelled", detail)
 
 
-def _cancelled_text(call: Call) -> str:
+def let_go(draft: Draft, calls: Sequence[Call], why: str) -> None:
+    """None is in flight. One that may have acted stays open, and a person is asked about it."""
+    for call in reversed(calls):
+        if call.child or not draft.state.find_call(call.id):
+            continue  # A resume goes on with the same child, and so repeats none of its effects.
+        drop_lookups(draft, call.id, why)
+        if not call.doubts:
+            draft.withdraw(draft.state.request_for(call.id), why)
+            draft.resolve(call, "cancelled", _cancelled_text(call, why.removesuffix(".")))
+        elif not draft.state.request_for(call.id):
+            ask_whether_it_happened(draft, call, call.error)
+
+
+def _cancelled_text(call: Call, why: str) -> str:
     if (call.effect == "read" and call.attempt) or call.effect == "builtin":
-        return "The run was cancelled before this call was answered."
+        return f"{why} before this call was answered."
     if call.possible_arrivals:
-        return "This call did not happen, and the run was cancelled before it was sent again."
-    return "The run was cancelled before this call was sent. It did not happen."
+        return f"{why} before this call was sent again. It did not happen."
+    return f"{why} before this call was sent. It did not happen."
 
 
 def lose_worker(draft: Draft, worker: str, why: str) -> None:

@@ -3,6 +3,8 @@
 import json
 from dataclasses import dataclass
 
+from runs.core import planning
+from runs.core.budget import Shortfall
 from runs.core.builtins import FINISH, SLEEP
 from runs.core.entries import Blocked, ModelCalled, OpenRequest, OutcomeClaimed, RunWaiting
 from runs.core.state import Call, Phase, State
@@ -85,6 +87,8 @@ Move = (
     | HonourCancel
     | Stop
     | RunWaiting
+    | Shortfall
+    | planning.NodeMove
 )
 
 
@@ -98,6 +102,8 @@ def next_move(state: State, now: int) -> Move:
         return RunWaiting(reason="paused", detail=f"Paused by {pause.by}{because(pause.reason)}")
     if state.is_external:
         return _next_for_a_caller(state, now)
+    if state.is_flow:
+        return _next_for_a_flow(state, now)
     if state.has_summary:
         return Compact()
     if state.calls:
@@ -142,6 +148,38 @@ def _next_for_a_caller(state: State, now: int) -> Move:
     return RunWaiting(reason="caller", detail="Waiting for its caller.", until=until)
 
 
+def _next_for_a_flow(state: State, now: int) -> Move:
+    if for_nodes := planning.next_for_nodes(state):
+        return for_nodes
+    for_calls = _next_for_calls(state, now) if state.calls else None
+    if isinstance(for_calls, Admit | Perform):
+        return for_calls
+    for_items = planning.next_for_items(state)
+    if isinstance(for_items, Shortfall) and isinstance(for_calls, Send | Recover):
+        return for_calls
+    if move := for_items or for_calls:
+        return move
+    if state.has_open_children:
+        return RunWaiting(reason="children", detail=_awaited(state))
+    if state.outcome:
+        return _end(state.outcome, is_dry_run=state.is_dry_run, is_flow=True)
+    if state.turn_went_wrong:
+        why = state.last_failed_check or "A rule or a person refused that."
+        return Stop(Status.FAILED, "not_accepted", f"Its nodes have all ended. {why}")
+    return planning.FinishFlow()
+
+
+def _awaited(state: State) -> str:
+    awaited = []
+    for vertex in state.graph:
+        if (items := state.node(vertex.name).items) and items.open:
+            notes = [f"{items.ended:,} of {items.total:,} ended"] * (vertex.kind == "for_each")
+            if items.parked:
+                notes.append(f"{counted(items.parked, 'run')} waiting for a person")
+            awaited.append(f"{vertex.name} ({', '.join(notes)})" if notes else vertex.name)
+    return f"Waiting for {' and '.join(awaited)}."
+
+
 def _next_for_calls(state: State, now: int) -> Move:
     calls = _calls_in_play(state)
     served = {call.serves for call in calls}
@@ -162,12 +200,13 @@ def _next_for_calls(state: State, now: int) -> Move:
 
     # Only the first effect may move: an undecided or unknown one holds back those behind it.
     # So does one that is not admitted yet, because its preview is being read.
-    effect = next((c for c in calls if c.is_effect or c.phase is Phase.PROPOSED), None)
-    if effect and effect.phase in (Phase.READY, Phase.IN_DOUBT) and effect.id not in served:
-        if effect.not_before <= now:
-            return Send((effect,)) if effect.phase is Phase.READY else Recover(effect)
-        movable.append(effect)
-
+    # A flow's calls are on branches of their own, and hold back nothing.
+    effects = [call for call in calls if call.is_effect or call.phase is Phase.PROPOSED]
+    for effect in effects if state.is_flow else effects[:1]:
+        if effect.phase in (Phase.READY, Phase.IN_DOUBT) and effect.id not in served:
+            if effect.not_before <= now:
+                return Send((effect,)) if effect.phase is Phase.READY else Recover(effect)
+            movable.append(effect)
     if movable:
         return _wait_for(min(movable, key=lambda call: call.not_before))
     asked = next(filter(None, (state.request_for(call.id) for call in calls)), None)
@@ -199,7 +238,7 @@ def ask_for(request: OpenRequest) -> Stop:
     return Stop(Status.NEEDS_HUMAN, request.kind, f"{lead}: {shorten(request.summary)}")
 
 
-def _end(claim: OutcomeClaimed, *, is_dry_run: bool) -> Stop:
+def _end(claim: OutcomeClaimed, *, is_dry_run: bool, is_flow: bool = False) -> Stop:
     if is_dry_run and claim.outcome == "done":
         return Stop(Status.SUCCEEDED, "unverified", "The dry run is over. No effect was sent.")
     if claim.checks:
@@ -207,6 +246,8 @@ def _end(claim: OutcomeClaimed, *, is_dry_run: bool) -> Stop:
         return Stop(Status.SUCCEEDED, "verified", detail)
     if claim.outcome == "done":
         detail = "The agent says that it is done. Nothing checked that."
+        if is_flow:
+            detail = "Its nodes have all ended. It has no check of its own."
         return Stop(Status.SUCCEEDED, "unverified", detail)
     said = json.loads(claim.result)
     why = because(shorten(said) if isinstance(said, str) else "")

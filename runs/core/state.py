@@ -1,6 +1,6 @@
 """A run's state: the fold of its journal, and the checkpoint kept in its row."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 from enum import StrEnum
 from typing import Any
@@ -26,6 +26,7 @@ from runs.core.entries import (
     Share,
     Unique,
 )
+from runs.core.graph import Items, Node, Vertex
 from runs.core.progress import Progress
 from runs.core.states import ENDED, Status
 
@@ -33,6 +34,7 @@ from runs.core.states import ENDED, Status
 # and older code leaves newer runs alone.
 CHECKPOINT_VERSION = 1
 NO_PROGRESS_YET = Progress()
+NOT_STARTED = Node()
 
 
 class Phase(StrEnum):
@@ -54,6 +56,9 @@ class Call:
     arguments: str
     key: str
     serves: str | None = None
+    node: str = ""
+    item: int = 0
+    again: str = ""
     phase: Phase = Phase.PROPOSED
 
     tool_version: str = ""
@@ -178,6 +183,33 @@ class State:
     lent: Spend = NOTHING
     spent_below: Spend = NOTHING
 
+    graph: tuple[Vertex, ...] = ()
+    nodes: dict[str, Node] = field(default_factory=dict)
+
+    @property
+    def is_flow(self) -> bool:
+        return bool(self.graph)
+
+    @property
+    def has_versions(self) -> bool:
+        """A try of a tool has none, and an outside caller's run always follows the current one."""
+        return self.has_model or self.is_flow
+
+    def vertex(self, name: str) -> Vertex:
+        return next(vertex for vertex in self.graph if vertex.name == name)
+
+    def node(self, name: str) -> Node:
+        return self.nodes.get(name, NOT_STARTED)
+
+    def items(self, name: str) -> Items:
+        items = self.node(name).items
+        assert items, name
+        return items
+
+    @property
+    def has_open_children(self) -> bool:
+        return bool(self.children) or any(n.items.open for n in self.nodes.values() if n.items)
+
     @property
     def left(self) -> Spend:
         return self.budget - sum((call.reserved for call in self.relayed), self.spent + self.lent)
@@ -189,7 +221,7 @@ class State:
 
     @property
     def children(self) -> list[str]:
-        """Those that it is waiting for."""
+        """Those that a call of its own is waiting for. A flow only counts its children."""
         return [call.child for call in self.calls if call.child]
 
     @property

@@ -15,7 +15,7 @@ from runs.core import attachments, builtins, expressions, http_requests, jsontex
 from runs.core import entries as e
 from runs.core.state import Call
 from runs.core.text import shorten
-from runs.gateway import attempts, previews
+from runs.gateway import attempts, people, previews
 from runs.limits import pools, uniques
 from runs.models import Run, UniqueEffect
 
@@ -105,6 +105,10 @@ def _expiry_by_rule(run: RunContext, admission: Admission) -> int | None:
         rule for name, rule in run.catalog.document.rules.items() if name in admission.entry.asks
     ]
     waits = [rule.expires_seconds for rule in asking if rule.expires_seconds]
+    if (node := admission.entry.asks.get(e.NODE)) and (
+        wait := run.flow.nodes[node].expires_seconds
+    ):
+        waits.append(wait)
     return run.tip.now() + int(min(waits) * 1000) if waits else None
 
 
@@ -132,6 +136,7 @@ def _facts(run: RunContext, call: Call, admission: Admission) -> dict[str, Any]:
         "started_by": run.state.started_by,
         **({"may_repeat": admission.related} if admission.related else {}),
         **previews.for_card(run, call, run.catalog.tools.get(call.tool)),
+        **(people.for_card(run, call) if e.NODE in admission.entry.asks else {}),
     }
 
 
@@ -160,7 +165,7 @@ def unique_of(run: RunContext, call: Call, tool: Tool) -> tuple[e.Unique, Unique
     assert tool.unique
     try:
         value = expressions.evaluate_json(
-            tool.unique, args=json.loads(call.arguments), input=run.input_at(0)
+            tool.unique, args=json.loads(call.arguments), input=run.input_for([tool.unique], 0)
         )
     except expressions.ExpressionError as error:
         raise Refused(
@@ -195,7 +200,8 @@ def shares_of(run: RunContext, call: Call) -> list[tuple[pools.Pool, e.Share]]:
         if any(share.pool == pool.name for share in call.shares):
             continue
         try:
-            task = run.input_at([*map(pool.config.covers_agent, run.state.agents)].index(True))
+            level = [*map(pool.config.covers_agent, run.state.agents)].index(True)
+            task = run.input_for([pool.config.sum, pool.config.per], level)
             share = pools.share_of(pool, args=json.loads(call.arguments), input=task)
             if pool.config.per:
                 pools.check_per(pool, share, pools.left(share, run.tip))
@@ -206,17 +212,21 @@ def shares_of(run: RunContext, call: Call) -> list[tuple[pools.Pool, e.Share]]:
 
 
 def _validated(run: RunContext, call: Call) -> tuple[Tool | None, dict[str, Any]]:
+    if call.node and call.tool == builtins.ASK_NODE:
+        return None, json.loads(call.arguments)
     tool = _tool(run, call)
     schema = tool.shown_schema if tool else builtins.DEFINITIONS[call.tool]["input_schema"]
     arguments = _arguments(call, schema)
     # A person's refusal beats any rule, but not that person's own approval of a twin.
     is_declined = jsontext.fingerprint(call.tool, call.arguments) in run.state.declined
-    if is_declined and not call.approved_digest:
+    if is_declined and not (call.approved_digest or call.again):
         raise Refused("A person already declined this same call. Do not propose it again.")
     return tool, arguments
 
 
 def _judge(run: RunContext, call: Call, tool: Tool | None, arguments: dict[str, Any]) -> Admission:
+    if call.tool == builtins.ASK_NODE:
+        return Admission(*people.judge(run, call), related=[])
     effect: e.CallKind = tool.effect if tool else "builtin"
     ruling = _ruling(run, call, arguments, "ask" if effect in e.EFFECTS else "allow")
 
@@ -243,11 +253,18 @@ def _judge(run: RunContext, call: Call, tool: Tool | None, arguments: dict[str, 
         asks = asks | {e.REPEAT: " ".join([asks.get(e.REPEAT, ""), *(each.name for each in made)])}
         why = f"This may repeat an effect of a related run. {why or ''}".strip()
         related = [{"run": str(each.run), "effect": str(each)} for each in made[-5:]]
+    is_declined = (
+        call.again and jsontext.fingerprint(call.tool, call.arguments) in run.state.declined
+    )
+    if call.again and (effect in e.EFFECTS or is_declined):
+        asks = asks | {e.REPEAT: f"{asks.get(e.REPEAT, '')} {call.node}"}
+        why = f"This node is being tried again. {call.again} {why or ''}".strip()
     # In the digest too, so that a card which does not show the event approves nothing.
     event = [call.event] if call.event and effect in e.EFFECTS else []
     if event:
         asks = asks | {e.EVENT: str(call.event)}
-        why = f"An event came in after the agent had decided on this. {why or ''}".strip()
+        since = "the flow started" if call.node else "the agent had decided on this"
+        why = f"An event came in after {since}. {why or ''}".strip()
     if why and call.preview:
         asks = asks | {e.PREVIEW: call.preview.watched}
 
@@ -307,7 +324,7 @@ def _ruling(
         if name == "preview":
             return previews.value(run, call.preview)
         if name == "calls":
-            return run.calls_before(call, with_results="result" in (rule.when or ""))
+            return run.calls_before(call, rule.level, with_results="result" in (rule.when or ""))
         if name == "input":
             return run.input_at(rule.level)
         return {"args": arguments, "tool": call.tool}[name]

@@ -26,6 +26,8 @@ def perform(claim: Claim, call: Call) -> None:
         tip.resolve(call, "ok", text)
     elif not admission.still_stands(claim, call):
         admission.admit(claim, call)
+    elif call.tool == builtins.ASK_NODE:
+        tip.resolve(call, "ok", call.arguments)
     elif call.tool == builtins.ASK_HUMAN:
         tip.ask("question", arguments["question"], call=call, expires_at=claim.expiry())
     elif call.tool == builtins.SLEEP:
@@ -45,7 +47,7 @@ def _finish(claim: Claim, call: Call, outcome: Any, output: Any) -> None:
     tip, state, agent = claim.tip, claim.state, claim.agent
     if state.outcome:
         tip.resolve(call, "refused", "An earlier `finish` in this turn already counts.")
-    elif state.has_unread_message:
+    elif state.has_unread_message and not state.is_flow:
         news = "an event has come in" if state.unread_event else "a person has written to you"
         tip.resolve(call, "refused", f"Not finished: {news}. Read that first.")
     elif outcome == "done" and state.turn_went_wrong:

@@ -4,13 +4,14 @@ import uuid
 from collections.abc import Iterator
 from typing import Any
 
-from runs import starting
+from runs import journal, starting
 from runs.claim import Claim
 from runs.config import prompts
+from runs.config.agent import AgentConfig
 from runs.config.problems import suggestion
-from runs.core import builtins, jsontext, lending, moves, schemas
+from runs.core import builtins, jsontext, lending, moves, planning, schemas
 from runs.core import entries as e
-from runs.core.budget import Shortfall
+from runs.core.budget import Shortfall, Spend
 from runs.core.state import Call, Phase
 from runs.core.text import counted, shorten
 from runs.models import Loan, Run
@@ -21,47 +22,67 @@ def delegate(claim: Claim, call: Call, arguments: dict[str, Any]) -> None:
     if refusal := next(_refusals(claim, call, arguments), None):
         return tip.resolve(call, "refused", f"Nothing was delegated. {refusal}")
     name, task = arguments["agent"], _task_of(claim, arguments)
-    agent = config.document.agents[name]
-    siblings = sum(
-        c.tool == builtins.DELEGATE and c.phase is not Phase.DELEGATED for c in state.calls
-    )
-    # The parent keeps a share, to read the results.
-    budget = lending.grant(state.left, agent.full_budget, siblings + 1)
+    agent, budget = config.runnable[name], _budget(claim, call, config.runnable[name])
     if isinstance(budget, Shortfall):
         return tip.add(moves.FOR_CHILDREN) if state.children else tip.exhaust(budget)
 
     parent = Run.objects.only("root", "labels", "link", "is_practice").get(id=tip.run_id)
+    item = call.item if call.node and state.vertex(call.node).kind == "for_each" else 0
+    place = e.Ancestor(str(tip.run_id), state.agent, claim.agent.max_depth, call.node, item)
+    files = tuple(filter(None, map(claim.file, dict.fromkeys(arguments.get("files", ())))))
     started = e.RunStarted(
         agent=name,
-        agent_version=config.digests["agents", name],
+        agent_version=config.version_of(name),
         prompt=prompts.frozen(config, agent),
         input=jsontext.dumps(task),
         budget=budget,
         by=state.started_by,
-        title=starting.title_of(agent, task),
+        title=starting.title_of(name, agent, task, files if item else ()),
         constraints=tuple(dict.fromkeys(_constraints(claim))),
         labels=parent.labels,
         is_dry_run=state.is_dry_run,
-        files=tuple(filter(None, map(claim.file, dict.fromkeys(arguments.get("files", ()))))),
-        above=(*state.above, e.Ancestor(str(tip.run_id), state.agent, claim.agent.max_depth)),
+        has_model=bool(agent.model),
+        files=files,
+        above=(*state.above, place),
         declined=state.declined,
+        graph=config.graph_of(name),
     )
-    child_id = uuid.uuid4()
+    # No model of a flow has read its events, so each of its children is shown them.
+    events = tip.history(kinds=[e.EventArrived]) if call.event else ()
+    then, child_id = [each for each in events if isinstance(each, e.EventArrived)], uuid.uuid4()
 
     def create() -> None:
         starting.begin(
             started,
+            *then,
             id=child_id,
             root_id=parent.root_id,
             parent=parent,
             link=parent.link,
             is_practice=parent.is_practice,
-            model_label=config.document.models[agent.model].label or "",
+            model_label=config.model_label(agent),
         )
-        Loan.objects.create(run_id=child_id, call=call.id, held=lending.shared(budget).as_json())
+        held = lending.shared(budget).as_json()
+        Loan.objects.create(
+            run_id=child_id, call=call.id, node=call.node, item=call.item, held=held
+        )
 
     tip.beside.append(create)
-    return tip.add(e.ChildStarted(call=call.id, child=str(child_id), agent=name, budget=budget))
+    about: dict[str, Any] = {"call": call.id, "child": str(child_id), "agent": name}
+    about |= {"budget": budget, "node": call.node}
+    tip.add(e.ItemStarted(**about, item=item) if item else e.ChildStarted(**about))
+    return tip.resolve(call, "ok", "Started.") if call.node else None
+
+
+def _budget(claim: Claim, call: Call, agent: AgentConfig) -> Spend | Shortfall:
+    state = claim.state
+    if call.node:
+        return lending.lesser(planning.share_of(state, state.vertex(call.node)), state.left)
+    siblings = sum(
+        c.tool == builtins.DELEGATE and c.phase is not Phase.DELEGATED for c in state.calls
+    )
+    # The parent keeps a share, to read the results.
+    return lending.grant(state.left, agent.full_budget, siblings + 1)
 
 
 def _refusals(claim: Claim, call: Call, arguments: dict[str, Any]) -> Iterator[str]:
@@ -73,10 +94,10 @@ def _refusals(claim: Claim, call: Call, arguments: dict[str, Any]) -> Iterator[s
         yield f"{name} is open to people who may not see this run."
     limits = [*(each.max_depth for each in state.above), claim.agent.max_depth]
     if any(len(limits) - level > most for level, most in enumerate(limits)):
-        yield "Delegation may go no deeper. Do it yourself."
-    if state.children_started >= claim.agent.max_children:
+        yield "Delegation may go no deeper." + " Do it yourself." * state.has_model
+    if not call.node and state.children_started >= claim.agent.max_children:
         yield f"You have delegated {counted(state.children_started, 'task')}, which is your limit."
-    if call.event:
+    if call.event and not call.node:
         yield "An event has come in since you decided on this. Read it first."
     task = _task_of(claim, arguments)
     if task is None or (isinstance(task, str) and not task.strip()):
@@ -90,14 +111,13 @@ def _refusals(claim: Claim, call: Call, arguments: dict[str, Any]) -> Iterator[s
 
 def _task_of(claim: Claim, arguments: dict[str, Any]) -> Any:
     """A model may write JSON as text, where an argument has no type."""
-    task, schema = arguments["task"], claim.catalog.document.agents[arguments["agent"]].input_schema
+    task, schema = arguments["task"], claim.catalog.runnable[arguments["agent"]].input_schema
     is_json = isinstance(task, str) and schema and schemas.problem(schema, task)
     return jsontext.value_of(task) if is_json else task
 
 
 def _constraints(claim: Claim) -> Iterator[str]:
-    for entry in claim.tip.history(kinds=[e.RunStarted, e.ModelTold]):
-        if isinstance(entry, e.RunStarted):
-            yield from (*entry.constraints, *claim.agent.constraints)
-        elif isinstance(entry, e.ModelTold) and entry.by and entry.pin:
+    yield from (*journal.opening(claim.tip.run_id).constraints, *claim.agent.constraints)
+    for entry in claim.tip.history(kinds=[e.ModelTold]) if claim.state.has_model else ():
+        if isinstance(entry, e.ModelTold) and entry.by and entry.pin:
             yield f"From {entry.by}: {entry.passed_down().text}"

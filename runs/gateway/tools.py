@@ -99,7 +99,7 @@ def _held_for_its_change(tool: str, version: str) -> e.RunWaiting:
 def _park(claim: Claim, obstacle: Obstacle) -> None:
     if isinstance(obstacle, e.RunWaiting):
         claim.tip.add(obstacle)
-    elif isinstance(obstacle, Shortfall) and claim.state.children:
+    elif isinstance(obstacle, Shortfall) and claim.state.has_open_children:
         # They may give back what it lacks.
         claim.tip.add(moves.FOR_CHILDREN)
     elif isinstance(obstacle, Shortfall):

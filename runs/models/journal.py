@@ -156,6 +156,10 @@ class Loan(models.Model):
 
     run = models.OneToOneField(Run, models.PROTECT, primary_key=True, related_name="+")
     call = models.TextField()
+    # For a flow's child: its node, its number there, and how that node counts it.
+    node = models.TextField(default="")
+    item = models.IntegerField(default=0)
+    standing = models.TextField(default="working")
     held = models.JSONField()
     spent = models.JSONField(null=True)
     is_due = models.BooleanField(default=False)

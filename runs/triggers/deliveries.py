@@ -14,6 +14,7 @@ from runs.config import catalog
 from runs.config.trigger import TriggerConfig
 from runs.core import entries as e
 from runs.core import expressions, interruptions, jsontext
+from runs.core.builtins import ASK_NODE
 from runs.core.states import ENDED
 from runs.core.text import first_bytes, shorten
 from runs.limits import notices
@@ -89,7 +90,7 @@ class Firing:
         notices.raise_once("alert", f"trigger {name}", today, summary, error=self.row.error)
 
     def open_runs(self, thread: str) -> list[Tree]:
-        """With forks. They are all locked before anything is added to one."""
+        """With forks."""
         runs = Run.objects.filter(thread=thread, thread__gt="", labels__trigger=self.row.name)
         ids = runs.exclude(state__in=ENDED).order_by("created_at").values_list("id", flat=True)
         return [tree for tree in map(Tree, ids) if tree.tip.state.status not in ENDED]
@@ -108,7 +109,7 @@ class Firing:
                 return duplicate
         thread = f"trigger {_identity(config.key, event)}" if config.key else "trigger"
         if config.key and (trees := self.open_runs(thread)):
-            for tip in (tip for tree in trees for tip in (tree.tip, *tree.below)):
+            for tip in [tip for tree in trees for tip in (tree.tip, *tree.below)]:
                 if tip.state.status not in ENDED:
                     _tell(tip, self.row.name, self._news_in(event))
             return "added", "A run with its `key` is open.", trees[0].tip.run_id
@@ -180,6 +181,6 @@ def _tell(tip: journal.Tip, trigger: str, task: Any) -> None:
     text = expressions.as_text(task)
     shown = first_bytes(text, LONGEST_EVENT_BYTES)
     tip.add(e.EventArrived(trigger=trigger, data=shown + " [cut]" * (shown != text)))
-    rejudging.renew(tip, lambda call: call.is_effect)
+    rejudging.renew(tip, lambda call: call.is_effect or call.tool == ASK_NODE)
     interruptions.carry_on(tip, "event")
     journal.append(tip)

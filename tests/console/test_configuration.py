@@ -89,7 +89,7 @@ def test_unquoted_text_stays_that_text(world, text):
         ("[look]", "[look", "This is not valid YAML"),
         ("Help.", "Help.\n    instructions: Twice.", "line 16: `instructions` is also on line 15"),
         ("version: 1", "version: 2", "line 1: version must be 1"),
-        ("version: 1", "flows: {}", "line 1: flows is not supported by this version"),
+        ("version: 1", "flow: {}", "line 1: flow is not a known key; the nearest is `flows`"),
         ("effect: read", "sql: {url: shop}", "line 7: tools.look.sql.url must be a secret, or"),
         ("Help.", "Help.\n    delegates: [a]", "line 16: agents.clerk.delegates.0 names no agent"),
         ("Help.", "Help.\n    title: '{inptu.id}'", "uses `inptu`; it can use input"),

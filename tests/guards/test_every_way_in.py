@@ -1,4 +1,4 @@
-"""The same guarantees, whoever makes the call: our loop, a child, or an outside caller."""
+"""The same guarantees, whoever makes the call: our loop, a child, a flow or an outside caller."""
 
 import pytest
 
@@ -7,6 +7,7 @@ from approvals.models import Request
 from runs import actions, outside
 from runs.limits import halts
 from runs.models import JournalEntry, Output, Run
+from tests.support.flows import Flow, pays
 from tests.support.servers import Answer, Gate, calls
 from tests.support.teams import Team, delegate
 from tests.support.world import OPERATOR, PAY, SERVICE, SHOP_TOKEN, pay
@@ -25,11 +26,19 @@ def by_a_child(world, *wanted):
     return world.start(agent="boss")
 
 
+def by_a_flows_node(world, *wanted):
+    """With the budget that the test has given the agent."""
+    budget = world.config["agents"]["agent"].get("budget", {})
+    nodes = {f"n{at}": pays(arguments["cents"]) for at, (_, arguments) in enumerate(wanted)}
+    Flow(world).has({"budget": budget}, **nodes)
+    return world.start(agent="flow")
+
+
 def by_an_outside_caller(world, *wanted):
     return [outside.call_ask(outside.Caller(SERVICE, "agent"), *call).run for call in wanted][-1]
 
 
-@pytest.fixture(params=[by_the_loop, by_a_child, by_an_outside_caller])
+@pytest.fixture(params=[by_the_loop, by_a_child, by_a_flows_node, by_an_outside_caller])
 def propose(request, world):
     """Returns the run that a person would see first."""
 
@@ -51,7 +60,7 @@ def paid(world):
 
 
 def acting():
-    return Run.objects.get(agent="agent")
+    return Run.objects.exclude(agent="boss").get()
 
 
 def test_what_was_approved_is_what_runs_once(world, propose):

@@ -353,4 +353,4 @@ def _tools(config: Catalog) -> list[str]:
 
 
 def _agents(config: Catalog) -> Ticks:
-    return Ticks("agents", "Agents", "None means all.", names=list(config.document.agents))
+    return Ticks("agents", "Agents", "None means all.", names=list(config.runnable))

@@ -71,7 +71,7 @@ def delivery_retry(request: HttpRequest, actor: Actor, name: str) -> HttpRespons
 
 
 def form(config: Catalog, kind: str) -> Form:
-    agents = [(name, name) for name in config.document.agents]
+    agents = [(name, name) for name in config.runnable]
     agent = Choice("agent", "Agent", options=agents, is_required=True)
     if kind == "cron":
         missed = [("", "Run once for the latest"), ("skip", "Skip them")]

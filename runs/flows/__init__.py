@@ -1,0 +1,1 @@
+"""The second executor: a graph of nodes, which uses the same doors as the loop."""

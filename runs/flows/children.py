@@ -1,0 +1,113 @@
+"""The children of a flow's nodes: one for an agent, and one for each item of a batch."""
+
+import json
+import uuid
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from runs import journal, tree
+from runs.claim import Claim
+from runs.config.flow import NodeConfig
+from runs.core import entries as e
+from runs.core import interruptions, jsontext, lending, planning
+from runs.core.budget import Spend, dollars
+from runs.core.builtins import ASK_NODE, DELEGATE
+from runs.core.expressions import ExpressionError
+from runs.core.graph import OPEN_STANDINGS, Vertex
+from runs.core.states import ENDED
+from runs.core.text import counted, shorten
+from runs.flows import crossing
+from runs.models import Loan
+
+# Who cancels a child that its flow no longer needs.
+THE_FLOW = "its flow"
+
+
+def bounds(claim: Claim, node: NodeConfig) -> dict[str, Any]:
+    """The most that a child is lent, and the least: what the node names is not divided."""
+    config = claim.catalog
+    agent = config.any_agent[node.child]
+    most = lending.lesser(node.budget.over(agent.full_budget), agent.full_budget)
+    only_reads = all(tool.effect == "read" for tool in config.granted_tools(agent).values())
+    if only_reads and not agent.delegates:
+        most = replace(most, effects=0)
+    return {"most": most, "least": lending.lesser(node.budget.over(Spend()), most)}
+
+
+def propose(claim: Claim, vertex: Vertex, number: int) -> None:
+    try:
+        arguments, flaw = crossing.for_a_child(claim, vertex, number), None
+    except ExpressionError as error:
+        arguments, flaw = {}, error
+    proposed = claim.tip.propose(DELEGATE, jsontext.dumps(arguments), node=vertex.name, item=number)
+    claim.tip.add(proposed)
+    if flaw:
+        claim.tip.resolve(claim.state.call(proposed.call), "refused", f"It did not start: {flaw}.")
+
+
+def ask_after_pilot(claim: Claim, vertex: Vertex) -> None:
+    items = claim.state.items(vertex.name)
+    rest = items.cost_of_the_rest
+    figures = {
+        "tried": items.ended,
+        "succeeded": items.succeeded,
+        "cost_so_far": dollars(items.spent.cost),
+        "remaining": items.total - items.ended,
+        "projected_cost": "unknown" if rest is None else dollars(rest),
+        "budget_left": dollars(claim.state.left.cost),
+    }
+    claim.tip.add(claim.tip.propose(ASK_NODE, jsontext.dumps(figures), node=vertex.name))
+
+
+def cancel(tip: journal.Tip, vertex: Vertex, why: str) -> None:
+    tip.add(e.ItemsCancelled(node=vertex.name))
+    tip.beside.append(partial(_cancel_each, tip.run_id, vertex.name, why))
+
+
+def result_of(claim: Claim, vertex: Vertex) -> tuple[str, str]:
+    """The node's output as JSON, or else why it failed."""
+    node, items = claim.state.node(vertex.name), claim.state.items(vertex.name)
+    rows = sorted(_results(claim.tip, vertex.name), key=lambda row: row["item"])
+    if vertex.kind == "agent" and items.succeeded:
+        return jsontext.dumps(rows[0]["output"]), ""
+    if items.is_dropped:
+        return "", "It was cancelled."
+    if vertex.kind == "agent":
+        return "", rows[0]["error"]
+    if node.result_seq:
+        return "", f"It stopped after its pilot. {_text_at(claim.tip, node.result_seq)}"
+    if planning.has_too_many_failures(vertex, items):
+        first = next(row for row in rows if row["state"] == "failed")
+        return "", (
+            f"{items.failures:,} of {counted(items.total, 'item')} failed, and it tolerates "
+            f"{vertex.tolerates(items.total):,}. Item {first['item']}: {first['error']}"
+        )
+    counts = {"succeeded": items.succeeded, "failed": items.failures, "cancelled": items.cancelled}
+    return jsontext.dumps(counts | {"results": rows}), ""
+
+
+def _results(tip: journal.Tip, name: str) -> list[dict[str, Any]]:
+    loans = Loan.objects.filter(run__parent=tip.run_id, node=name)
+    ran = loans.values_list("item", "standing", "run__output_json", "run__detail")
+    return [
+        {"item": item, "state": standing}
+        | ({"output": json.loads(output)} if standing == "succeeded" else {"error": detail})
+        for item, standing, output, detail in ran.iterator()
+    ] + [
+        {"item": item, "state": "failed", "error": _text_at(tip, seq)}
+        for item, seq in tip.state.items(name).refused
+    ]
+
+
+def _text_at(tip: journal.Tip, seq: int) -> str:
+    return shorten(getattr(tip.entry(seq), "text", ""), 600)
+
+
+def _cancel_each(run_id: uuid.UUID, name: str, why: str) -> None:
+    loans = Loan.objects.filter(run__parent=run_id, node=name)
+    loans.filter(standing="queued").update(standing="failed")
+    for child in loans.filter(standing__in=OPEN_STANDINGS).values_list("run", flat=True):
+        with tree.locked(child) as runs:
+            if runs.tip.state.status not in ENDED and not runs.tip.state.cancel:
+                interruptions.cancel(runs.tip, THE_FLOW, why)

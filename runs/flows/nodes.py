@@ -1,0 +1,169 @@
+"""Making the moves that `planning` chooses. A node only proposes calls; the doors do the rest."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from runs import tree
+from runs.claim import Claim
+from runs.core import entries as e
+from runs.core import interruptions, jsontext, planning
+from runs.core.builtins import ASK_NODE, FINISH
+from runs.core.expressions import ExpressionError
+from runs.core.graph import Vertex
+from runs.core.states import Status
+from runs.core.text import shorten
+from runs.flows import children, crossing
+
+_NOT_NEEDED = "A join went on without it."
+
+
+def make(claim: Claim, move: planning.NodeMove) -> None:
+    match move:
+        case planning.StartNode():
+            _start(claim, move.vertex)
+        case planning.EndNode():
+            _end(claim, move.vertex)
+        case planning.PassOver():
+            why = _NOT_NEEDED if move.outcome == "dropped" else "The flow went another way."
+            claim.tip.add(e.NodeEnded(node=move.vertex.name, outcome=move.outcome, detail=why))
+        case planning.StopNode():
+            interruptions.let_go(
+                claim.tip, planning.calls_of(claim.state, move.vertex), _NOT_NEEDED
+            )
+            if claim.state.node(move.vertex.name).items:
+                children.cancel(claim.tip, move.vertex, _NOT_NEEDED)
+        case planning.StartItem():
+            children.propose(claim, move.vertex, move.number)
+        case planning.AskAfterPilot():
+            children.ask_after_pilot(claim, move.vertex)
+        case planning.FailFlow():
+            _fail(claim, move.vertex)
+        case planning.FinishFlow():
+            _finish(claim)
+
+
+def _start(claim: Claim, vertex: Vertex) -> None:
+    tip, name, node = claim.tip, vertex.name, claim.flow.nodes[vertex.name]
+    scope = crossing.Scope(claim, vertex.sources)
+    try:
+        crossed = _crossing(claim, vertex, scope)
+        ways = (way.name for way in node.route or () if not way.when or scope.holds(way.when))
+        if not (port := next(ways, "")) and node.route:
+            raise ExpressionError("the `when` of every way is false")
+    except ExpressionError as error:
+        tip.add(e.NodeStarted(node=name))
+        return _record_failure(claim, vertex, f"It could not start: {error}.")
+
+    text = jsontext.dumps(crossed)
+    started = e.NodeStarted(node=name, output=tip.keep(text))
+    if node.child:
+        total = len(crossed) if node.for_each else 1
+        return tip.add(replace(started, items=total, **children.bounds(claim, node)))
+    tip.add(started)
+    if node.tool or node.ask:
+        again = claim.state.node(name).again
+        return tip.add(tip.propose(node.tool or ASK_NODE, text, node=name, again=again))
+    return tip.add(e.NodeEnded(node=name, outcome="done", output=started.output, port=port))
+
+
+def _crossing(claim: Claim, vertex: Vertex, scope: crossing.Scope) -> Any:
+    node, arrived = claim.flow.nodes[vertex.name], planning.arrived(claim.state, vertex)
+    if node.for_each:
+        if not isinstance(items := scope.value(node.for_each), list):
+            raise ExpressionError(f"`{node.for_each}` is not a list")
+        return items
+    if node.child:
+        return crossing.for_a_child(claim, vertex, 1)["task"]
+    if node.join:
+        value = scope[arrived[0]] if node.join == "any" else {name: scope[name] for name in arrived}
+    else:
+        value = scope.value(node.transform) if node.transform else scope.each(node.arguments)
+    return crossing.checked(claim, vertex, value)
+
+
+def _end(claim: Claim, vertex: Vertex) -> None:
+    tip, name, node = claim.tip, vertex.name, claim.state.node(vertex.name)
+    if node.items:
+        output, trouble = children.result_of(claim, vertex)
+        if trouble:
+            return _record_failure(claim, vertex, trouble)
+        return tip.add(e.NodeEnded(node=name, outcome="done", output=tip.keep(output)))
+
+    result, stored = tip.entry(node.result_seq), None
+    assert isinstance(result, e.CallReceipt | e.CallResolved)
+    if not result.went_well:
+        return _record_failure(claim, vertex, _for_people(result), _why_confirm(result))
+    if isinstance(result, e.CallReceipt):
+        if result.is_partial and _feeds_a_batch(claim, name):
+            cut = "Its answer was cut at the tool's limit, so a batch would miss items."
+            return _record_failure(claim, vertex, cut)
+        stored = result.structured or result.output or tip.keep(result.text)
+    elif vertex.kind == "ask":
+        stored = tip.keep(result.text)
+    return tip.add(e.NodeEnded(node=name, outcome="done", output=stored))
+
+
+def _feeds_a_batch(claim: Claim, name: str) -> bool:
+    reached = {name}
+    for vertex in claim.state.graph:
+        if reached.intersection(vertex.sources):
+            if vertex.kind == "for_each":
+                return True
+            if vertex.kind not in ("tool", "agent"):
+                reached.add(vertex.name)
+    return False
+
+
+def _for_people(result: e.CallReceipt | e.CallResolved) -> str:
+    text = result.text
+    for advice in (" Do not repeat it.", " Do not try to get around it.", " Do not rely on it."):
+        text = text.replace(advice, "")
+    return text
+
+
+def _why_confirm(result: e.CallReceipt | e.CallResolved) -> str:
+    if isinstance(result, e.CallResolved):
+        return "A person declined it before." if result.resolution == "declined" else ""
+    return "Its earlier call may have happened." if result.ok or result.leaves_doubt else ""
+
+
+def _record_failure(claim: Claim, vertex: Vertex, why: str, again: str = "") -> None:
+    name, detail = vertex.name, shorten(why, 1000)
+    if planning.is_unwanted(claim.state, vertex):
+        return claim.tip.add(e.NodeEnded(node=name, outcome="dropped", detail=_NOT_NEEDED))
+    ended = e.NodeEnded(node=name, outcome="failed", detail=detail, again=again)
+    if vertex.on_failure == "branch":
+        ended = replace(ended, output=claim.tip.keep(jsontext.dumps({"error": detail})))
+    return claim.tip.add(ended)
+
+
+def _fail(claim: Claim, vertex: Vertex) -> None:
+    """Like a cancel, so that a repair goes on with the same children."""
+    tip, why = claim.tip, f"The node {vertex.name} failed."
+    interruptions.let_go(tip, tip.state.calls, why)
+    if tip.state.has_open_children:
+        tip.beside.append(partial(tree.hold_below, tip.run_id, children.THE_FLOW, why))
+    tip.stop(Status.FAILED, "node_failed", f"{why} {tip.state.node(vertex.name).detail}")
+
+
+def _finish(claim: Claim) -> None:
+    """Through `finish`, so that its rules, schema and checks are an agent's."""
+    tip, flow = claim.tip, claim.flow
+    scope = crossing.Scope(claim, list(flow.nodes))
+    try:
+        output = scope.value(flow.output) if flow.output else _of_the_last_nodes(claim, scope)
+    except ExpressionError as error:
+        return tip.stop(Status.FAILED, "not_accepted", f"Its `output` failed: {error}.")
+    return tip.add(tip.propose(FINISH, jsontext.dumps({"outcome": "done", "output": output})))
+
+
+def _of_the_last_nodes(claim: Claim, scope: crossing.Scope) -> dict[str, Any]:
+    state, output = claim.state, {}
+    followed = {source for vertex in state.graph for source in vertex.sources}
+    for vertex in state.graph:
+        if vertex.name not in followed and state.node(vertex.name).status == "done":
+            output[vertex.name] = scope[vertex.name]
+            if vertex.kind == "for_each":
+                del output[vertex.name]["results"]
+    return output

@@ -1,0 +1,56 @@
+"""A flow's question to people. It is admitted like a call, so that it is decided like one."""
+
+import json
+from dataclasses import asdict
+from typing import Any
+
+from approvals.errors import Invalid
+from runs.context import RunContext
+from runs.core import entries as e
+from runs.core import expressions, jsontext, schemas
+from runs.core.state import Call
+from runs.core.text import shorten
+
+_AFTER_A_PILOT = "Go on with {args.remaining} more items, for about {args.projected_cost}?"
+
+
+def judge(run: RunContext, call: Call) -> tuple[e.CallAdmitted, str | None]:
+    """With why a person must decide. A dry run asks only for what it cannot do without."""
+    node, arguments = run.flow.nodes[call.node], json.loads(call.arguments)
+    try:
+        summary = expressions.fill(node.ask or _AFTER_A_PILOT, args=arguments)
+    except expressions.ExpressionError:
+        summary = f"Decide on {call.node}"
+    event = [call.event] if call.event else []
+    admitted = e.CallAdmitted(
+        call=call.id,
+        tool_version="",
+        effect="builtin",
+        summary=shorten(jsontext.clean_text(summary), 300),
+        request={},
+        digest=jsontext.digest(jsontext.dumps([call.tool, call.node, arguments, *event])),
+        asks={e.NODE: call.node} | ({e.EVENT: str(call.event)} if event else {}),
+    )
+    if run.state.is_dry_run and node.ask and not schemas.problem(node.form or {}, arguments):
+        return admitted, None
+    where = "asks a person at its node" if node.ask else "has tried the first items of"
+    return admitted, f"The flow {run.state.agent} {where} {call.node}."
+
+
+def for_card(run: RunContext, call: Call) -> dict[str, Any]:
+    node = run.flow.nodes[call.node]
+    requires = [asdict(node.requirement(f"{run.state.agent}.{call.node}"))]
+    return {"requires": requires, "is_editable": bool(node.form), "form": node.form}
+
+
+def filled_in(run: RunContext, call: Call, given: dict[str, Any] | None) -> dict[str, Any]:
+    """The arguments that an approval stands for. Only the form's fields can differ."""
+    form, shown = run.flow.nodes[call.node].form or {}, json.loads(call.arguments)
+    fields = form.get("properties", {})
+    for name, value in (given or {}).items():
+        if name not in fields and (name not in shown or shown[name] != value):
+            raise Invalid("invalid_arguments", f"{shorten(name, 80)} is not a field of this form.")
+    answers = {n: v for n, v in (shown if given is None else given).items() if n in fields}
+    if problem := schemas.problem(form, answers):
+        raise Invalid("invalid_arguments", f"The form is not filled in properly: {problem}")
+    return {name: value for name, value in shown.items() if name not in fields} | answers

@@ -1,0 +1,48 @@
+"""Moving a stopped run to the current version of its agent or flow."""
+
+from approvals.errors import Conflict
+from runs import journal
+from runs.config import catalog, prompts
+from runs.core import entries as e
+from runs.core import interruptions
+from runs.core.graph import Vertex
+from runs.core.state import State
+from runs.core.states import Status
+from runs.models import Definition
+
+
+def move_to_current(tip: journal.Tip, by: str, reason: str) -> bool:
+    """Returns whether there was another version. Adds nothing if it raises `Conflict`."""
+    state, config = tip.state, catalog.current()
+    if state.status is Status.SUCCEEDED:
+        raise Conflict("wrong_state", "This run has succeeded, so another version changes nothing.")
+    if state.status in (Status.QUEUED, Status.RUNNING):
+        raise Conflict("wrong_state", "Pause this run first: it is under way.")
+    section = "flows" if state.is_flow else "agents"
+    if state.agent not in getattr(config.document, section) or not state.has_versions:
+        raise Conflict("wrong_state", "This run has no current version of an agent to move to.")
+    digest = config.digests[section, state.agent]
+    prompt = prompts.frozen(config, config.runnable[state.agent])
+    if (digest, prompt) == (state.agent_version, state.prompt):
+        return False
+    graph = config.graph_of(state.agent)
+    _check_nodes_remain(state, graph)
+    version = Definition.objects.get(section=section, name=state.agent, current=True).version
+    upgraded = e.RunUpgraded(
+        by=by, version=version, agent_version=digest, prompt=prompt, reason=reason, graph=graph
+    )
+    interruptions.upgrade(tip, upgraded)
+    return True
+
+
+def _check_nodes_remain(state: State, graph: tuple[Vertex, ...]) -> None:
+    """Under another name, a node that has made its effect would make it again."""
+    kinds = {vertex.name: vertex.kind for vertex in graph}
+    for vertex in state.graph:
+        node = state.node(vertex.name)
+        if (node.call or node.items) and kinds.get(vertex.name) != vertex.kind:
+            raise Conflict(
+                "wrong_state",
+                f"The node {vertex.name} has run, and the current version has no such node of "
+                "that kind. Put it back, or start a new run.",
+            )
