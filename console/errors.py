@@ -42,7 +42,7 @@ def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
     if isinstance(exception, RequestDataTooBig):
         return respond(request, 413, "too_large", limits.too_large(limits.LARGEST_BODY_BYTES))
     if isinstance(exception, TooManyFilesSent):
-        message = f"A request may have up to {settings.DATA_UPLOAD_MAX_NUMBER_FILES} files."
+        message = f"A request may have up to {settings.DATA_UPLOAD_MAX_NUMBER_FILES:,} files."
         return respond(request, 413, "too_large", message)
     if isinstance(exception, DisallowedHost):
         message = "Loopwarden does not answer to this host name. Set LOOPWARDEN_URL and restart."

@@ -11,7 +11,7 @@ LARGEST_UPLOAD_BYTES = 256 * 2**20
 # For each token or person, in each web process.
 REQUESTS_PER_SECOND, BURST = 250, 1000
 _MOST_CALLERS = 10_000
-_UPLOADS = (b"/api/v1/files", b"/runs/new", b"/settings/file/openapi")
+_UPLOADS = (b"/api/v1/files", b"/runs/new", b"/runs/new/sheet", b"/settings/file/openapi")
 
 _lock = threading.Lock()
 _allowance: dict[str, tuple[float, float]] = {}

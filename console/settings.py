@@ -55,7 +55,8 @@ TIME_ZONE = "UTC"
 USE_I18N = False
 DATA_UPLOAD_MAX_MEMORY_SIZE = limits.LARGEST_BODY_BYTES
 # A server's form has a field for each tool that it offers.
-DATA_UPLOAD_MAX_NUMBER_FIELDS = 10_000
+DATA_UPLOAD_MAX_NUMBER_FIELDS = DATA_UPLOAD_MAX_NUMBER_FILES = 10_000
+FILE_UPLOAD_HANDLERS = ["console.uploads.SpoolingHandler"]
 
 # So that `rotate-key` can tell whether every process has the newest key. It does not reveal it.
 APPLICATION_NAME = f"loopwarden key {hmac.digest(SECRET_KEY.encode(), b'name', 'sha256').hex()[:8]}"

@@ -20,9 +20,13 @@ _INERT = "default-src 'none'; frame-ancestors 'self'"
 
 
 def received(actor: Actor, upload: "UploadedFile[bytes]") -> Attachment:
+    return files.file_upload(actor, upload.name or "", content_of(upload))
+
+
+def content_of(upload: "UploadedFile[bytes]") -> bytes:
     if (upload.size or 0) > files.LARGEST_BYTES:
         raise files.too_large(upload.name or "")
-    return files.file_upload(actor, upload.name or "", upload.read())
+    return bytes(upload.read())
 
 
 def served(run: Run, file_id: str, *, to_save: bool) -> HttpResponse:

@@ -5,7 +5,6 @@ from console.accounts import views as accounts
 from console.api import api
 from console.pages import (
     audit,
-    batch,
     dashboard,
     halts,
     inbox,
@@ -14,7 +13,9 @@ from console.pages import (
     run_list,
     shell,
     steps,
+    together,
 )
+from console.pages.flows import batches, node
 from console.pages.settings import urls as settings
 
 urlpatterns = [
@@ -22,14 +23,16 @@ urlpatterns = [
     path("shell", shell.fragment, name="shell"),
     *accounts.urlpatterns,
     path("inbox", inbox.inbox, name="inbox"),
-    path("inbox/batch", batch.batch_review, name="batch_review"),
-    path("inbox/batch/decision", batch.batch_decide, name="batch_decide"),
+    path("inbox/batch", together.batch_review, name="batch_review"),
+    path("inbox/batch/decision", together.batch_decide, name="batch_decide"),
+    path("inbox/batch/budget", together.items_reauthorize, name="items_reauthorize"),
     path("inbox/<uuid:request_id>", inbox.inbox, name="request"),
     path("inbox/<uuid:request_id>/decision", inbox.request_decide, name="request_decide"),
     path("runs", run_list.run_list, name="runs"),
     path("runs.csv", run_list.run_export, name="run_export"),
     path("runs/bulk", run_list.run_bulk, name="run_bulk"),
     path("runs/new", new_run.run_start, name="run_start"),
+    path("runs/new/sheet", new_run.sheet_preview, name="sheet_preview"),
     path("runs/<uuid:run_id>", run.run_page, name="run"),
     path("runs/<uuid:run_id>/earlier", run.earlier, name="run_earlier"),
     path("runs/<uuid:run_id>/outputs/<slug:digest>", run.output, name="run_output"),
@@ -45,6 +48,18 @@ urlpatterns = [
     ),
     path("runs/<uuid:run_id>/steps/<int:step>", steps.step_page, name="run_step"),
     path("runs/<uuid:run_id>/steps/<int:step>/fork", steps.run_fork, name="run_fork"),
+    path("runs/<uuid:run_id>/nodes/<slug:name>", node.node_page, name="run_node"),
+    path(
+        "runs/<uuid:run_id>/nodes/<slug:name>/approvals",
+        batches.batch_approvals,
+        name="batch_approvals",
+    ),
+    path(
+        "runs/<uuid:run_id>/nodes/<slug:name>/results.csv",
+        batches.batch_export,
+        name="batch_export",
+    ),
+    path("runs/<uuid:run_id>/nodes/<slug:name>/retry", batches.node_retry, name="node_retry"),
     path("runs/<uuid:run_id>/evidence", steps.evidence_export, name="run_evidence"),
     path("hooks/<slug:name>", hooks.hook, name="hook"),
     path("metrics", metrics.metrics, name="metrics"),

@@ -6,6 +6,7 @@ from functools import partial
 
 from django.db import connection
 from django.db.models import Q
+from django.db.models.expressions import RawSQL
 
 from runs import journal
 from runs.core import entries as e
@@ -14,7 +15,7 @@ from runs.models import JournalEntry, Output, Run
 
 _BELOW = """
 WITH RECURSIVE below AS (
-    SELECT id, created_at FROM runs_run WHERE parent_id = %s
+    SELECT id, created_at FROM runs_run WHERE parent_id = %s {only}
     UNION ALL
     SELECT run.id, run.created_at FROM runs_run AS run JOIN below ON run.parent_id = below.id
 ) SELECT id FROM below ORDER BY created_at
@@ -23,8 +24,15 @@ WITH RECURSIVE below AS (
 
 def below(run_id: uuid.UUID) -> list[uuid.UUID]:
     with connection.cursor() as cursor:
-        cursor.execute(_BELOW, [run_id])
+        cursor.execute(_BELOW.format(only=""), [run_id])
         return [each for (each,) in cursor.fetchall()]
+
+
+def below_node(run_id: uuid.UUID, node: str) -> RawSQL:
+    """A subquery: a node's open children, and the runs below those."""
+    only = """AND EXISTS (SELECT FROM runs_loan
+        WHERE run_id = id AND node = %s AND standing IN ('working', 'parked'))"""
+    return RawSQL(_BELOW.format(only=only), [run_id, node])
 
 
 def others(root: uuid.UUID, item: uuid.UUID | None, run_id: uuid.UUID) -> list[uuid.UUID]:

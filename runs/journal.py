@@ -139,6 +139,11 @@ def read(
     return [e.Record(seq, at, e.decode(kind, data)) for seq, at, kind, data in values[:limit]]
 
 
+def read_each(run_id: uuid.UUID, seqs: Collection[int]) -> dict[int, e.Entry]:
+    rows = JournalEntry.objects.filter(run=run_id, seq__in=seqs).values_list("seq", "kind", "data")
+    return {seq: e.decode(kind, data) for seq, kind, data in rows}
+
+
 @lru_cache(maxsize=16)
 def opening(run_id: uuid.UUID) -> e.RunStarted:
     """Without its input. A batch needs it for every item, and it never changes."""

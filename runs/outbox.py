@@ -4,6 +4,8 @@ import uuid
 from datetime import datetime
 from typing import Any
 
+from django.db.models import Exists, OuterRef
+
 from approvals import quorum
 from approvals.models import Request
 from runs import clock
@@ -13,12 +15,12 @@ from runs.core.states import ENDED
 from runs.models import Notification, Run
 
 
-def request_opened(request: Request) -> None:
+def request_opened(request: Request, *, is_of_an_item: bool = False) -> None:
     event = "exhausted" if request.kind in ("budget", "pool") else "request"
     required = quorum.requirements_of(request)
     data = {"request": str(request.id), "kind": request.kind, "summary": request.summary}
     groups = [each.group for each in required if each.group]
-    _write(event, request.subject, data, groups)
+    _write(event, request.subject, data, groups, like=request if is_of_an_item else None)
     for each in required:
         if each.escalate_to:
             escalated = data | {"escalated_to": each.escalate_to}
@@ -39,9 +41,13 @@ def _write(
     groups: list[str],
     due_at: datetime | None = None,
     only_while_pending: uuid.UUID | None = None,
+    like: Request | None = None,
 ) -> None:
     if not (destinations := catalog.current().document.notifications):
         return
+    if like and _has_a_pending_twin(like):
+        # People hear of a batch once, and not of each item. Programs hear of all.
+        destinations = {name: each for name, each in destinations.items() if each.webhook}
     runs = Run.objects.values("agent", "title", "dry_run")
     run = runs.get(id=run_id) if run_id else None
     about = {"run": run_id and str(run_id), **(run or {})}
@@ -61,3 +67,10 @@ def _write(
         for name, destination in destinations.items()
         if any(destination.wants(event, each, groups, audience or ()) for each in (agent, root))
     )
+
+
+def _has_a_pending_twin(request: Request) -> bool:
+    root = Run.objects.filter(id=request.subject or uuid.UUID(int=0)).values("root")
+    alike = Request.objects.filter(state="pending", kind=request.kind, groups=request.groups)
+    relatives = Run.objects.filter(id=OuterRef("subject"), root__in=root).exclude(parent=None)
+    return alike.filter(Exists(relatives)).exclude(id=request.id).exists()

@@ -30,7 +30,7 @@ def mirror(run_id: uuid.UUID, state: State, records: list[e.Record]) -> None:
                 created_at=clock.to_datetime(at),
                 expires_at=clock.to_datetime(entry.expires_at) if entry.expires_at else None,
             )
-            outbox.request_opened(request)
+            outbox.request_opened(request, is_of_an_item=any(each.item for each in state.above))
         elif isinstance(entry, e.RequestRevised):
             Request.objects.filter(id=entry.request).update(
                 round=F("round") + 1,

@@ -4,6 +4,7 @@ import { afterAction, toast } from "./forms.js";
 import { followKeys } from "./keys.js";
 import { followFeed, followRun, refresh, refreshed } from "./live.js";
 import "./picks.js";
+import "./totals.js";
 import { showTimes, tellZone } from "./times.js";
 
 const title = document.title;
@@ -38,6 +39,7 @@ document.addEventListener("htmx:beforeRequest", ({ detail: { elt, xhr } }) => {
     if (xhr.status === 401 && document.querySelector(".is-edited")) toast("You have been signed out. Sign in again in a new tab, and then save here.");
     else if (xhr.status === 401) location.reload();
     else if (elt.dataset.refresh) refreshed(elt, succeeded);
+    else if (elt.matches("[data-previews]") && (succeeded || !xhr.status)) return;
     else if (form) afterAction(form, xhr, succeeded);
   });
 });

@@ -56,7 +56,8 @@ export function followRun(run) {
   const story = run.querySelector("[data-follows]");
   const scroller = () => (getComputedStyle(story).overflowY === "auto" ? story : null);
   const isAtEnd = () => story.scrollHeight - story.scrollTop - story.clientHeight < 60;
-  const toEnd = () => scroller()?.scrollTo(0, story.scrollHeight);
+  // In a flow, what needs a person is at the top.
+  const toEnd = () => story.querySelector("#flow") || scroller()?.scrollTo(0, story.scrollHeight);
   const draftOf = (id) => [...writing.children].find((draft) => draft.dataset.message === id);
   const hasEnded = (id) => story.querySelector(`[data-ended="${CSS.escape(id.split(":")[0])}"]`);
   let cursor = run.dataset.cursor;

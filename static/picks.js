@@ -33,7 +33,7 @@ document.addEventListener("patched", show);
 show();
 
 // The review of a batch. A browser that goes back restores ticks by their position, not their request.
-const reviewed = [...document.querySelectorAll("[name=item]")];
+const reviewed = [...document.querySelectorAll("[name=item][type=checkbox]")];
 const dropped = new Set(JSON.parse(sessionStorage.getItem("dropped") ?? "[]"));
 const requestOf = (box) => box.value.split(" ")[0];
 
@@ -48,4 +48,8 @@ for (const box of reviewed) {
   box.addEventListener("change", count);
 }
 if (reviewed.length) count();
+document.querySelector("[data-ticks-all]")?.addEventListener("change", ({ target }) => {
+  for (const box of reviewed) box.checked = target.checked;
+  count();
+});
 form?.addEventListener("submit", () => sessionStorage.removeItem("dropped"));

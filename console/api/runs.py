@@ -11,6 +11,7 @@ from console.api.schemas import (
     Authorized,
     FinishIn,
     MessageIn,
+    NodeOut,
     Page,
     PageSize,
     ReasonIn,
@@ -21,7 +22,7 @@ from console.api.schemas import (
     replies,
 )
 from console.paging import page_of
-from runs import actions, deciding, events, outside, search, starting, steering
+from runs import actions, deciding, events, journal, outside, search, starting, steering
 from runs.core import states
 
 ENTRIES_PER_PAGE = 1000
@@ -160,6 +161,29 @@ def run_review(request: Authorized, id: str) -> RunOut:
 def call_override(request: Authorized, id: str, call: str, body: Body[ReasonIn]) -> RunOut:
     """Allow one repeat of the `unique` effect that this call was refused for."""
     return RunOut.of(steering.call_override(request.auth, id, call, body.reason or ""))
+
+
+@router.get(
+    "/runs/{id}/nodes", response=replies(Page[NodeOut]), operation_id="node_list", auth=TokenAuth()
+)
+def node_list(request: Authorized, id: str) -> Page[NodeOut]:
+    """A flow's nodes, each after its sources. For their children, list runs by `parent`."""
+    state = journal.Tip(actions.run_get(request.auth, id)).state
+    return Page[NodeOut](items=[NodeOut.of(v, state.node(v.name)) for v in state.graph], next=None)
+
+
+@router.post(
+    "/runs/{id}/nodes/{node}/retry",
+    response=replies(RunOut),
+    operation_id="node_retry",
+    auth=TokenAuth(Permission.RESUME),
+)
+def node_retry(
+    request: Authorized, id: str, node: str, body: Body[ResumeIn] = ResumeIn()
+) -> RunOut:
+    """Resume the items of a batch that failed, each as the same run."""
+    reason = body.reason or ""
+    return RunOut.of(steering.node_retry(request.auth, id, node, reason, upgrade=body.upgrade))
 
 
 @router.post(

@@ -14,8 +14,9 @@ from approvals.models import Request
 from approvals.voting import Decision
 from runs.config.fields import Limits, Strict
 from runs.config.problems import suggestion
-from runs.core.budget import Spend
+from runs.core.budget import Spend, money
 from runs.core.entries import Attachment, RequestKind
+from runs.core.graph import Node, NodeKind, Vertex
 from runs.core.states import Status
 from runs.models import Run
 
@@ -143,6 +144,40 @@ class RunOut(BaseModel):
             started_by=run.started_by,
             created_at=run.created_at,
             updated_at=run.updated_at,
+        )
+
+
+class NodeOut(BaseModel):
+    name: str
+    kind: NodeKind
+    after: list[str]
+    state: str = Field(description="waiting, running, done, failed, skipped or dropped.")
+    way: str | None = Field(description="The one that a router took.")
+    detail: str
+    cost: str
+    items: dict[str, int] | None = Field(description="Its children, counted by how they stand.")
+
+    @classmethod
+    def of(cls, vertex: Vertex, node: Node) -> "NodeOut":
+        items = node.items
+        return cls(
+            name=vertex.name,
+            kind=vertex.kind,
+            after=list(map(str, vertex.after)),
+            state=node.status,
+            way=node.port or None,
+            detail=node.detail,
+            cost=money((items.spent if items else Spend()).cost),
+            items={
+                "total": items.total,
+                "working": items.working + items.queued,
+                "needs_human": items.parked,
+                "succeeded": items.succeeded,
+                "failed": items.failures,
+                "cancelled": items.cancelled,
+            }
+            if items
+            else None,
         )
 
 

@@ -8,8 +8,8 @@ import time
 from pathlib import Path
 from urllib.parse import unquote
 
-from console.demo import messages_rules, messages_wire, script, serving
-from console.demo.desk import Desk
+from console.demo import messages_rules, messages_wire, sales, script, serving
+from console.demo.desk import Answer, Desk
 from console.stack import orphans
 
 WINDOW = 200_000
@@ -22,12 +22,13 @@ class Handler(serving.Handler):
     token: str
 
     def do_GET(self) -> None:
-        if self.path == "/ledger":
-            self.answer(200, {"refunds": self.desk.refunds()})
-        elif not self.path.startswith("/orders/"):
+        kind, _, key = map(unquote, self.path[1:].partition("/"))
+        if kind == "ledger":
+            self.answer(200, {"refunds": self.desk.refunds(), "quotations": self.desk.booked("qu")})
+        elif kind not in ("orders", "enquiries", "customers", "stock"):
             self.answer(404, {"error": "Try /ledger."})
         elif self._is_authorized():
-            self.answer(*self.desk.order(unquote(self.path.removeprefix("/orders/"))))
+            self.answer(*self.desk.order(key) if kind == "orders" else sales.look_up(kind, key))
 
     def do_POST(self) -> None:
         try:
@@ -36,13 +37,17 @@ class Handler(serving.Handler):
                 self._play(body)
             elif self.path == "/v1/messages/count_tokens":
                 self.answer(200, {"input_tokens": messages_rules.prompt_tokens(body)})
-            elif self.path != "/refunds":
+            elif self.path not in ("/refunds", "/quotations"):
                 self.answer(404, {"error": "Try /refunds."})
             elif self._is_authorized():
-                key = self.headers.get("Idempotency-Key", "")
-                self.answer(*self.desk.refund(body["order"], body["cents"], body["reason"], key))
+                self.answer(*self._write(body, self.headers.get("Idempotency-Key", "")))
         except (ValueError, KeyError, TypeError, AttributeError):
             self.answer_model_error(400, "invalid_request_error", "The demo cannot follow this.")
+
+    def _write(self, body: messages_rules.Json, key: str) -> Answer:
+        if self.path == "/refunds":
+            return self.desk.refund(body["order"], body["cents"], body["reason"], key)
+        return sales.send_quotation(self.desk, body["enquiry"], body["cents"], body["text"], key)
 
     def _is_authorized(self) -> bool:
         given = self.headers.get("Authorization", "").encode()

@@ -22,11 +22,23 @@ Answer = tuple[int, dict[str, Any]]
 class Desk:
     def __init__(self, ledger: Path) -> None:
         self._ledger = ledger
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
+
+    def booked(self, prefix: str) -> list[dict[str, Any]]:
+        lines = self._ledger.read_text().splitlines() if self._ledger.exists() else []
+        return [entry for entry in map(json.loads, lines) if entry["id"].startswith(prefix)]
 
     def refunds(self) -> list[dict[str, Any]]:
-        lines = self._ledger.read_text().splitlines() if self._ledger.exists() else []
-        return [json.loads(line) for line in lines]
+        return self.booked("re")
+
+    def book(self, prefix: str, fields: dict[str, Any]) -> dict[str, Any]:
+        with self._lock, self._ledger.open("a") as ledger:
+            now = datetime.now(UTC).isoformat(timespec="seconds")
+            entry = {"id": f"{prefix}_{len(self.booked(prefix)) + 1:04}", **fields, "at": now}
+            ledger.write(json.dumps(entry) + "\n")
+            ledger.flush()
+            os.fsync(ledger.fileno())
+        return entry
 
     def order(self, number: str) -> Answer:
         if number not in ORDERS:
@@ -44,16 +56,6 @@ class Desk:
             left = order["total_cents"] - sum(refund["cents"] for refund in order["refunds"])
             if not 0 < cents <= left:
                 return 422, {"error": f"Only {left} cents of order {number} can be refunded."}
-            refund = {
-                "id": f"re_{len(self.refunds()) + 1:04}",
-                "order": number,
-                "cents": cents,
-                "reason": reason,
-                "key": key,
-                "at": datetime.now(UTC).isoformat(timespec="seconds"),
-            }
-            with self._ledger.open("a") as ledger:
-                ledger.write(json.dumps(refund) + "\n")
-                ledger.flush()
-                os.fsync(ledger.fileno())
-            return 201, refund
+            return 201, self.book(
+                "re", {"order": number, "cents": cents, "reason": reason, "key": key}
+            )

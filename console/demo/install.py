@@ -112,7 +112,7 @@ def remove(admin: Actor) -> list[str]:
             going.remove(needed)
             kept.append(versions.called(*needed))
         changes.delete_all(admin, config, going)
-    agents = [name for section, name in going if section == "agents"]
+    agents = [name for section, name in going if section in ("agents", "flows")]
     for run in Run.objects.filter(agent__in=agents).exclude(state__in=ENDED).only("id"):
         with suppress(Conflict):
             actions.run_cancel(admin, run.id, "The demo was removed.")
@@ -123,7 +123,7 @@ def remove(admin: Actor) -> list[str]:
 
 @cache
 def _names() -> list[changes.Name]:
-    in_the_file = [(section, name) for section, name, _ in _document(1).definitions()]
+    in_the_file = [(section, name) for section, name, _ in document(1).definitions()]
     return [("agents", CLAUDE_AGENT), ("models", "demo-claude"), *in_the_file]
 
 
@@ -132,15 +132,18 @@ def _is_used(config: catalog.Catalog, name: changes.Name, going: list[changes.Na
     return not leaving.issuperset(changes.users_of(config, [name]))
 
 
-def _document(port: int) -> Document:
-    source = Path(__file__).with_name("demo.yaml").read_text().replace("DESK", _url(port))
-    return ConfigFile("demo.yaml", source.encode()).document
+def document(port: int) -> Document:
+    whole = Document()
+    for name in ("support.yaml", "quotation.yaml"):
+        source = Path(__file__).with_name(name).read_text("utf-8").replace("DESK", _url(port))
+        whole = ConfigFile(name, source.encode()).document.merged_into(whole)
+    return whole
 
 
 def _configure(admin: Actor, old_port: int | None, port: int) -> None:
     """Whatever an admin has changed in the demo's configuration stays changed."""
     if AGENT not in catalog.current().document.agents:
-        config_apply(admin, _document(port))
+        config_apply(admin, document(port))
     elif old_port and old_port != port:
         moved = json.dumps(config_export()).replace(_url(old_port), _url(port))
         config_apply(admin, parse(json.loads(moved)))

@@ -1,4 +1,4 @@
-"""The scripted model: a few fixed rules that play a support agent. It understands nothing."""
+"""The scripted model: a few fixed rules that play the demo's agents. It understands nothing."""
 
 import json
 import re
@@ -18,6 +18,10 @@ class Done:
 
 def next_turn(body: Json) -> Turn:
     task, done = _task(body), _calls_so_far(body)
+    if "unit_cents" in task:
+        return _quote(task)
+    if "quote" in task:
+        return _check(task["quote"])
     number, message = str(task.get("order", "")), str(task.get("message", "")).lower()
     orders = [call for call in done if call.tool == "demo_get_order"]
     if not orders:
@@ -64,6 +68,27 @@ def next_turn(body: Json) -> Turn:
     )
     refund = {"order": number, "cents": left, "reason": f"Customer wrote: {task['message']}"}
     return Turn([text(words), tool_use("demo_refund", refund)])
+
+
+def _quote(task: dict[str, Any]) -> Turn:
+    discount = task["discount_percent"]
+    cents = task["unit_cents"] * task["quantity"] * (100 - discount) // 100
+    offer = f"{task['quantity']} × {task['item']} for {_euros(cents)}"
+    letter = f"Dear {task['customer']}, we can offer {offer}, valid for 30 days."
+    words = f"At {_euros(task['unit_cents'])} each, less {discount}%, that is {offer}."
+    output = {"cents": cents, "discount_percent": discount, "text": letter}
+    return Turn([text(words), tool_use("finish", {"outcome": "done", "output": output})])
+
+
+def _check(quote: dict[str, Any]) -> Turn:
+    concerns = [
+        *[f"The discount of {quote['discount_percent']}% is over 10%."]
+        * (quote["discount_percent"] > 10),
+        *["The total is over 5,000 EUR."] * (quote["cents"] > 500_000),
+    ]
+    words = f"I compared it with the sales policy. {' '.join(concerns) or 'It raises no concern.'}"
+    output = {"concerns": concerns}
+    return Turn([text(words), tool_use("finish", {"outcome": "done", "output": output})])
 
 
 def _finish(summary: str, *, refunded: bool = False, outcome: str = "done") -> Turn:

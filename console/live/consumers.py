@@ -9,6 +9,7 @@ from typing import Any
 from urllib.parse import parse_qs
 
 from ag_ui.core import CustomEvent
+from autobahn.exception import Disconnected
 from channels.db import database_sync_to_async
 from channels.generic.websocket import AsyncWebsocketConsumer
 from django.db import Error
@@ -81,7 +82,7 @@ class Relay(AsyncWebsocketConsumer):  # type: ignore[misc]
         except Refusal:
             await self.close(SIGNED_OUT)
         except Exception as error:
-            if not isinstance(error, Error):
+            if not isinstance(error, Error | Disconnected):
                 logger.exception("A socket failed.")
             await self.close(TRY_AGAIN)
 

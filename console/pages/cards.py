@@ -21,12 +21,12 @@ from runs.config import catalog
 from runs.core import entries as e
 from runs.core import relaying
 from runs.core.budget import DIMENSIONS, Dimension, describe
-from runs.core.builtins import DEFINITIONS
+from runs.core.builtins import ASK_NODE, DEFINITIONS, DELEGATE
 from runs.core.jsontext import dumps, fingerprint
 from runs.limits import pools
 from runs.models import Breaker, Run
 
-RECENT_STEPS = 10
+RECENT_STEPS, MOST_FILES = 10, 100
 REPEATS_THAT_LOOK_LIKE_A_LOOP = 3
 
 
@@ -147,7 +147,7 @@ class Card(BaseCard):
         """Those that the call sends, and the run's others."""
         sent = ((self.call and self.call.request) or {}).get("files", {})
         everything = files.of_run(self.run.id).values()
-        others = [file for file in everything if file.id not in sent]
+        others = [file for file in everything if file.id not in sent][:MOST_FILES]
         return {"sent": [file for file in everything if file.id in sent], "others": others}
 
     @cached_property
@@ -157,6 +157,12 @@ class Card(BaseCard):
             return []
         ids = [each.run for each in journal.state_of(self.run).above]
         return list(actions.runs_for(self.actor).filter(id__in=ids).order_by("created_at"))
+
+    @cached_property
+    def batch(self) -> e.Ancestor | None:
+        is_known = self.run.parent_id and not self.run.is_incompatible
+        above = journal.state_of(self.run).above if is_known else ()
+        return next((each for each in reversed(above) if each.item), None)
 
     @cached_property
     def events(self) -> list[e.Record]:
@@ -186,6 +192,8 @@ class Card(BaseCard):
 
     @cached_property
     def steps_before(self) -> list[Step]:
+        if self.run.kind == "flow":
+            return []
         opened = journal.read(self.run.id, kinds=[e.RequestOpened], mentioning=str(self.request.id))
         steps = Timeline.ending_at(
             self.run.id, opened[0].seq, RECENT_STEPS, is_external=self.run.kind == "external"
@@ -212,6 +220,11 @@ class Card(BaseCard):
     @cached_property
     def same_tool_before(self) -> list[tuple[CallView, bool]]:
         """Earlier calls of this run to the same tool, and whether their arguments were the same."""
+        if self.request.tool == ASK_NODE or (self.run.kind, self.request.tool) == (
+            "flow",
+            DELEGATE,
+        ):
+            return []
         this = fingerprint(self.request.tool, self.request.arguments_json)
         mention = f'"tool":{dumps(self.request.tool)}'
         earlier = []
@@ -252,6 +265,9 @@ class Card(BaseCard):
 
 
 def argument_fields(request: Request) -> list[schema_form.SchemaField]:
+    if form := request.facts.get("form"):
+        filled = {name: v for name, v in request.arguments.items() if name in form["properties"]}
+        return schema_form.fields_of(form, filled)
     tool = catalog.current().tools.get(request.tool)
     schema = tool.shown_schema if tool else DEFINITIONS.get(request.tool, {}).get("input_schema")
     return schema_form.fields_of(schema, request.arguments or {})

@@ -1,11 +1,13 @@
 """A run's place among the runs that delegated to it, and those that it delegated to."""
 
+import uuid
 from dataclasses import dataclass
 from decimal import Decimal
 
 from approvals.actors import Actor
 from runs import actions
-from runs.models import Run
+from runs.core.state import State
+from runs.models import Loan, Run
 
 MOST_SHOWN = 200
 _SHOWN = ("parent", "agent", "title", "state", "reason", "cost", "worked_ms", "checkpoint_version")
@@ -21,9 +23,14 @@ class Branch:
         return sum((branch.cost for branch in self.below), self.run.cost)
 
 
-def tree_around(actor: Actor, run: Run) -> Branch | None:
-    """From the highest run that this person may see. None for a run that is by itself."""
+def tree_around(actor: Actor, run: Run, state: State) -> Branch | None:
+    """From the highest run that this person may see, without a batch's other items."""
     runs = actions.runs_for(actor).filter(root=run.root_id).defer(None).only(*_SHOWN)
+    line = [*(uuid.UUID(each.run) for each in state.above), run.id]
+    items = Loan.objects.filter(
+        run__root=run.root_id, node__in=_batches(state), run__parent__in=line
+    )
+    runs = runs.exclude(id__in=items.exclude(run__in=line).values("run"))
     branches = {each.id: Branch(each, []) for each in runs.order_by("created_at")[:MOST_SHOWN]}
     for branch in branches.values():
         if branch.run.parent_id in branches:
@@ -32,3 +39,8 @@ def tree_around(actor: Actor, run: Run) -> Branch | None:
     while top and top.run.parent_id in branches:
         top = branches[top.run.parent_id]
     return top if top and top.below else None
+
+
+def _batches(state: State) -> list[str]:
+    own = [vertex.name for vertex in state.graph if vertex.kind == "for_each"]
+    return own + [each.node for each in state.above if each.item]

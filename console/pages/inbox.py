@@ -46,7 +46,7 @@ def request_decide(request: HttpRequest, actor: Actor, request_id: uuid.UUID) ->
     verdict = posted(request, "verdict")
     add = limits_from(request, "add").named()
     arguments = None
-    if "edited" in request.POST:
+    if "edited" in request.POST and verdict == "approve":
         arguments = schema_form.read(
             request, argument_fields(actions.request_get(actor, request_id))
         )

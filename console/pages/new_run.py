@@ -1,4 +1,4 @@
-"""The "New run" form. Its fields come from the agent's input schema."""
+"""The "New run" form. Its fields come from the input schema, and a list comes from a file."""
 
 import uuid
 from typing import Any
@@ -10,14 +10,19 @@ from django_htmx.http import HttpResponseClientRedirect
 from pydantic import ValidationError
 
 from approvals.actors import Actor, Permission
-from console import transfers
+from approvals.errors import Invalid, Refusal
+from console import sheets, transfers
 from console.pages import schema_form
 from console.pages.access import READ, WRITE, page, posted
+from console.pages.flows import picture
 from console.pages.inbox import limits_from
 from runs import starting
 from runs.config import catalog
 from runs.config.agent import AgentConfig
 from runs.config.problems import InvalidDocument, explain
+from runs.core import expressions
+
+PREVIEWED = 5
 
 
 @page(Permission.START, READ + WRITE)
@@ -25,30 +30,86 @@ def run_start(request: HttpRequest, actor: Actor) -> HttpResponse:
     config = catalog.current()
     document, agents = config.document, config.agents_for(actor)
     if request.method == "POST":
-        return _start(request, actor, agents)
+        return _start(request, actor)
     name = request.GET.get("agent", "")
-    name = name if name in agents else next(iter(agents), "")
+    below = {each for agent in agents.values() for each in agent.delegates}
+    name = name if name in agents else min(agents, key=below.__contains__, default="")
     context: dict[str, Any] = {"agents": list(agents), "name": name, "key": uuid.uuid4()}
     if agent := agents.get(name):
         context |= {
             "agent": agent,
-            "model": document.models[agent.model],
-            "inputs": schema_form.fields_of(agent.input_schema),
+            "model": document.models.get(agent.model),
+            "picture": picture.of_design(flow) if (flow := document.flows.get(name)) else None,
+            "takes_a_sheet": _takes_a_sheet(agent),
+            "is_for_each_file": flow and any(n.for_each == "files" for n in flow.nodes.values()),
+            "inputs": _fields(name, agent),
             "budget": agent.full_budget.as_json().items(),
         }
     return render(request, "runs/new.html", context)
 
 
-def _start(request: HttpRequest, actor: Actor, agents: dict[str, AgentConfig]) -> HttpResponse:
+def _start(request: HttpRequest, actor: Actor) -> HttpResponse:
     name = posted(request, "agent")
-    task = schema_form.read(
-        request, schema_form.fields_of(agents[name].input_schema if name in agents else None)
-    )
+    if _takes_a_sheet(agent := starting.agent_for(actor, name)):
+        task = _sheet(request, agent).items
+    else:
+        task = schema_form.read(request, _fields(name, agent))
     budget, is_dry = limits_from(request, "budget"), "dry_run" in request.POST
     files = tuple(transfers.received(actor, each).id for each in request.FILES.getlist("files"))
+    flow = catalog.current().document.flows.get(name)
+    if (
+        flow
+        and not files
+        and any(node.for_each == "files" for node in flow.nodes.values() if not node.after)
+    ):
+        raise Invalid("invalid_input", "Choose the files. Each is one item.")
     try:
         new = starting.NewRun(agent=name, input=task, files=files, budget=budget, dry_run=is_dry)
     except ValidationError as error:
         raise InvalidDocument(explain(error, starting.NewRun)) from None
     run = starting.run_start(actor, new, posted(request, "key", longest=255))
     return HttpResponseClientRedirect(reverse("run", args=[run.id]))
+
+
+@page(Permission.START, WRITE)
+def sheet_preview(request: HttpRequest, actor: Actor) -> HttpResponse:
+    agent = starting.agent_for(actor, posted(request, "agent"))
+    try:
+        sheet = _sheet(request, agent)
+    except Refusal as refusal:
+        return render(request, "runs/_sheet.html", {"flaws": refusal.message})
+    numbered, columns = list(enumerate(sheet.items, 1)), sheet.columns
+    # The last too: a row of totals would be there.
+    shown = numbered[:PREVIEWED] + numbered[PREVIEWED:][-1:]
+    rows = [
+        (
+            number,
+            [[item[c]] if c in item else [] for c in columns]
+            if isinstance(item, dict)
+            else [[item]],
+        )
+        for number, item in shown
+    ]
+    return render(request, "runs/_sheet.html", {"sheet": sheet, "columns": columns, "rows": rows})
+
+
+def _takes_a_sheet(agent: AgentConfig) -> bool:
+    return not agent.model and (agent.input_schema or {}).get("type") == "array"
+
+
+def _sheet(request: HttpRequest, agent: AgentConfig) -> sheets.Sheet:
+    if not (upload := request.FILES.get("sheet")):
+        raise Invalid("invalid_input", "Choose a CSV or JSON Lines file.")
+    content = transfers.content_of(upload)
+    return sheets.read(content, agent.input_schema or {}, posted(request, "decimal_mark"))
+
+
+def _fields(name: str, agent: AgentConfig) -> list[schema_form.SchemaField]:
+    """A flow that says nothing of its input takes text or JSON, if it reads any."""
+    flow = catalog.current().document.flows.get(name)
+    if not flow or flow.input_schema:
+        return schema_form.fields_of(agent.input_schema)
+    sources = [flow.output, *(s for node in flow.nodes.values() for s in node.expressions.values())]
+    if not any("input" in expressions.variables(source) for source in sources if source):
+        return []
+    return [schema_form.SchemaField("", {"title": "Input", "description": "Text or JSON."}, True)]

@@ -13,6 +13,8 @@ from console import transfers
 from console.pages import family
 from console.pages.access import WRITE, done, page, posted
 from console.pages.cards import Card
+from console.pages.flows import picture
+from console.pages.flows.items import Batch
 from console.pages.timeline import Timeline
 from console.templatetags.display import duration
 from runs import actions, events, files, journal, steering
@@ -24,9 +26,9 @@ from runs.core.budget import DIMENSIONS, Dimension, dollars
 from runs.core.state import State
 from runs.family import below
 from runs.limits.pools import Pool
-from runs.models import Breaker, Definition, Run
+from runs.models import Breaker, Definition, JournalEntry, Run
 
-CARDS = 20
+CARDS, FILES = 20, 100
 
 
 @dataclass(frozen=True)
@@ -46,28 +48,29 @@ def run_page(request: HttpRequest, actor: Actor, run_id: uuid.UUID) -> HttpRespo
     run = actions.run_get(actor, run_id)
     if run.is_incompatible:
         return render(request, "runs/incompatible.html", {"run": run})
-    state, timeline = (
-        journal.state_of(run),
-        Timeline.ending_at(run.id, run.seq, is_external=run.kind == "external"),
-    )
+    state, timeline = journal.state_of(run), _timeline(run, run.seq)
     agent = catalog.agent_version(state.agent_version)
     config, versions = (
         catalog.current(),
-        Definition.objects.filter(section="agents", name=run.agent),
+        Definition.objects.filter(section="flows" if state.is_flow else "agents", name=run.agent),
     )
     tools = [name for name in (*config.tools, *builtins.DEFINITIONS) if agent.grants(name)]
     pending = actions.requests_for(actor).in_state("pending").order_by("created_at")
     cards = [Card(item, actor, run) for item in pending.filter(subject=run.id)[:CARDS]]
     asked_below = pending.filter(subject__in=below(run.id) if state.children_started else [])
+    attached = list(files.of_run(run.id).values())
     context = {
         "run": run,
         "state": state,
         "bars": [_bar(state, dimension) for dimension in DIMENSIONS],
         "timeline": timeline,
         "cards": cards,
-        "asked_below": asked_below[:CARDS],
+        "asked_below": asked_below.defer("facts_json", "arguments_json")[
+            : 5 if state.is_flow else CARDS
+        ],
         "constraints": _constraints(run),
-        "files": list(files.of_run(run.id).values()),
+        "files": attached[:FILES],
+        "more_files": len(attached[FILES:]),
         "model": config.any_model.get(agent.model)
         if state.has_model or state.is_external
         else None,
@@ -82,32 +85,36 @@ def run_page(request: HttpRequest, actor: Actor, run_id: uuid.UUID) -> HttpRespo
         "pretended": _pretended(actor, run) if run.dry_run else [],
         "checks": agent.checks,
         "version": versions.filter(body=state.agent_version).order_by("-version").first(),
-        "is_outdated": state.has_model
-        and run.agent in config.document.agents
-        and state.agent_version != config.digests["agents", run.agent]
+        "is_outdated": state.has_versions
+        and run.agent in config.runnable
+        and state.agent_version != config.version_of(run.agent)
         and run.state != "succeeded",
         "can_upgrade": run.state not in ("queued", "running"),
         "breaker": Breaker.objects.filter(service=run.blocked_on.removeprefix("breaker ")).first(),
         "can_pause": steering.can_pause(state),
         "can_resume": not steering.why_not_resume(state),
         "relatives": _relatives(run),
-        "tree": family.tree_around(actor, run) if state.is_in_a_tree else None,
+        "tree": family.tree_around(actor, run, state) if state.is_in_a_tree else None,
+        "place": state.above[-1] if state.above and state.above[-1].node else None,
         "may_have_a_tree": bool(agent.delegates or state.is_in_a_tree),
         "pinned": _pinned(run),
         "awaited": [each for card in cards for each in card.quorum],
         "can_cancel": run.state != "succeeded" and not state.cancel,
     }
+    if state.is_flow:
+        flow, hidden = catalog.flow_version(state.agent_version), config.hidden_from(actor)
+        batches = (v.name for v in state.graph if v.kind == "for_each" and state.node(v.name).items)
+        context |= {
+            "picture": picture.of_run(run.id, flow, state, hidden),
+            "batches": [Batch(actor, run, state, name, request.GET) for name in batches],
+        }
     return render(request, "runs/page.html", context)
 
 
 @page(None)
 def earlier(request: HttpRequest, actor: Actor, run_id: uuid.UUID) -> HttpResponse:
     run = actions.run_get(actor, run_id)
-    timeline = Timeline.ending_at(
-        run.id,
-        events.Cursor.parse(request.GET.get("before")).seq - 1,
-        is_external=run.kind == "external",
-    )
+    timeline = _timeline(run, events.Cursor.parse(request.GET.get("before")).seq - 1)
     return render(
         request,
         "runs/earlier.html",
@@ -176,9 +183,14 @@ def call_override(
     return done()
 
 
+def _timeline(run: Run, seq: int) -> Timeline:
+    if run.kind == "flow":
+        return Timeline.of_a_flow(run.id, seq)
+    return Timeline.ending_at(run.id, seq, is_external=run.kind == "external")
+
+
 def _constraints(run: Run) -> list[str]:
-    started = journal.read(run.id, limit=1)[0].entry
-    assert isinstance(started, e.RunStarted)
+    started = journal.opening(run.id)
     agent = catalog.agent_version(journal.state_of(run).agent_version)
     return [*agent.constraints, *started.constraints]
 
@@ -200,7 +212,9 @@ def _pinned(run: Run) -> list[e.Entry]:
 def _pretended(actor: Actor, run: Run) -> list[str]:
     seen = actions.runs_for(actor).filter(id__in=[run.id, *below(run.id)])
     runs = seen.order_by("created_at").values_list("id", flat=True)
-    admitted = (r.entry for each in runs for r in journal.read(each, kinds=[e.CallAdmitted]))
+    rows = JournalEntry.objects.filter(run__in=runs, kind=e.CallAdmitted.kind)
+    effects = rows.exclude(data__contains='"effect":"builtin"').order_by("run__created_at", "seq")
+    admitted = (e.decode(*row) for row in effects.values_list("kind", "data"))
     return [x.summary for x in admitted if isinstance(x, e.CallAdmitted) and x.effect in e.EFFECTS]
 
 

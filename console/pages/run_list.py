@@ -1,6 +1,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 
+from django.db.models import Exists, OuterRef
 from django.http import HttpRequest, HttpResponse
 from django.http.response import HttpResponseBase
 from django.shortcuts import render
@@ -16,7 +17,7 @@ from runs import actions, steering
 from runs.config import catalog
 from runs.core import jsontext
 from runs.core.states import Status
-from runs.models import Run
+from runs.models import Loan, Run
 
 ROWS = 50
 MOST_AT_ONCE = 500
@@ -45,6 +46,9 @@ _COLUMNS: dict[str, Callable[[Run], object]] = {
 def run_list(request: HttpRequest, actor: Actor) -> HttpResponse:
     chosen = RunFilter.of(actor, request.GET)
     runs = chosen.runs().defer("input_json", "output_json")
+    if not (chosen.chosen or chosen.period):
+        # A batch would bury every other run. A flow's children are on its page, and in any search.
+        runs = runs.exclude(Exists(Loan.objects.filter(run=OuterRef("id"), node__gt="")))
     rows, older = page_of(runs, request.GET.get("after"), ROWS, newest_first=True)
     shown = ["q", "state", "agent", "range", "after", *["from", "to"] * bool(chosen.period.name)]
     context = {

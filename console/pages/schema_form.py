@@ -56,7 +56,8 @@ class SchemaField:
         try:
             return text if self.is_text else jsontext.loads(text)
         except jsontext.UnusableJson as error:
-            if self.name and not self.schema.get("type"):
+            is_meant_as_json = not self.name and text.startswith(("{", "["))
+            if not (self.schema.get("type") or is_meant_as_json):
                 return text
             kinds = {"integer": "must be a whole number", "number": "must be a number, as in 2.5"}
             problem = kinds.get(str(self.schema.get("type")), error)

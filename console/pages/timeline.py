@@ -16,6 +16,11 @@ from runs.core.text import because, counted, shorten
 
 STEPS_PER_PAGE = 25
 UNFOLDED_STEPS = 5
+NOTES_PER_PAGE = 100
+_OF_A_FLOW = (
+    *(e.RunStarted, e.RunStopped, e.RunPaused, e.RunResumed, e.RunUpgraded, e.RunReviewed),
+    *(e.NodeEnded, e.NodeRetried, e.CheckRan, e.EventArrived, e.BudgetRaised, e.WorkerLost),
+)
 _RESOLVED = {
     "ok": ("Done", "good"),
     "happened": ("Happened", "good"),
@@ -149,6 +154,14 @@ class Timeline:
                 timeline.add(record, is_late=True)
         return timeline
 
+    @classmethod
+    def of_a_flow(cls, run_id: uuid.UUID, seq: int) -> "Timeline":
+        """Only notes: each call is on its node's page."""
+        last = journal.read(
+            run_id, upto=seq, kinds=_OF_A_FLOW, backwards=True, limit=NOTES_PER_PAGE
+        )
+        return cls(last[::-1])
+
     @property
     def unfinished(self) -> list[str]:
         calls = [f'"call":"{call.id}"' for call in self.calls.values() if not call.result]
@@ -238,6 +251,24 @@ class Timeline:
 
 def _note(entry: e.Entry) -> tuple[str, str] | None:
     match entry:
+        case e.RunStarted() if entry.above and entry.above[-1].node:
+            return f"Started by the flow {entry.above[-1].agent}, for {entry.by}.", "quiet"
+        case e.NodeEnded(outcome="done"):
+            way = f" It went the way {entry.port}." * bool(entry.port)
+            return f"{entry.node} is done.{way}", "quiet"
+        case e.NodeEnded(outcome="failed"):
+            return f"{entry.node} failed. {entry.detail}", "bad"
+        case e.NodeEnded():
+            return f"{entry.node} was {entry.outcome}. {entry.detail}", "quiet"
+        case e.NodeRetried():
+            return f"{entry.by} tried {entry.node} again{because(entry.reason)}", "quiet"
+        case e.CheckRan(passed=True):
+            return f"The check “{entry.name}” passed.", "good"
+        case e.BudgetCut():
+            cut = ", ".join(describe(d, entry.take[d]) for d in DIMENSIONS if entry.take[d])
+            return f"Its budget is smaller by {cut}: its flow no longer has that to lend.", "quiet"
+        case e.RunStopped(reason="node_failed"):
+            return "The flow failed.", "failed"
         case e.RunStarted() if entry.above:
             return f"Delegated by {entry.above[-1].agent}, for {entry.by}.", "quiet"
         case e.RunStarted():
@@ -267,7 +298,8 @@ def _note(entry: e.Entry) -> tuple[str, str] | None:
         case e.RunResumed():
             return f"Resumed by {entry.by}.", "quiet"
         case e.RunUpgraded():
-            return f"{entry.by} moved this run to version {entry.version} of its agent.", "quiet"
+            noun = "flow" if entry.graph else "agent"
+            return f"{entry.by} moved this run to version {entry.version} of its {noun}.", "quiet"
         case e.RunReviewed():
             return f"{entry.by} has seen that an approval expired.", "quiet"
         case e.Compacted():

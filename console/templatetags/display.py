@@ -16,7 +16,9 @@ from markdown_it import MarkdownIt
 from approvals.voting import PAST_TENSE
 from runs import clock
 from runs.core import budget
+from runs.core.expressions import as_text
 from runs.core.jsontext import value_of
+from runs.core.text import shorten
 
 register = template.Library()
 
@@ -111,6 +113,24 @@ def fields(value: Any) -> SafeString:
         shown = re.sub(r"\n(?:[ \t]*\n){3,}", _count_blank_lines, visible(value))
         return format_html('<span class="text">{}</span>', mark_safe(shown))
     return format_html("<code>{}</code>", visible(json.dumps(value)))
+
+
+@register.filter
+def glimpse(value: Any) -> Any:
+    """With long lists cut, and saying so. Not for anything that a person approves."""
+    if isinstance(value, dict):
+        return {name: glimpse(item) for name, item in value.items()}
+    if isinstance(value, list):
+        more = [f"… and {len(value) - 5:,} more"] * (len(value) > 6)
+        return [*map(glimpse, value[: 5 if more else 6]), *more]
+    return shorten(value, 5000) if isinstance(value, str) and len(value) > 5000 else value
+
+
+@register.filter
+def gist(value: Any) -> str:
+    """On one line."""
+    parts = (f"{k}: {as_text(v)}" for k, v in value.items()) if isinstance(value, dict) else None
+    return shorten(" · ".join(parts) if parts else as_text(value), 200)
 
 
 def _count_blank_lines(found: re.Match[str]) -> str:

@@ -16,8 +16,10 @@ from tests.support.totp import code
 from tests.support.world import ADMIN
 
 AXE = files("axe_playwright_python").joinpath("axe.min.js").read_text()
-VIOLATIONS = """async () => {
-  const { violations } = await axe.run({ resultTypes: ["violations"], iframes: false });
+# Only colours differ between the themes.
+VIOLATIONS = """async (onlyColours) => {
+  const rules = onlyColours ? { runOnly: ["color-contrast", "link-in-text-block"] } : {};
+  const { violations } = await axe.run({ resultTypes: ["violations"], iframes: false, ...rules });
   return violations
     .filter(({ impact }) => impact === "serious" || impact === "critical")
     .map(({ id, nodes }) => `${id}: ${nodes[0].html.slice(0, 200)}`);
@@ -32,7 +34,9 @@ def problems(page):
     found = []
     for theme in ("dark", "light"):
         page.emulate_media(color_scheme=theme)
-        found += [f"{page.url} {theme} {each}" for each in page.evaluate(VIOLATIONS)]
+        found += [
+            f"{page.url} {theme} {each}" for each in page.evaluate(VIOLATIONS, theme == "dark")
+        ]
     page.set_viewport_size({"width": 390, "height": 800})
     if page.evaluate("document.documentElement.scrollWidth") > 390:
         found.append(f"{page.url} is wider than a phone")
@@ -48,14 +52,15 @@ def one_of_each(pages):
         kind = re.search(r'class="badge (\w+)|$', page.body.partition('id="head-')[2])[1]
         section = route.url_name in ("definitions", "definition") and route.kwargs["section"]
         if page.status_code == 200 and page.body.startswith("<!doctype"):
-            chosen[route.url_name, section, route.url_name == "request" and kind] = path
+            is_a_flow = 'id="picture"' in page.body
+            chosen[route.url_name, section, route.url_name == "request" and kind, is_a_flow] = path
     return chosen
 
 
 def test_every_page_of_the_console(world, visit):
     showroom.fill(world, "Order 1042, Müller")
     chosen = one_of_each(crawl(signed_in(ADMIN), "/inbox", "/settings", "/halts", "/account"))
-    assert {section for _, section, _ in chosen} == {*SECTIONS, False}
+    assert {section for _, section, *_ in chosen} == {*SECTIONS, False}
     ids = "&".join(f"id={request.id}" for request in Request.objects.all())
     page, found = visit("/", ADMIN), []
     for path in [*chosen.values(), f"/inbox/batch?{ids}", "/runs?q=nothing", "/nowhere"]:

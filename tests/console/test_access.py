@@ -30,15 +30,16 @@ PAGES = {
     r"metrics": "AOM",
     r"settings.*": "A",
     r"inbox/batch.*|.*/decision|halts/.+|runs/.*/(resume|pause|upgrade|review|override|fork)": "AO",
-    r"runs/(new|bulk|.*/cancel|.*/message)": "AOS",
+    r"runs/.*/nodes/.*/(approvals|retry)": "AO",
+    r"runs/(new|new/sheet|bulk|.*/cancel|.*/message)": "AOS",
     r"inbox.*|halts|dashboard.*|audit.*|runs/.*/(steps/.*|evidence)": "AOM",
-    r"|shell|account.*|runs(\.csv)?|runs/<[^/]*(/earlier|/outputs/.*|/files/.*)?": "AOMS",
+    r"|shell|account.*|runs(\.csv)?|runs/<[^/]*(/earlier|/outputs/.*|/files/.*|/nodes/.*)?": "AOMS",
 }
 OPERATIONS = {
-    r"run_(list|get|events)|request_(list|get)|file_(list|get)|key_list": "AOMS",
+    r"run_(list|get|events)|request_(list|get)|file_(list|get)|key_list|node_list": "AOMS",
     r"run_(start|cancel|message|finish)|file_upload": "AOS",
     r"run_(pause|resume|upgrade|review|reauthorize|fork)|call_override|request_decide": "AO",
-    r"halt_(create|lift)": "AO",
+    r"halt_(create|lift)|node_retry": "AO",
     r"halt_list|run_(export|replay)": "AOM",
 }
 

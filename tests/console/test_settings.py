@@ -281,7 +281,7 @@ def test_a_file_is_applied_only_with_the_changes_that_were_shown(world, admin):
 def test_one_button_removes_the_demo_except_what_the_admin_uses(world, admin, is_used):
     own = config_export()
     changes.secret_set(ADMIN, demo.SECRET, "the-desk-token")
-    changes.config_apply(ADMIN, demo._document(world.service.port))
+    changes.config_apply(ADMIN, demo.document(world.service.port))
     run = world.start(agent=demo.AGENT, input={"order": "1042", "message": "It leaks."})
     tool = next(name for name in catalog.current().tools if demo.owns("tools", name))
     if is_used:

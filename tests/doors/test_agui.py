@@ -9,6 +9,7 @@ from tests.doors.conftest import next_request
 from tests.support.clients import assert_valid_stream, bearer, refusal, token_of
 from tests.support.recipes import PEERS
 from tests.support.servers import Gate, Refuses, calls, paused, says
+from tests.support.teams import Team, delegate
 from tests.support.waiting import until
 from tests.support.world import COLLEAGUE, FINANCE, OPERATOR, PAY, READ, SEND, SERVICE, schema
 
@@ -205,3 +206,30 @@ def test_an_edit_after_ones_own_approval_is_not_taken_for_a_replay(world, post):
     events_in(post(resume=[answer(interrupt, True)]))
     edit = answer(interrupt, {"approved": True, "arguments": {"cents": 1}})
     assert [interrupts_in(post(resume=[edit]))[0]["message"] for _ in "12"] == ["Pay 1 cents"] * 2
+
+
+SUBAGENTS = """
+import { HttpAgent } from "@ag-ui/client";
+const headers = { Authorization: `Bearer ${process.env.TOKEN}` };
+const agent = new HttpAgent({ url: process.env.URL, headers });
+const onEvent = ({ event }) => {
+  if (event.subagentRunId) console.log(event.type, event.name ?? event.outcome.type);
+};
+agent.addMessage({ id: "m1", role: "user", content: "Go." });
+await agent.runAgent({}, { onEvent });
+console.log("STOPPED");
+"""
+
+
+def test_the_official_client_is_told_of_subagents(world, caller, spawn):
+    team = Team(world)
+    team.plays("boss", calls(delegate("One."), delegate("Two."), ("ask_human", {"question": "?"})))
+    team.plays("agent", calls(PAY))
+    variables = {"URL": f"{caller.url}/agui/boss", "TOKEN": token_of(OPERATOR)}
+    client = spawn("node", "--input-type=module", "-e", SUBAGENTS, cwd=PEERS, **variables)
+    assert client.wait() == 0
+    assert client.output.splitlines() == [
+        *["SUBAGENT_STARTED agent"] * 2,
+        *["SUBAGENT_FINISHED suspended"] * 2,
+        "STOPPED",
+    ]

@@ -94,13 +94,15 @@ def test_up_starts_again_after_kill_9_with_the_demo_as_it_was(spawn, home):
 
     def settled_runs():
         runs = get(port, "/runs", token)["items"]
-        return {run["state"] for run in runs}.isdisjoint(("queued", "running")) and runs
+        flows = sorted(run["state"] for run in runs if run["kind"] == "flow")
+        is_quiet = {run["state"] for run in runs}.isdisjoint(("queued", "running"))
+        return is_quiet and flows == ["needs_human", "succeeded"] and runs
 
     up = start()
     runs = until(settled_runs)
     assert {run["reason"] for run in runs} >= {"approval", "question", "steps", "stuck"}
     assert "succeeded" in {run["state"] for run in runs}
-    assert {run["model_label"] for run in runs} == {"Scripted model"}
+    assert {run["model_label"] for run in runs if run["kind"] == "loop"} == {"Scripted model"}
 
     started = family(up)
     up.signal(signal.SIGKILL)

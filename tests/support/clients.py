@@ -59,7 +59,8 @@ def assert_valid_stream(events):
     for event in events:
         adapter.validate_python(event)
         family, _, part = event["type"].rpartition("_")
-        name = (family, event.get("stepName") or event.get("toolCallId") or event.get("messageId"))
+        keys = ("stepName", "toolCallId", "messageId", "subagentRunId")
+        name = (family, next(filter(None, map(event.get, keys)), None))
         if event["type"] == "RUN_STARTED":
             assert run is None
             run = event["runId"]
@@ -72,7 +73,7 @@ def assert_valid_stream(events):
         elif part in ("START", "STARTED"):
             assert name not in is_open
             is_open.add(name)
-        elif part in ("END", "FINISHED"):
+        elif part in ("END", "FINISHED", "ERROR"):
             is_open.remove(name)
         elif part in ("CONTENT", "ARGS"):
             assert name in is_open

@@ -1,5 +1,6 @@
 """A real worker that signals itself at one boundary of a write: `doomed_worker WHEN SIGNAL`."""
 
+import gc
 import os
 import signal
 import sys
@@ -7,6 +8,7 @@ import sys
 import django
 
 os.environ["DJANGO_SETTINGS_MODULE"] = "console.settings"
+gc.set_threshold(20_000, 20, 20)
 django.setup()
 
 from console import cli  # noqa: E402

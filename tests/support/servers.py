@@ -97,6 +97,7 @@ class Model(Listening):
 
     def plays(self, *steps):
         self.steps = [list(step) if isinstance(step, list) else [step] for step in steps]
+        self.script = self._next_step
 
     def plays_in_order(self, steps, summary="Some work was done."):
         """For a conversation that is compacted, and so gets shorter: one step per request."""

@@ -11,6 +11,7 @@ from runs.gateway import servers
 from runs.limits import halts
 from runs.triggers import webhooks
 from tests.support import samples
+from tests.support.flows import Flow, finishes, reads
 from tests.support.mcp_http import McpServer
 from tests.support.servers import Answer, Refuses, calls, says
 from tests.support.teams import Team, delegate
@@ -33,6 +34,7 @@ def fill(world, text):
     add_runs(world, text)
     add_deliveries(world, text)
     add_children(world, text)
+    add_flows(world, text)
     halts.halt_lift(OPERATOR, halts.halt_create(OPERATOR, _halt("effects", None, text)).id)
     halts.halt_create(OPERATOR, _halt("tool", "ledger", text))
     visitor, _ = users.user_add(ADMIN, "visitor", Role.MANAGER, ["auditors"])
@@ -124,6 +126,38 @@ def add_children(world, text):
     team.plays("boss", calls(delegate({"text": text}), delegate({"text": f"{text}?"})))
     team.plays("agent", calls(("send", {"text": text})))
     team.run(input=text)
+
+
+def add_flows(world, text):
+    flow, sends = Flow(world), calls(("send", {"text": text}))
+    steps = {1: [sends], 2: [finishes({text: text})], 3: [finishes(text, "impossible")]}
+    flow.each_child(
+        lambda task: steps.get(
+            task["tone"] == "dry" and len(task["text"]) - len(text), [calls(READ)] * 3
+        )
+    )
+    rows = {"type": "array", "items": schema(text="string") | {"additionalProperties": True}}
+    form = {"type": "object", "properties": {"note": {"type": "string", "title": text}}}
+    flow.has(
+        {"description": text, "input_schema": rows},
+        look=reads(description=text),
+        way={"after": "look", "route": [{"name": "left", "when": "true"}, {"name": "right"}]},
+        review={
+            "after": "way.left",
+            "ask": "{args.said}",
+            "arguments": {"said": "input[0].text"},
+            "form": form,
+        },
+        unused={"after": "way.right", "transform": "1"},
+        broken={"transform": "input[0].nothing", "on_failure": "continue"},
+        each={"for_each": "input", "agent": "agent", "tolerate": 2, "budget": {"steps": 2}},
+    )
+    flow.run(
+        [
+            *({"text": text + "." * n, "tone": "dry"} for n in (1, 2, 3, 4)),
+            {"text": text, "tone": text + "?"},
+        ]
+    )
 
 
 def _halt(scope, name, reason):

@@ -13,7 +13,7 @@ from approvals.actors import Actor, Permission
 from approvals.errors import Invalid, NotFound
 from console import advice, configfile
 from console.pages.access import WRITE, page, posted
-from console.pages.settings import differences, sections, standing
+from console.pages.settings import differences, flows, sections, standing
 from console.pages.settings.forms import LONGEST_VALUE, Form
 from console.pages.settings.sections import Section
 from console.pages.settings.triggers import TriggerView
@@ -178,6 +178,9 @@ def _editor(
         "secrets": sorted(config.encrypted_secrets),
         "link_base": settings.LINK_BASE,
     }
+    if section.key == "flows":
+        text = context["yaml"] or flows.example(config, kind)
+        context |= flows.preview(name or "new-flow", text) | {"as_yaml": True, "example": text}
     if section.key == "agents" and not config.document.models:
         context["warnings"] = ["An agent needs a model, and there is none. Add one under Models."]
     if definition := getattr(config.document, section.key).get(name):

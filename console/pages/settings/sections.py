@@ -48,6 +48,13 @@ _ALL = (
         {"": "New agent"},
     ),
     Section(
+        "flows",
+        "Flows",
+        "Fixed steps that join tools, agents and people, or do one job for many items.",
+        lambda config, kind: Form([]),
+        {"steps": "Steps", "rows": "Batch of rows", "files": "Batch of files"},
+    ),
+    Section(
         "models",
         "Models",
         "Claude, or any server that speaks its Messages API.",

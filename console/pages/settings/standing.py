@@ -150,6 +150,14 @@ def _of_agents(config: Catalog) -> Iterator[Row]:
         yield Row(name, about, (*(agent.groups or ()), *["demo"] * agent.demo))
 
 
+def _of_flows(config: Catalog) -> Iterator[Row]:
+    for name, flow in config.document.flows.items():
+        most = dollars(flow.as_agent.full_budget.cost)
+        about = f"{counted(len(flow.nodes), 'node')} · up to {most} a run"
+        is_batch = any(node.for_each for node in flow.nodes.values())
+        yield Row(name, about, (*["batch"] * is_batch, *(flow.groups or ()), *["demo"] * flow.demo))
+
+
 def _of_models(config: Catalog) -> Iterator[Row]:
     for name, model in config.document.models.items():
         prices = f"${model.prices.input:g} in, ${model.prices.output:g} out per million tokens"
@@ -255,6 +263,7 @@ def _of_notifications(config: Catalog) -> Iterator[Row]:
 
 _ROWS: dict[str, Callable[[Catalog], Iterator[Row]]] = {
     "agents": _of_agents,
+    "flows": _of_flows,
     "models": _of_models,
     "tools": _of_tools,
     "servers": _of_servers,

@@ -1,4 +1,4 @@
-# The demo's whole configuration. DESK stands for the address of its local service.
+# The demo's support agent. DESK stands for the address of its local service.
 version: 1
 models:
   demo-scripted:

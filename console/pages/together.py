@@ -1,6 +1,7 @@
-"""Deciding several approvals at once. Each decision is bound to the digest that was listed."""
+"""Deciding several requests at once. Each decision is bound to the digest that was listed."""
 
 import json
+import re
 
 from django.db.models import Q
 from django.http import HttpRequest, HttpResponse
@@ -9,23 +10,26 @@ from django.utils import timezone
 
 from approvals import quorum
 from approvals.actors import Actor, Permission
-from approvals.errors import Forbidden, Invalid, Refusal
+from approvals.errors import Conflict, Forbidden, Invalid, Refusal
 from approvals.models import Request
 from approvals.voting import EDIT, Decision
-from console.pages.access import WRITE, page, posted
-from console.pages.queue import LENGTH, Queue
+from console.pages.access import WRITE, done, page, posted
+from console.pages.inbox import limits_from
+from console.pages.queue import Queue
 from runs import actions, deciding
 from runs.core import entries as e
 from runs.core.jsontext import dumps, fingerprint
 from runs.models import JournalEntry, Run
+
+MOST_AT_ONCE = 500
 
 
 @page(Permission.DECIDE)
 def batch_review(request: HttpRequest, actor: Actor) -> HttpResponse:
     items = _requests(actor, request.GET.getlist("id"))
     runs = Run.objects.defer("checkpoint").in_bulk({item.subject for item in items})
-    twins = _with_a_twin(items)
-    rows = [(item, runs.get(item.subject), _why_not(item, actor, twins)) for item in items]
+    reasons = zip(items, reasons_against(items, actor), strict=True)
+    rows = [(item, runs.get(item.subject), why) for item, why in reasons]
     context = {
         "covered": [
             (item, run, quorum.requirements_of(item)) for item, run, why in rows if not why
@@ -38,8 +42,11 @@ def batch_review(request: HttpRequest, actor: Actor) -> HttpResponse:
 
 @page(Permission.DECIDE, WRITE)
 def batch_decide(request: HttpRequest, actor: Actor) -> HttpResponse:
-    verdict, reason = posted(request, "verdict"), posted(request, "reason")
-    digests = dict(text.partition(" ")[::2] for text in request.POST.getlist("item"))
+    verdict, reason, digests = (
+        posted(request, "verdict"),
+        posted(request, "reason"),
+        _listed(request),
+    )
     if verdict not in ("approve", "decline") or not digests:
         raise Invalid("invalid", "Tick at least one request, and approve or decline.")
     outcomes = []
@@ -65,12 +72,42 @@ def batch_decide(request: HttpRequest, actor: Actor) -> HttpResponse:
         "verdict": verdict,
         "queue": Queue(actor, request.GET),
     }
+    if re.fullmatch(r"/runs/[\w-]+/nodes/\w+", back := request.GET.get("back", "")):
+        context["back"] = back
     return render(request, "inbox/_batch_result.html", context)
 
 
+@page(Permission.REAUTHORIZE, WRITE)
+def items_reauthorize(request: HttpRequest, actor: Actor) -> HttpResponse:
+    digests, add = _listed(request), limits_from(request, "add").named()
+    if not (digests and add):
+        raise Invalid("nothing_added", "Say how much to add to each item.")
+    items, refusals = _requests(actor, list(digests)), []
+    for item in items:
+        try:
+            decision = Decision("approve", digests.get(str(item.id), ""), add=add)
+            deciding.request_decide(actor, item.id, decision)
+        except Refusal as refusal:
+            refusals.append(refusal)
+    if refusals:
+        count = f"{len(items) - len(refusals)} of {len(items)} were re-authorized."
+        raise Conflict(refusals[0].code, f"{count} {refusals[0].message}")
+    return done()
+
+
+def reasons_against(items: list[Request], actor: Actor) -> list[str]:
+    """For each, why it cannot be decided with the others, or nothing."""
+    twins = _with_a_twin(items)
+    return [_why_not(item, actor, twins) for item in items]
+
+
+def _listed(request: HttpRequest) -> dict[str, str]:
+    return dict(text.partition(" ")[::2] for text in request.POST.getlist("item"))
+
+
 def _requests(actor: Actor, ids: list[str]) -> list[Request]:
-    if len(ids) > LENGTH:
-        raise Invalid("too_many", f"A batch has up to {LENGTH} requests.")
+    if len(ids) > MOST_AT_ONCE:
+        raise Invalid("too_many", f"Up to {MOST_AT_ONCE} requests are decided together.")
     found = actions.requests_for(actor).filter(id__in=[actions.parsed_id(each) for each in ids])
     return list(found.order_by("tool", "created_at").prefetch_related("votes"))
 
@@ -98,6 +135,8 @@ def _why_not(item: Request, actor: Actor, twins: set[str]) -> str:
         return f"It is already {item.current_state}."
     if item.kind != "approval":
         return "Only approvals are decided together."
+    if item.facts.get("form"):
+        return "It has a form to fill in."
     if item.facts.get("preview_changes") or item.facts.get("preview_error"):
         return "Its target has changed or could not be read, so it needs a look of its own."
     if item.part in twins or e.REPEAT in item.facts.get("rules", {}):

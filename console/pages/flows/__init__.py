@@ -1,0 +1,1 @@
+"""The pages of a flow: its picture, its nodes and its batches."""

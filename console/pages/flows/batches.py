@@ -1,0 +1,116 @@
+"""What people do with a whole batch: decide its approvals, retry it, and download its results."""
+
+import re
+import uuid
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+from django.http import HttpRequest, HttpResponse
+from django.http.response import HttpResponseBase
+from django.shortcuts import render
+
+from approvals.actors import Actor, Permission
+from approvals.errors import NotFound
+from approvals.models import Request
+from console.pages import exports, together
+from console.pages.access import WRITE, done, page, posted
+from console.pages.flows.items import Batch
+from console.pages.flows.node import find
+from runs import steering
+from runs.core import expressions
+from runs.models import Run
+
+_IDENTIFIES = re.compile(r"(?i)(^|_)(id|number|no|year|zip)$")
+
+
+@dataclass(frozen=True)
+class Line:
+    request: Request
+    run: Run
+    # A value, or none if the call lacks that argument.
+    cells: list[list[Any]]
+    why_not: str
+
+
+@page(Permission.DECIDE)
+def batch_approvals(
+    request: HttpRequest, actor: Actor, run_id: uuid.UUID, name: str
+) -> HttpResponse:
+    batch = _batch(request, actor, run_id, name)
+    pending = list(batch.pending("approval").order_by("created_at").prefetch_related("votes"))
+    tools = Counter(item.tool for item in pending)
+    tool = request.GET["tool"] if request.GET.get("tool") in tools else next(iter(tools), "")
+    pending = [item for item in pending if item.tool == tool]
+    arguments = {item.id: item.arguments for item in pending}
+    columns = list(dict.fromkeys(key for each in arguments.values() for key in each))
+    sort, is_reversed = request.GET.get("sort", ""), "down" in request.GET
+    pending.sort(key=lambda item: _order(arguments[item.id].get(sort)), reverse=is_reversed)
+
+    listed = pending[: together.MOST_AT_ONCE]
+    runs = Run.objects.only("title", "dry_run").in_bulk({item.subject for item in listed})
+    reasons = together.reasons_against(listed, actor)
+    lines = [
+        Line(item, runs[item.subject], [[given[c]] if c in given else [] for c in columns], why)
+        for item, why in zip(listed, reasons, strict=True)
+        for given in [arguments[item.id]]
+    ]
+    covered = [arguments[line.request.id] for line in lines if not line.why_not]
+    context = {
+        "run": batch.run,
+        "name": name,
+        "tools": tools.most_common(),
+        "tool": tool,
+        "columns": columns,
+        "sort": sort,
+        "is_reversed": is_reversed,
+        "lines": lines,
+        "covered": len(covered),
+        "totals": _totals(covered, columns),
+        "waiting": len(pending),
+        "all_totals": _totals(list(arguments.values()), columns),
+    }
+    return render(request, "flows/approvals.html", context)
+
+
+@page(None)
+def batch_export(
+    request: HttpRequest, actor: Actor, run_id: uuid.UUID, name: str
+) -> HttpResponseBase:
+    return exports.of_rows(name, *_batch(request, actor, run_id, name).table())
+
+
+@page(Permission.RESUME, WRITE)
+def node_retry(request: HttpRequest, actor: Actor, run_id: uuid.UUID, name: str) -> HttpResponse:
+    upgrade = "upgrade" in request.POST
+    steering.node_retry(actor, run_id, name, posted(request, "reason"), upgrade=upgrade)
+    return done()
+
+
+def _batch(request: HttpRequest, actor: Actor, run_id: uuid.UUID, name: str) -> Batch:
+    run, state, _ = find(actor, run_id, name)
+    if not state.node(name).items:
+        raise NotFound("not_found", "This node has no items.")
+    return Batch(actor, run, state, name, request.GET)
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) in (int, float)
+
+
+def _order(value: Any) -> tuple[int, Any]:
+    return (0, value) if _is_number(value) else (1, expressions.as_text(value).casefold())
+
+
+def _totals(calls: list[dict[str, Any]], columns: list[str]) -> list[str]:
+    """For each column of amounts. Those in different currencies are not added up."""
+    totals = []
+    for column in columns:
+        given = [call for call in calls if column in call]
+        sums: dict[str, Decimal] = defaultdict(Decimal)
+        if not _IDENTIFIES.search(column) and all(_is_number(call[column]) for call in given):
+            for call in given:
+                sums[expressions.as_text(call.get("currency", ""))] += Decimal(str(call[column]))
+        totals.append(" + ".join(f"{total:,f} {unit}".strip() for unit, total in sums.items()))
+    return totals

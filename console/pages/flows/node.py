@@ -1,0 +1,116 @@
+"""One node of a run: who acts there, what crossed into it, and what came of it."""
+
+import uuid
+from dataclasses import dataclass
+from typing import Any
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+
+from approvals.actors import Actor
+from approvals.errors import NotFound
+from console.pages.access import page
+from console.pages.flows import picture
+from console.pages.flows.items import Batch
+from console.pages.timeline import CallView, Timeline
+from runs import actions, journal
+from runs.config import catalog
+from runs.config.flow import NodeConfig
+from runs.core import jsontext, planning
+from runs.core.budget import DIMENSIONS, describe
+from runs.core.graph import Vertex
+from runs.core.state import State
+from runs.models import Run
+
+
+@dataclass(frozen=True)
+class Crossing:
+    source: str
+    is_taken: bool
+    # Each with the expression that made it, and with its value if that is known.
+    fields: list[tuple[str, str, list[Any]]]
+
+
+@page(None)
+def node_page(request: HttpRequest, actor: Actor, run_id: uuid.UUID, name: str) -> HttpResponse:
+    run, state, vertex = find(actor, run_id, name)
+    node, config = state.node(name), catalog.flow_version(state.agent_version).nodes[name]
+    crossed = _stored(run, node.crossed)
+    word, tone = picture.standing_of(state, vertex)
+    context = {
+        "run": run,
+        "name": name,
+        "node": node,
+        "config": config,
+        "vertex": vertex,
+        "what": picture.what_is(config),
+        "word": word,
+        "tone": tone,
+        "figures": picture.figures_of(state, name),
+        "crossed": crossed,
+        "output": _stored(run, node.output) if vertex.kind != "for_each" else None,
+        "crossings": [
+            Crossing(source, source in picture.crossed_into(state, vertex), fields)
+            for source in ("input", *vertex.sources)
+            for fields in [_fields(config, source, crossed, is_known=bool(node.crossed))]
+            if fields or source != "input"
+        ],
+        "call": _call(run, node.call),
+        "asked": [each for each in state.requests if each.call == node.call],
+        "reach": _reach(config),
+        "share": _share(state, vertex),
+        "tolerated": vertex.tolerates(node.items.total) if node.items else 0,
+        "batch": Batch(actor, run, state, name, request.GET) if node.items else None,
+    }
+    return render(request, "flows/node.html", context)
+
+
+def find(actor: Actor, run_id: uuid.UUID, name: str) -> tuple[Run, State, Vertex]:
+    run = actions.run_get(actor, run_id)
+    state = journal.Tip(run).state
+    if not any(vertex.name == name for vertex in state.graph):
+        raise NotFound("not_found", "This run has no such node.")
+    return run, state, state.vertex(name)
+
+
+def _stored(run: Run, digest: str | None) -> Any:
+    return jsontext.value_of(run.outputs.get(digest=digest).text) if digest else None
+
+
+def _fields(
+    config: NodeConfig, source: str, crossed: Any, *, is_known: bool
+) -> list[tuple[str, str, list[Any]]]:
+    fields = []
+    for place, expression in picture.readers_of(config, source).items():
+        value = []
+        if is_known and place[0] == "arguments" and not config.for_each:
+            # After a move to another version, its arguments may no longer be those that crossed.
+            value = [crossed[place[1]]] if isinstance(crossed, dict) and place[1] in crossed else []
+        elif is_known and place[0] in ("transform", "for_each" if config.for_each else "task"):
+            value = [crossed]
+        label = str(place[1]) if place[0] == "arguments" else str(place[-1])
+        fields.append((label, expression, value))
+    return fields
+
+
+def _call(run: Run, call_id: str) -> CallView | None:
+    records = journal.read(run.id, mentioning=f'"call":"{call_id}"') if call_id else []
+    return Timeline(records).calls.get(call_id)
+
+
+def _reach(config: NodeConfig) -> list[str]:
+    current = catalog.current()
+    if agent := current.any_agent.get(config.child):
+        return [*current.granted_tools(agent), *(f"{name} (a run)" for name in agent.delegates)]
+    return [config.tool] if config.tool else []
+
+
+def _share(state: State, vertex: Vertex) -> str:
+    node = state.node(vertex.name)
+    if not node.items:
+        return ""
+    if vertex.kind == "agent" and node.items.last_child:
+        share = journal.state_of_id(uuid.UUID(node.items.last_child)).budget
+    else:
+        share = planning.share_of(state, vertex)
+    return ", ".join(describe(name, share[name]) for name in DIMENSIONS)

@@ -1,0 +1,195 @@
+import csv
+import html
+import io
+import re
+
+import pytest
+from django.core.files.uploadedfile import SimpleUploadedFile
+
+from approvals.models import Request
+from runs import events, files, steering
+from runs.models import Notification, Run
+from tests.support.clients import Api, assert_valid_stream, signed_in
+from tests.support.flows import finishes, reads
+from tests.support.pages import HTMX, text_of, words
+from tests.support.servers import calls
+from tests.support.world import ADMIN, MANAGER, OPERATOR, PAY, READ, pay, schema
+
+EACH = {"for_each": "input", "agent": "agent"}
+
+
+@pytest.fixture
+def page(world):
+    return signed_in(OPERATOR)
+
+
+def listed(response):
+    return [html.unescape(v) for v in re.findall(r'name="item" value="([^"]+)"', response.text)]
+
+
+def test_a_sheet_is_previewed_and_then_started(flow, page):
+    flow.has({"input_schema": {"type": "array", "items": schema(cents="integer")}}, each=EACH)
+
+    def send(path, content):
+        fields = {"agent": "flow", "sheet": SimpleUploadedFile("a.csv", content)}
+        return page.post(path, fields, headers=HTMX)
+
+    assert "7 items. The header is row 2." in words(
+        send("/runs/new/sheet", b"Due\nCents\n" + b"5\n" * 7)
+    )
+    refused = send("/runs/new", b"cents\n1\nx\n")
+    assert (refused.status_code, Run.objects.count()) == (422, 0) and "Row 3" in refused.text
+    send("/runs/new", b"cents\n1\n2\n")
+    assert (Run.objects.get().input, Run.objects.get().title) == (
+        [{"cents": 1}, {"cents": 2}],
+        "flow: 2 items",
+    )
+
+
+def test_hundreds_of_files_arrive_each_as_itself(flow, page):
+    flow.has(each={"for_each": "files", "agent": "agent"})
+    assert "Choose the files" in page.post("/runs/new", {"agent": "flow"}, headers=HTMX).text
+    contents = {f"{n}.txt": f"{n} ".encode() * 5000 for n in range(150)}
+    given = [SimpleUploadedFile(*pair) for pair in contents.items()]
+    page.post("/runs/new", {"agent": "flow", "files": given}, headers=HTMX)
+    stored = files.of_run(Run.objects.get().id).values()
+    assert {file.name: files.content_of(file.id) for file in stored} == contents
+
+
+def test_a_decision_on_many_covers_only_the_digests_that_were_listed(world, flow, page):
+    world.rule("two", "ask", when="args.cents == 31", approvals=2)
+    flow.each_child(lambda n: [calls(pay(n))])
+    flow.has(each=EACH)
+    table = page.get(f"/runs/{flow.run([100, 9, 30]).id}/nodes/each/approvals?sort=cents&down")
+    assert re.search(r"100 .* 30 .* 9 .* Ticked 139", words(table).partition("Why it asks")[2])
+    world.decide(
+        Request.objects.get(summary="Pay 30 cents"), "approve", ADMIN, arguments={"cents": 31}
+    )
+    fields = {"item": listed(table), "verdict": "approve"}
+    assert "You approved 2 of 3" in words(page.post("/inbox/batch/decision", fields, headers=HTMX))
+    flow.work()
+    assert sorted(flow.paid) == [9, 100]
+
+
+def test_exhausted_items_are_reauthorized_together_up_to_the_flows_ceiling(flow, page):
+    flow.each_child(lambda n: [calls(READ)])
+    flow.has(
+        {"budget": {"steps": 3}, "ceiling": {"steps": 5}}, each=EACH | {"budget": {"steps": 1}}
+    )
+    shown = page.get(f"/runs/{flow.run([1, 2, 3]).id}/nodes/each")
+    assert "3 items are out of budget" in words(shown)
+    answer = page.post("/inbox/batch/budget", {"item": listed(shown), "add_steps": 1}, headers=HTMX)
+    assert "2 of 3 were re-authorized" in answer.text and "ceiling of flow" in answer.text
+    assert (flow.work().budget["steps"], flow.state.items("each").succeeded) == (5, 2)
+
+
+def test_results_are_a_table_to_download_and_the_failed_ones_are_retried(flow, page):
+    steps = {1: [finishes({"total": 5, "note": "=SUM(A1)"})], 2: [finishes("No.", "impossible")]}
+    flow.each_child(lambda task: steps[task["n"]])
+    flow.has(each=EACH | {"arguments": {"n": "item.n"}, "tolerate": 2})
+    path = f"/runs/{flow.run([{'n': 1}, {'n': 2}, {}]).id}/nodes/each"
+    rows = list(csv.DictReader(io.StringIO(text_of(page.get(f"{path}/results.csv"))[1:])))
+    assert [(r["item"], r["state"], r["input.n"], r["output.note"]) for r in rows] == [
+        ("1", "succeeded", "1", "'=SUM(A1)"),
+        ("2", "failed", "2", ""),
+        ("3", "failed", "", ""),
+    ]
+    failed = words(page.get(f"{path}?show=failed"))
+    assert "needs the field 'n'" in failed and "total: 5" not in failed
+    assert page.post(f"{path}/retry", headers=HTMX).status_code == 204
+    flow.work()
+    assert "2 succeeded 1 failed" in words(page.get(path))
+
+
+def test_a_private_agents_items_are_only_counted_for_others(world, flow):
+    world.agent(groups=["finance"])
+    flow.each_child(lambda task: [calls(PAY)])
+    flow.has(each=EACH | {"task": "'For finance only'"})
+    path = f"/runs/{flow.run([1]).id}/nodes/each"
+    for each in (path, f"{path}/approvals", f"{path}/results.csv"):
+        assert not re.search(
+            f"Pay 10|{flow.children()[0].id}", text_of(signed_in(OPERATOR).get(each))
+        )
+
+
+def test_a_form_is_filled_in_on_its_card(flow, page):
+    flow.has(
+        review={"ask": "How much?", "arguments": {"why": "'late'"}, "form": schema(cents="integer")}
+    )
+    flow.run()
+    request = Request.objects.get()
+    assert 'name="input.cents"' in (card := page.get(f"/inbox/{request.id}").text)
+    assert 'name="input.why"' not in card
+    fields = {"verdict": "approve", "digest": request.digest, "edited": "form", "input.cents": "5"}
+    page.post(f"/inbox/{request.id}/decision", fields, headers=HTMX)
+    assert flow.work().output == {"review": {"why": "late", "cents": 5}}
+
+
+def test_people_hear_of_a_batch_once_and_programs_of_each_item(world, flow):
+    hook = {"webhook": f"{world.service.url}/hook", "secret": "${secret:shop}"}
+    world.configure(notifications={"chat": {"url": "json://127.0.0.1:1/"}, "program": hook})
+    flow.each_child(lambda n: [calls(pay(n))])
+    flow.has(each=EACH)
+    flow.run([1, 2, 3])
+    assert sorted(Notification.objects.values_list("destination", flat=True)) == [
+        "chat",
+        *["program"] * 3,
+    ]
+
+
+def test_the_run_list_and_the_dashboard_count_a_flow_once(flow):
+    flow.has(each=EACH)
+    flow.run([1, 2])
+    page, children = signed_in(MANAGER), flow.children()
+    assert str(children[0].id) not in page.get("/runs").text
+    assert str(children[0].id) in page.get("/runs?agent=agent").text
+    assert flow.root.cost == 0 and flow.state.spent_below.cost == sum(c.cost for c in children) > 0
+
+
+def test_settings_draws_what_is_typed_and_says_what_is_wrong(world):
+    def preview(text):
+        return signed_in(ADMIN).post("/settings/try/flow", {"yaml": text}, headers=HTMX)
+
+    drawn = preview("nodes:\n  a: {tool: reed}\n  b: {after: a, transform: a}")
+    assert (
+        'data-edge="a b"' in drawn.text
+        and "line 2" in words(drawn)
+        and "names no tool" in drawn.text
+    )
+    assert "part of a cycle" in preview("nodes:\n  a: {after: a, transform: a}").text
+    for kind in ("steps", "rows", "files"):
+        example = signed_in(ADMIN).get(f"/settings/new/flows?kind={kind}").text
+        assert "data-node" in example and 'class="warning text"' not in example
+
+
+def test_the_api_starts_a_flow_lists_its_nodes_and_retries(world, flow):
+    flow.each_child(lambda task: [finishes("No.", "impossible")])
+    flow.has(look=reads(), each=EACH | {"after": "look"})
+    api = Api(OPERATOR)
+    assert "keep one" in api.post("/runs", {"flow": "flow", "agent": "agent"}).text
+    flow.root = Run.objects.get(id=api.post("/runs", {"flow": "flow", "input": [1]}).json()["id"])
+    flow.work()
+    _, each = api.get(f"/runs/{flow.root.id}/nodes").json()["items"]
+    assert (each["state"], each["after"], each["items"]["failed"]) == ("failed", ["look"], 1)
+    assert api.post(f"/runs/{flow.root.id}/nodes/look/retry", {}).status_code == 404
+    assert api.post(f"/runs/{flow.root.id}/nodes/each/retry", {}).json()["state"] == "queued"
+    assert flow.work().state == "succeeded"
+
+
+def test_nodes_are_steps_and_agents_are_subagents_in_every_stretch(world, flow):
+    flow.each_child(lambda task: [calls(PAY), finishes("No.", "impossible")])
+    flow.has(child={"agent": "agent", "task": "'Go.'"}, review={"ask": "Go on?"})
+    flow.run()
+    flow.decide("approve", about="Pay")
+    steering.run_resume(OPERATOR, flow.root.id, "Mended.")
+    flow.work()
+    flow.decide("approve")
+    whole, _ = events.page(flow.work().id, events.Cursor(), 1000)
+    assert_valid_stream(whole)
+    said = [(e["type"], e.get("outcome", {}).get("type")) for e in whole if "subagentRunId" in e]
+    endings = [outcome or kind for kind, outcome in said if kind != "SUBAGENT_STARTED"]
+    assert list(dict.fromkeys(endings)) == ["suspended", "SUBAGENT_ERROR", "SUBAGENT_FINISHED"]
+    assert {e["stepName"] for e in whole if e["type"] == "STEP_STARTED"} == {"child", "review"}
+    for at, event in enumerate(whole):
+        cursor = events.Cursor.parse(event["metadata"]["cursor"])
+        assert events.page(flow.root.id, cursor, 1000)[0] == whole[at + 1 :]
