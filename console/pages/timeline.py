@@ -10,6 +10,7 @@ from approvals.voting import EDIT, PAST_TENSE
 from runs import events, journal, outside
 from runs.core import entries as e
 from runs.core.budget import DIMENSIONS, describe, dollars
+from runs.core.expressions import as_text
 from runs.core.jsontext import dumps, value_of
 from runs.core.states import Status
 from runs.core.text import because, counted, shorten
@@ -198,7 +199,7 @@ class Timeline:
                     entry.tool,
                     arguments,
                     entry.key,
-                    shorten(f"{entry.tool} {entry.arguments}", 160),
+                    shorten(f"{entry.tool} {as_text(arguments)}", 160),
                     bool(entry.serves),
                 )
                 self.calls[call.id] = call

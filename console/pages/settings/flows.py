@@ -1,5 +1,6 @@
 """A flow is edited as YAML, beside its picture."""
 
+from textwrap import dedent
 from typing import Any
 
 from django.http import HttpRequest, HttpResponse
@@ -67,7 +68,7 @@ def preview(name: str, text: str) -> dict[str, Any]:
             if problems := list(references.broken(merged, config.encrypted_secrets)):
                 raise InvalidDocument(problems)
     except Refusal as refusal:
-        return shown | {"flaws": refusal.message}
+        return shown | {"flaws": dedent(refusal.message.partition("\n")[2]) or refusal.message}
     return shown
 
 
