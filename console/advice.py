@@ -24,10 +24,16 @@ def on(document: Document) -> Iterator[str]:
         if rule.enabled and rule.then == "allow" and not (rule.tools or rule.when):
             yield f"The rule {name} lets every effect through that no other rule stops."
     groups = set(Group.objects.exclude(user=None).values_list("name", flat=True))
-    for name, agent in document.agents.items():
+    for name, flow in document.flows.items():
+        for key, node in flow.nodes.items():
+            if node.group and node.group not in groups:
+                hint = suggestion(node.group, groups, "groups")
+                yield f"Nobody is in the group {node.group}, which {name}.{key} asks; {hint}."
+    for name, agent in document.runnable.items():
+        noun = "agent" if agent.model else "flow"
         for group in sorted(set(agent.groups or ()) - groups):
             hint = suggestion(group, groups, "groups")
-            yield f"The agent {name} is for the group {group}, which nobody is in; {hint}."
+            yield f"The {noun} {name} is for the group {group}, which nobody is in; {hint}."
     for name, destination in document.notifications.items():
         for group in set(destination.groups or ()) - groups:
             yield f"The notification {name} is for the group {group}, which nobody is in."

@@ -17,7 +17,20 @@ from runs.core.text import shorten
 MOST_ITEMS = 100_000
 _PROBLEMS_SHOWN = 10
 _ROWS_ABOVE_A_HEADER = 30
-_TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+ENCODINGS = {
+    "cp1252": "Western European",
+    "cp1250": "Central European",
+    "cp1251": "Cyrillic",
+    "cp1253": "Greek",
+    "cp1254": "Turkish",
+    "cp932": "Japanese",
+    "gb18030": "Chinese",
+}
+_TRUTHS = dict.fromkeys(["true", "yes", "1", "wahr", "ja", "vrai", "oui", "verdadero", "sí"], True)
+_TRUTHS |= dict.fromkeys(["false", "no", "0", "falsch", "nein", "faux", "non", "falso"], False)
+_TOTAL = re.compile(
+    r"(?i)(grand |sub-?)?(totale?|totaal|sum|summe|somme|suma|gesamt(summe|betrag)?):?"
+)
 # By decimal mark.
 _NUMBERS = {
     ".": re.compile(r"[-+]?(\d+|[1-9]\d{0,2}([, ']\d{3})+|(?=\.))(\.\d+)?([eE][-+]?\d{1,2})?"),
@@ -45,16 +58,20 @@ class Sheet:
         self.items.append(item)
 
 
-def read(content: bytes, list_schema: schemas.Schema, decimal_mark: str = "") -> Sheet:
+def read(
+    content: bytes, list_schema: schemas.Schema, decimal_mark: str = "", encoding: str = ""
+) -> Sheet:
     """Raises `Invalid`, naming each row that is wrong. No part of such a file is used."""
-    if not (text := files.text_of(content)) or not text.strip():
+    encoding = encoding if encoding in ENCODINGS else "cp1252"
+    if not (text := files.text_of(content, encoding)) or not text.strip():
         how = "Save it as CSV first." if text is None else "It is empty."
         raise Invalid("invalid_file", f"This is not a CSV or JSON Lines file. {how}")
-    schema = list_schema.get("items")
-    schema = schema if isinstance(schema, dict) else {}
-    schema = {key: list_schema[key] for key in ("$defs",) if key in list_schema} | schema
-    is_json = re.match(r'\s*(\{\s*["}]|\[\s*[]{"\d]|\{.*\}\s*$)', text[:10_000], re.M)
+    schema = schemas.part_of(list_schema, list_schema.get("items"))
+    looks_like_json = re.match(r'[\s\ufeff]*(\[\s*)?(\{\s*"|\{\s*\})', text)
+    is_json = looks_like_json or isinstance(jsontext.value_of(text), list)
     sheet = _from_json(text, schema) if is_json else _from_csv(text, schema, decimal_mark)
+    if text != files.text_of(content, "utf-8"):
+        sheet.notes.append(f"It is not Unicode, and was read as {ENCODINGS[encoding]}.")
     if not (sheet.items or sheet.problems):
         sheet.problems.append("The file has no items.")
     if len(sheet.items) > MOST_ITEMS:
@@ -88,11 +105,12 @@ def _from_json(text: str, schema: schemas.Schema) -> Sheet:
 
 
 def _from_csv(text: str, schema: schemas.Schema, decimal_mark: str) -> Sheet:
-    fields: dict[str, Any] = schema.get("properties", {})
+    fields = {n: schemas.part_of(schema, part) for n, part in schema.get("properties", {}).items()}
+    is_one_column = schema.get("type", "object") != "object"
     known = {
         _plain(spelling): name
         for name, part in fields.items()
-        for spelling in (name, part.get("title", name) if isinstance(part, dict) else name)
+        for spelling in (name, part.get("title", name))
     }
     text = text.lstrip("\ufeff").rstrip("\x1a")
     tried = {mark: _header(_rows(text[:200_000], mark, strict=False), known) for mark in ",;\t|"}
@@ -104,10 +122,10 @@ def _from_csv(text: str, schema: schemas.Schema, decimal_mark: str) -> Sheet:
 
     rows = [(n, cells) for n, cells in _rows(text, delimiter, strict=True) if cells != header]
     sheet, is_open = Sheet(), not fields or schema.get("additionalProperties")
-    if above := [number for number, _ in rows if number < at]:
-        sheet.notes.append(f"The header is row {at}. The {len(above)} above it were passed over.")
+    if any(number < at for number, _ in rows):
+        sheet.notes.append(f"The header is row {at}. What is above it was passed over.")
     rows = [row for row in rows if row[0] > at]
-    names = [known.get(_plain(cell), cell if is_open else "") for cell in header]
+    names = [_field_for(cell, known) or (cell if is_open else "") for cell in header]
     if unused := [cell for cell, name in zip(header, names, strict=True) if cell and not name]:
         sheet.notes.append(f"These columns are not used: {shorten(', '.join(unused), 300)}.")
     for name, count in Counter(filter(None, names)).items():
@@ -117,22 +135,33 @@ def _from_csv(text: str, schema: schemas.Schema, decimal_mark: str) -> Sheet:
         found = shorten(", ".join(filter(None, header)), 300)
         raise Invalid("invalid_file", f"Row {at}: no column is called {name}. It has {found}.")
 
-    kinds = {name: _kind(fields.get(name)) for name in names}
+    if is_one_column and len(header) > 1:
+        raise Invalid("invalid_file", f"Row {at}: an item is one value, so keep one column.")
+
+    kinds = {name: _kind(schema if is_one_column else fields.get(name, {})) for name in names}
     amounts = (
-        cell
-        for _, cells in rows
+        (number, cell)
+        for number, cells in rows
         for name, cell in zip(names, cells, strict=False)
         if kinds[name] in ("integer", "number")
     )
-    marks = decimal_mark if decimal_mark in _NUMBERS else _possible_marks(amounts)
+    marks = decimal_mark if decimal_mark in _NUMBERS else _possible_marks(amounts, sheet)
     for number, cells in rows:
         try:
+            if (
+                number == rows[-1][0]
+                and len(cells) > 1
+                and _TOTAL.fullmatch(next(filter(None, cells)))
+            ):
+                raise ValueError("it looks like a total, which is no item; remove it")
             if len(cells) > len(header):
                 raise ValueError(f"it has {len(cells)} cells, and the header has {len(header)}")
             given = ((n, cell) for n, cell in zip(names, cells, strict=False) if n and cell)
             item = {name: _value(name, cell, kinds[name], marks) for name, cell in given}
             jsontext.check(item)
-            sheet.take(f"Row {number}", item, schema)
+            for name in (name for name in schema.get("required", []) if name not in item):
+                raise ValueError(f"{name} is empty")
+            sheet.take(f"Row {number}", item[names[0]] if is_one_column else item, schema)
         except ValueError as error:
             sheet.problems.append(f"Row {number}: {error}.")
     return sheet
@@ -165,28 +194,41 @@ def _header(rows: Rows, known: dict[str, str]) -> tuple[int, int, list[str]]:
 
     def score(cells: list[str]) -> int:
         if known:
-            return len(known.keys() & set(map(_plain, cells)))
+            return len({_field_for(cell, known) for cell in cells} - {""})
         return usual * (sum(map(bool, cells)) >= usual)
 
     scored = [(score(cells), number, cells) for number, cells in rows[:_ROWS_ABOVE_A_HEADER]]
     return max(scored, key=lambda row: row[0], default=(0, 0, []))
 
 
+def _field_for(heading: str, known: dict[str, str]) -> str:
+    without_its_unit = re.sub(r"\s*[(\[].*[)\]]$", "", heading)
+    return known.get(_plain(heading)) or known.get(_plain(without_its_unit), "")
+
+
 def _plain(name: str) -> str:
     return re.sub(r"[\W_]+", "", name).casefold()
 
 
-def _kind(part: Any) -> str:
-    named = part.get("type", "string") if isinstance(part, dict) else "string"
+def _kind(part: schemas.Schema) -> str:
+    is_whole = part.get("enum") and all(type(each) is int for each in part["enum"])
+    named = part.get("type", "integer" if is_whole else "string")
     kinds = [named] if isinstance(named, str) else [kind for kind in named if kind != "null"]
     return kinds[0] if len(kinds) == 1 else "string"
 
 
-def _possible_marks(amounts: Iterator[str]) -> str:
+def _possible_marks(amounts: Iterator[tuple[int, str]], sheet: Sheet) -> str:
     """One amount such as 12,50 settles how all of the file writes them."""
-    readings = ({mark for mark in _NUMBERS if _number(cell, mark) is not None} for cell in amounts)
-    proven = {mark for marks in readings if len(marks) == 1 for mark in marks}
-    return proven.pop() if len(proven) == 1 else ".,"
+    proofs: dict[str, str] = {}
+    for number, cell in amounts:
+        marks = [mark for mark in _NUMBERS if _number(cell, mark) is not None]
+        if len(marks) == 1:
+            proofs.setdefault(marks[0], f"{cell} in row {number}")
+    if len(proofs) > 1:
+        raise Invalid("invalid_file", f"It has two decimal marks: {' and '.join(proofs.values())}.")
+    for mark, proof in proofs.items():
+        sheet.notes.append(f"The decimal mark is “{mark}”, because of {proof}.")
+    return "".join(proofs) or ".,"
 
 
 def _number(cell: str, mark: str) -> Decimal | None:
@@ -206,7 +248,8 @@ def _value(name: str, cell: str, kind: str, marks: str) -> Any:
         if not readings:
             raise ValueError(f"{said}, which is not a number")
         number = readings.pop()
-        return int(number) if number == int(number) else float(number)
+        # A `number` is always a decimal one, or arithmetic would fail on the round amounts alone.
+        return int(number) if kind == "integer" and number == int(number) else float(number)
     if kind == "boolean" and cell.casefold() not in _TRUTHS:
         raise ValueError(f"{said}, which is neither true nor false")
     if kind in ("array", "object"):

@@ -7,7 +7,7 @@ from django.db.models import Exists, OuterRef, QuerySet
 from approvals.actors import Actor, Permission
 from approvals.errors import Conflict, NotFound
 from approvals.models import Request, RequestQuerySet
-from runs import tree
+from runs import journal, tree
 from runs.config import catalog
 from runs.core import interruptions
 from runs.core.states import Status
@@ -59,12 +59,20 @@ def run_cancel(actor: Actor, run_id: uuid.UUID | str, reason: str = "") -> Run:
     with tree.locked(run_get(actor, run_id).id) as runs:
         tip = runs.tip
         if tip.state.status is Status.SUCCEEDED:
-            raise Conflict(
-                "wrong_state", "This run has already succeeded, so it cannot be cancelled."
-            )
-        if not tip.state.cancel:
+            _cancel_retries(tip, actor.name, reason)
+        elif not tip.state.cancel:
             interruptions.cancel(tip, actor.name, reason)
     return run_get(actor, run_id)
+
+
+def _cancel_retries(tip: journal.Tip, by: str, reason: str) -> None:
+    """A batch's items can be tried again after their flow has succeeded."""
+    if not tip.state.has_open_children:
+        raise Conflict("wrong_state", "This run has already succeeded, so it cannot be cancelled.")
+    for name, node in tip.state.nodes.items():
+        if node.items and node.items.open:
+            tree.cancel_items(tip, name, by, reason)
+    interruptions.carry_on(tip, "cancelled")
 
 
 def parsed_id(identifier: uuid.UUID | str) -> uuid.UUID:

@@ -77,10 +77,10 @@ def is_intact(file: e.Attachment) -> bool:
     return file.ids == {id_of(name, bytes(content)) for name, content in rows}
 
 
-def text_of(content: bytes) -> str | None:
+def text_of(content: bytes, legacy: str = "cp1252") -> str | None:
     """As spreadsheets and Windows editors save it, too. None if it is not text."""
     is_wide = content.startswith((b"\xff\xfe", b"\xfe\xff"))
-    for encoding in ("utf-16",) if is_wide else ("utf-8-sig", "cp1252"):
+    for encoding in ("utf-16",) if is_wide else ("utf-8-sig", legacy):
         try:
             text = content.decode(encoding)
         except UnicodeDecodeError:

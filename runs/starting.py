@@ -130,7 +130,8 @@ def create(actor: Actor, new: NewRun, *then: e.Entry, **columns: Any) -> Run:
         by=actor.name,
         title=title_of(new.agent, agent, new.input, () if agent.model else uploaded),
         constraints=new.constraints,
-        labels=new.labels,
+        # Children take it over, so the dashboard can add up what a flow costs.
+        labels=new.labels if agent.model else new.labels | {"flow": new.agent},
         is_dry_run=new.dry_run,
         has_model=bool(agent.model),
         files=uploaded,
@@ -173,10 +174,20 @@ def begin(started: e.RunStarted, *then: e.Entry, **columns: Any) -> uuid.UUID:
     return run_id
 
 
-def title_of(name: str, agent: AgentConfig, task: Any, files: Sequence[e.Attachment] = ()) -> str:
+def title_of(
+    name: str,
+    agent: AgentConfig,
+    task: Any,
+    files: Sequence[e.Attachment] = (),
+    *,
+    is_a_row: bool = False,
+) -> str:
     """`files` are given when they are what the run is about."""
     if not (title := _filled(agent.title, task)) and files:
         title = files[0].name if len(files) == 1 else f"{name}: {counted(len(files), 'file')}"
+    elif not title and is_a_row and task and isinstance(task, dict):
+        cells = sorted(task.values(), key=lambda value: not isinstance(value, str))
+        title = " · ".join(shorten(expressions.as_text(cell), 40) for cell in cells)
     elif not (title or agent.model) and (isinstance(task, list) or not task):
         title = f"{name}: {counted(len(task), 'item')}" if task else name
     return shorten(title or expressions.as_text(task), 100)

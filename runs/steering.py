@@ -4,11 +4,12 @@ import uuid
 
 from approvals.actors import Actor, Permission
 from approvals.errors import Conflict, Invalid, NotFound
-from runs import journal, tree, upgrading
+from runs import journal, rejudging, tree, upgrading
 from runs.actions import run_get
 from runs.config import catalog
 from runs.core import entries as e
 from runs.core import interruptions, planning
+from runs.core.builtins import ASK_NODE
 from runs.core.state import State
 from runs.core.states import ENDED, Status
 from runs.flows import repair
@@ -26,7 +27,7 @@ def why_not_resume(state: State) -> Conflict | None:
         instead = " Re-authorize it instead." if state.request_of_kind("budget") else ""
         message = "Only a run that is cancelled, failed, paused or asleep can be resumed."
         return Conflict("wrong_state", f"{message} {state.detail}{instead}")
-    if tree.is_held_from_above(state):
+    if state.is_held_from_above:
         return Conflict("wrong_state", "It was stopped with a run above it. Resume that one.")
     if state.above and has_ended and state.above[-1].node:
         return Conflict(
@@ -72,13 +73,12 @@ def run_resume(
             raise refusal
         if state.status is Status.FAILED and not reason:
             raise Invalid("missing_reason", "Give a reason: say what was repaired.")
+        if any(journal.state_of_id(uuid.UUID(each.run)).pause for each in state.above):
+            raise Conflict("wrong_state", "A run above it is paused. Resume that one first.")
         if upgrade:
-            upgrading.move_to_current(tip, actor.name, reason)
-        if (
-            model := catalog.agent_version(tip.state.agent_version).model
-        ) in catalog.current().deleted.models:
-            message = f"Its model {model} was deleted. Move it to its agent's current version."
-            raise Conflict("wrong_state", message)
+            _upgrade(tip, actor, reason)
+        if refusal := repair.lost_definition(runs):
+            raise refusal
         repair.resume(runs, actor.name, reason, upgrade=upgrade)
     return run_get(actor, run_id)
 
@@ -94,11 +94,17 @@ def node_retry(
             raise NotFound("not_found", "This run has no batch of that name.")
         if refusal := why_not_retry(state, node):
             raise refusal
+        if state.vertex(node) not in planning.fatal_failures(state):
+            if upgrade and state.status not in ENDED and state.items(node).refused:
+                # Those that never started are mapped by the flow's own expressions.
+                _upgrade(tip, actor, reason)
+            repair.retry(tip, state.vertex(node), actor.name, reason, upgrade=upgrade)
+            interruptions.carry_on(tip, "retried")
+            journal.append(tip)
         if state.status is Status.FAILED:
-            reason = reason or "Its failed items are tried again."
-            return run_resume(actor, run_id, reason, upgrade=upgrade)
-        repair.retry(tip, state.vertex(node), actor.name, reason, upgrade=upgrade)
-        interruptions.carry_on(tip, "retried")
+            run_resume(
+                actor, run_id, reason or "Its failed items are tried again.", upgrade=upgrade
+            )
     return run_get(actor, run_id)
 
 
@@ -106,8 +112,10 @@ def why_not_retry(state: State, name: str) -> Conflict | None:
     node, is_fatal = state.node(name), state.vertex(name) in planning.fatal_failures(state)
     if not (items := node.items) or not items.failures:
         return Conflict("wrong_state", "None of its items has failed.")
-    if state.cancel or (state.status is Status.FAILED and not is_fatal):
+    if state.cancel or (state.reason == "node_failed" and not is_fatal):
         return Conflict("wrong_state", "Resume the flow first.")
+    if catalog.current().is_deleted(state.agent):
+        return Conflict("wrong_state", f"The flow {state.agent} was deleted. Restore it first.")
     if items.is_dropped or (state.above and state.status in ENDED):
         return Conflict("wrong_state", "Nothing is waiting for these items any more.")
     if not items.failed and (node.has_ended and not is_fatal):
@@ -119,7 +127,7 @@ def run_upgrade(actor: Actor, run_id: uuid.UUID | str, reason: str = "") -> Run:
     """Move a stopped run to its agent's current version. It stays stopped."""
     actor.require(Permission.RESUME)
     with journal.locked(run_get(actor, run_id).id) as tip:
-        if upgrading.move_to_current(tip, actor.name, reason):
+        if _upgrade(tip, actor, reason):
             interruptions.carry_on(tip, "upgraded")
     return run_get(actor, run_id)
 
@@ -171,3 +179,10 @@ def call_override(actor: Actor, run_id: uuid.UUID | str, call_id: str, reason: s
             tip.add(e.ModelTold(text=f"{allowed}, so you may propose it again: {reason}", pin=True))
         interruptions.carry_on(tip, "message")
     return run_get(actor, run_id)
+
+
+def _upgrade(tip: journal.Tip, actor: Actor, reason: str) -> bool:
+    if has_moved := upgrading.move_to_current(tip, actor.name, reason):
+        # The new version may ask other people.
+        rejudging.renew(tip, lambda call: call.tool == ASK_NODE)
+    return has_moved

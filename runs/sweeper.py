@@ -15,6 +15,7 @@ from runs import journal, logs, rejudging, tree
 from runs.config import catalog
 from runs.core import entries as e
 from runs.core import interruptions
+from runs.core.budget import DIMENSIONS
 from runs.core.state import CHECKPOINT_VERSION, State
 from runs.core.states import ENDED, STOPPED, Status
 from runs.flows import repair
@@ -93,7 +94,14 @@ def tell_parent(state: State) -> None:
 def _hear(parent: journal.Tip) -> None:
     tree.hear_of_children(parent)
     repair.resume_queued(parent)
-    if parent.records:
+    state, before = parent.state, parent.committed
+    has_more = any(
+        state.reason == name and state.left[name] > before.left[name] for name in DIMENSIONS
+    )
+    if has_more and (asked := state.request_of_kind("budget")):
+        parent.withdraw(asked, "A run below it gave back what it had not spent.")
+        parent.add(e.RunQueued(reason="child"))
+    elif parent.records:
         interruptions.carry_on(parent, "child")
 
 

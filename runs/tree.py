@@ -4,6 +4,7 @@ Runs are locked ancestor first, and all of them before anything is appended.
 """
 
 import uuid
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -91,7 +92,7 @@ def hear_of_children(parent: journal.Tip) -> None:
     for loan in Loan.objects.filter(run__parent=parent.run_id, is_due=True):
         if child := journal.lock(loan.run_id, skip_locked=True):
             account(parent, child)
-            is_held = is_held_from_above(child.state)
+            is_held = child.state.is_held_from_above
             if loan.node and not (is_held or loan.standing == "queued"):
                 move_item(parent, loan, child.state, lending.standing_of(child.state))
             elif parent.state.find_call(loan.call) and child.state.status in ENDED and not is_held:
@@ -102,10 +103,49 @@ def hear_of_children(parent: journal.Tip) -> None:
 def move_item(parent: journal.Tip, loan: Loan, child: State, standing: Standing) -> None:
     if standing != loan.standing:
         moved: dict[str, Any] = {"before": loan.standing, "after": standing}
+        if standing == "succeeded":
+            moved["spent"] = child.spent + child.spent_below
         if not child.above[-1].item:
             moved["declined"] = _newly_declined(parent.state, child)
         parent.add(e.ItemMoved(node=loan.node, child=str(loan.run_id), **moved))
         Loan.objects.filter(run=loan.run_id).update(standing=standing)
+
+
+def prepare_to_resume(parent: journal.Tip, child: journal.Tip) -> None:
+    """Since the child ended, its parent may have spent its remainder, or heard of an event."""
+    if child.state.status not in ENDED:
+        return
+    account(parent, child)
+    if (lacking := lending.lacking_to_resume(parent.state.left, child.state)) != e.NOTHING:
+        child.add(e.BudgetCut(take=lacking))
+    for event in (Counter(events_of(parent)) - Counter(events_of(child))).elements():
+        child.add(event)
+
+
+def events_of(tip: journal.Tip) -> list[e.EventArrived]:
+    return [x for x in tip.history(kinds=[e.EventArrived]) if isinstance(x, e.EventArrived)]
+
+
+def wake_retries(tip: journal.Tip) -> None:
+    """The sweeper comes for a parent that has news of any child."""
+    if tip.state.is_flow:
+        first = Loan.objects.filter(run__parent=tip.run_id, standing="queued").values("run")[:1]
+        Loan.objects.filter(run__in=first).update(is_due=True)
+
+
+def cancel_items(tip: journal.Tip, node: str, by: str, reason: str) -> None:
+    """For good, in the tip's next commit."""
+
+    def cancel_each() -> None:
+        loans = Loan.objects.filter(run__parent=tip.run_id, node=node)
+        loans.filter(standing="queued").update(standing="failed")
+        for child in loans.filter(standing__in=OPEN_STANDINGS).values_list("run", flat=True):
+            with locked(child) as runs:
+                if runs.tip.state.status not in ENDED and not runs.tip.state.cancel:
+                    interruptions.cancel(runs.tip, by, reason)
+
+    tip.add(e.ItemsCancelled(node=node))
+    tip.beside.append(cancel_each)
 
 
 def hold_below(run_id: uuid.UUID, by: str, reason: str) -> None:
@@ -121,11 +161,6 @@ def unknown_outcome_in(state: State) -> Conflict | None:
         message = f"First say in the inbox whether this happened: {unknown.summary}"
         return Conflict("unknown_outcome", message)
     return None
-
-
-def is_held_from_above(state: State) -> bool:
-    """It goes on when the run that a person cancelled or paused does."""
-    return bool((hold := state.cancel or state.pause) and hold.is_from_above)
 
 
 def _open_children(tip: journal.Tip) -> list[Any]:
@@ -149,12 +184,14 @@ def _pass_down(entry: e.Entry, parent: journal.Tip, tip: journal.Tip) -> None:
             interruptions.cancel(tip, entry.by, entry.reason, is_from_above=True)
         case e.RunPaused() if is_open and not state.pause:
             interruptions.pause(tip, entry.by, entry.reason, is_from_above=True)
-        case e.RunResumed() if is_held_from_above(state) and not (
+        case e.RunResumed() if state.is_held_from_above and not (
             parent.state.cancel or parent.state.pause
         ):
+            prepare_to_resume(parent, tip)
             interruptions.resume(tip, entry.by, "")
             account(parent, tip)
-        case e.ModelTold(by=str(), pin=True) if is_open or is_held_from_above(state):
+            wake_retries(tip)
+        case e.ModelTold(by=str(), pin=True) if is_open or state.is_held_from_above:
             tip.add(entry.passed_down())
             interruptions.carry_on(tip, "message")
 

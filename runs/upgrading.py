@@ -3,9 +3,9 @@
 from approvals.errors import Conflict
 from runs import journal
 from runs.config import catalog, prompts
+from runs.config.flow import FlowConfig
 from runs.core import entries as e
 from runs.core import interruptions
-from runs.core.graph import Vertex
 from runs.core.state import State
 from runs.core.states import Status
 from runs.models import Definition
@@ -26,7 +26,8 @@ def move_to_current(tip: journal.Tip, by: str, reason: str) -> bool:
     if (digest, prompt) == (state.agent_version, state.prompt):
         return False
     graph = config.graph_of(state.agent)
-    _check_nodes_remain(state, graph)
+    if state.is_flow:
+        _check_nodes_remain(state, config.document.flows[state.agent])
     version = Definition.objects.get(section=section, name=state.agent, current=True).version
     upgraded = e.RunUpgraded(
         by=by, version=version, agent_version=digest, prompt=prompt, reason=reason, graph=graph
@@ -35,14 +36,20 @@ def move_to_current(tip: journal.Tip, by: str, reason: str) -> bool:
     return True
 
 
-def _check_nodes_remain(state: State, graph: tuple[Vertex, ...]) -> None:
-    """Under another name, a node that has made its effect would make it again."""
-    kinds = {vertex.name: vertex.kind for vertex in graph}
+def _check_nodes_remain(state: State, flow: FlowConfig) -> None:
+    """Otherwise an effect could be made again under a new name, or a new gate count as passed."""
     for vertex in state.graph:
-        node = state.node(vertex.name)
-        if (node.call or node.items) and kinds.get(vertex.name) != vertex.kind:
-            raise Conflict(
-                "wrong_state",
-                f"The node {vertex.name} has run, and the current version has no such node of "
-                "that kind. Put it back, or start a new run.",
-            )
+        node, new = state.node(vertex.name), flow.nodes.get(vertex.name)
+        has_acted = node.call or node.items or node.again
+        if not (has_acted or (new and node.status == "done")):
+            continue
+        if not new or new.kind != vertex.kind:
+            flaw = "has no such node of that kind"
+        elif node.port and node.port not in new.ports:
+            flaw = f"lacks the way {node.port}, which it took"
+        elif node.status == "running" and new.edges != vertex.after:
+            flaw = "changes its `after` while it is under way"
+        else:
+            continue
+        message = f"The node {vertex.name} has run, and the current version {flaw}."
+        raise Conflict("wrong_state", f"{message} Put that back, or start a new run.")

@@ -10,7 +10,17 @@ import { showTimes, tellZone } from "./times.js";
 const title = document.title;
 const tip = Object.assign(document.createElement("p"), { className: "tip", hidden: true });
 
+// A wide flow scrolls, and is drawn anew with every change.
+function showActiveNode() {
+  const node = document.querySelector(".node:is(.attention, .bad, .running)");
+  const graph = node?.closest(".graph:not([data-placed])");
+  if (!graph) return;
+  graph.dataset.placed = "yes";
+  graph.scrollLeft += node.getBoundingClientRect().left - graph.getBoundingClientRect().left - graph.clientWidth / 3;
+}
+
 function decorate() {
+  showActiveNode();
   const count = document.getElementById("pending")?.textContent;
   document.title = count ? `(${count}) ${title}` : title;
   showTimes();
@@ -39,7 +49,7 @@ document.addEventListener("htmx:beforeRequest", ({ detail: { elt, xhr } }) => {
     if (xhr.status === 401 && document.querySelector(".is-edited")) toast("You have been signed out. Sign in again in a new tab, and then save here.");
     else if (xhr.status === 401) location.reload();
     else if (elt.dataset.refresh) refreshed(elt, succeeded);
-    else if (elt.matches("[data-previews]") && (succeeded || !xhr.status)) return;
+    else if (elt.matches("[data-previews]") && (succeeded || !xhr.status)) form.querySelector(".problem[role=alert]").hidden = true;
     else if (form) afterAction(form, xhr, succeeded);
   });
 });

@@ -44,7 +44,7 @@ function count() {
 }
 
 for (const box of reviewed) {
-  box.checked = !dropped.has(requestOf(box));
+  box.checked = Boolean(box.closest("table")) || !dropped.has(requestOf(box));
   box.addEventListener("change", count);
 }
 if (reviewed.length) count();

@@ -40,7 +40,8 @@ def run_start(request: HttpRequest, actor: Actor) -> HttpResponse:
             "agent": agent,
             "model": document.models.get(agent.model),
             "picture": picture.of_design(flow) if (flow := document.flows.get(name)) else None,
-            "takes_a_sheet": _takes_a_sheet(agent),
+            "encodings": sheets.ENCODINGS,
+            "takes_a_sheet": flow and flow.takes_a_list,
             "is_for_each_file": flow and any(n.for_each == "files" for n in flow.nodes.values()),
             "inputs": _fields(name, agent),
             "budget": agent.full_budget.as_json().items(),
@@ -50,13 +51,13 @@ def run_start(request: HttpRequest, actor: Actor) -> HttpResponse:
 
 def _start(request: HttpRequest, actor: Actor) -> HttpResponse:
     name = posted(request, "agent")
-    if _takes_a_sheet(agent := starting.agent_for(actor, name)):
+    agent, flow = starting.agent_for(actor, name), catalog.current().document.flows.get(name)
+    if flow and flow.takes_a_list:
         task = _sheet(request, agent).items
     else:
         task = schema_form.read(request, _fields(name, agent))
     budget, is_dry = limits_from(request, "budget"), "dry_run" in request.POST
     files = tuple(transfers.received(actor, each).id for each in request.FILES.getlist("files"))
-    flow = catalog.current().document.flows.get(name)
     if (
         flow
         and not files
@@ -93,15 +94,12 @@ def sheet_preview(request: HttpRequest, actor: Actor) -> HttpResponse:
     return render(request, "runs/_sheet.html", {"sheet": sheet, "columns": columns, "rows": rows})
 
 
-def _takes_a_sheet(agent: AgentConfig) -> bool:
-    return not agent.model and (agent.input_schema or {}).get("type") == "array"
-
-
 def _sheet(request: HttpRequest, agent: AgentConfig) -> sheets.Sheet:
     if not (upload := request.FILES.get("sheet")):
         raise Invalid("invalid_input", "Choose a CSV or JSON Lines file.")
     content = transfers.content_of(upload)
-    return sheets.read(content, agent.input_schema or {}, posted(request, "decimal_mark"))
+    options = {name: posted(request, name) for name in ("decimal_mark", "encoding")}
+    return sheets.read(content, agent.input_schema or {}, **options)
 
 
 def _fields(name: str, agent: AgentConfig) -> list[schema_form.SchemaField]:

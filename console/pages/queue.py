@@ -75,7 +75,9 @@ class Queue:
 
     @cached_property
     def rows(self) -> list[tuple[Request, Run | None, list[str], list[str]]]:
-        shown = Run.objects.only("title", "agent", "model_label", "dry_run", "kind", "forked_from")
+        shown = Run.objects.only(
+            "title", "agent", "model_label", "dry_run", "kind", "forked_from", "parent"
+        )
         runs = shown.in_bulk({item.subject for item in self.items})
         votes = self._votes([item.id for item in self.items])
         return [

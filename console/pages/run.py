@@ -99,7 +99,7 @@ def run_page(request: HttpRequest, actor: Actor, run_id: uuid.UUID) -> HttpRespo
         "may_have_a_tree": bool(agent.delegates or state.is_in_a_tree),
         "pinned": _pinned(run),
         "awaited": [each for card in cards for each in card.quorum],
-        "can_cancel": run.state != "succeeded" and not state.cancel,
+        "can_cancel": (run.state != "succeeded" or state.has_open_children) and not state.cancel,
     }
     if state.is_flow:
         flow, hidden = catalog.flow_version(state.agent_version), config.hidden_from(actor)

@@ -21,6 +21,7 @@ NOTES_PER_PAGE = 100
 _OF_A_FLOW = (
     *(e.RunStarted, e.RunStopped, e.RunPaused, e.RunResumed, e.RunUpgraded, e.RunReviewed),
     *(e.NodeEnded, e.NodeRetried, e.CheckRan, e.EventArrived, e.BudgetRaised, e.WorkerLost),
+    *(e.RequestOpened, e.RequestDecided),
 )
 _RESOLVED = {
     "ok": ("Done", "good"),
@@ -130,6 +131,8 @@ class Timeline:
         self.calls: dict[str, CallView] = {}
         self.first_seq = records[0].seq if records else 1
         self.context_tokens = 0
+        # Requests about calls that this timeline does not show.
+        self._asked: dict[str, str] = {}
         self._last_stop: tuple[Status, str] | None = None
         for record in records:
             self.add(record)
@@ -231,6 +234,11 @@ class Timeline:
 
     def _add_note(self, record: e.Record) -> None:
         entry = record.entry
+        if isinstance(entry, e.RequestOpened) and entry.call:
+            self._asked[entry.request] = entry.summary
+        elif isinstance(entry, e.RequestDecided) and (summary := self._asked.get(entry.request)):
+            said = f"{entry.by} {PAST_TENSE[entry.verdict]} “{summary}”{because(entry.reason)}"
+            return self.items.append(Note(record.seq, record.at, said, "told"))
         if isinstance(entry, e.RunStopped):
             if (entry.status, entry.detail) == self._last_stop:
                 return

@@ -113,11 +113,14 @@ def _requests(actor: Actor, ids: list[str]) -> list[Request]:
 
 
 def _with_a_twin(items: list[Request]) -> set[str]:
-    """The calls that their run had proposed before, with the same arguments."""
+    """The calls that their run had proposed before, unless a cancel dropped the earlier one."""
     mentions = Q(pk__in=[])
     for tool in {item.tool for item in items}:
         mentions |= Q(data__contains=f'"tool":{dumps(tool)}')
-    rows = JournalEntry.objects.filter(mentions, run__in={item.subject for item in items})
+    journals = JournalEntry.objects.filter(run__in={item.subject for item in items})
+    cancelled = journals.filter(kind=e.CallResolved.kind, data__contains='"resolution":"cancelled"')
+    dropped = {json.loads(data)["call"] for data in cancelled.values_list("data", flat=True)}
+    rows = journals.filter(mentions)
     first: dict[tuple[object, str], str] = {}
     twins = set()
     for run, data in (
@@ -125,7 +128,7 @@ def _with_a_twin(items: list[Request]) -> set[str]:
     ):
         call = json.loads(data)
         same = run, fingerprint(call["tool"], call["arguments"])
-        if first.setdefault(same, call["call"]) != call["call"]:
+        if call["call"] not in dropped and first.setdefault(same, call["call"]) != call["call"]:
             twins.add(call["call"])
     return twins
 

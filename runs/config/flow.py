@@ -12,6 +12,7 @@ from approvals.quorum import Requirement
 from runs.config.agent import DEFAULT_BUDGET, AgentConfig, CheckConfig, RetryConfig, check_ceiling
 from runs.config.fields import Count, JsonSchema, Limits, Seconds, Strict, Text, template
 from runs.config.rule import Names
+from runs.core.budget import DIMENSIONS
 from runs.core.graph import FAILED_PORT, Edge, NodeKind, OnFailure, Vertex
 
 MOST_NODES = 100
@@ -194,9 +195,15 @@ class FlowConfig(Strict):
     retention_days: Annotated[Count, Field(ge=1, le=36_500)] | None = None
 
     @model_validator(mode="after")
-    def _ceiling_is_above_budget(self) -> Self:
+    def _budgets_fit(self) -> Self:
         budget = self.budget.over(DEFAULT_BUDGET)
         check_ceiling(budget, self.ceiling.over(budget + budget))
+        for name, node in self.nodes.items():
+            for dimension in (d for d in DIMENSIONS if node.budget.over(budget)[d] > budget[d]):
+                raise ValueError(
+                    f"gives the node {name} more {dimension} than its own `budget` has "
+                    f"({budget[dimension]}); raise the one or lower the other"
+                )
         return self
 
     @cached_property
@@ -212,6 +219,12 @@ class FlowConfig(Strict):
             doors=(),
             **shared,
         )
+
+    @property
+    def takes_a_list(self) -> bool:
+        if self.input_schema:
+            return self.input_schema.get("type") == "array"
+        return any(node.for_each == "input" for node in self.nodes.values())
 
     @property
     def graph(self) -> tuple[Vertex, ...]:

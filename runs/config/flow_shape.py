@@ -1,11 +1,13 @@
 """What can be wrong with a flow by itself: its edges, and what its expressions read."""
 
+import re
 from collections.abc import Iterator
+from difflib import get_close_matches
 from graphlib import CycleError
 
 from runs.config.flow import FlowConfig, NodeConfig
 from runs.config.problems import Path, Problem, suggestion
-from runs.core import expressions
+from runs.core import expressions, schemas
 from runs.core.graph import FAILED_PORT, Edge, Vertex
 
 # For a node to run, each of these must have ended in one of those ways.
@@ -39,6 +41,18 @@ def _of_node(path: Path, name: str, node: NodeConfig, flow: FlowConfig) -> Itera
     for place, source in node.expressions.items():
         has_item = bool(node.for_each) and place != ("for_each",)
         yield from _unreadable((*path, *place), source, ("item",) * has_item + known, flow)
+        root = flow.input_schema or {}
+        rows = schemas.part_of(root, root.get("items")) if node.for_each == "input" else {}
+        for variable, schema in (("input", root), ("item", rows)):
+            yield from _misspelt((*path, *place), source, variable, schema)
+
+
+def _misspelt(path: Path, source: str, variable: str, schema: schemas.Schema) -> Iterator[Problem]:
+    """A schema need not name every field, so only one that is nearly among them is refused."""
+    named = schema.get("properties", {})
+    for name in sorted(expressions.fields_of(source, variable) - named.keys()):
+        for close in get_close_matches(name, named, n=1, cutoff=0.8):
+            yield Problem(path, f"reads `{variable}.{name}`, but `input_schema` has `{close}`")
 
 
 def _flaw(edge: Edge, flow: FlowConfig) -> str | None:
@@ -59,7 +73,9 @@ def _unreadable(path: Path, source: str, known: tuple[str, ...], flow: FlowConfi
         for name in flow.nodes.keys() - known:
             if f"uses `{name}`" in str(error):
                 return [Problem(path, f"reads `{name}`, which is not in this node's `after`")]
-        return [Problem(path, f"is wrong: {error}")]
+        is_meant_as_text = not re.search(r"\w\.\w|['\"(\[]", source)
+        hint = f"; if that is plain text, write \"'{source}'\"" * is_meant_as_text
+        return [Problem(path, f"is wrong: {error}{hint}")]
     return []
 
 

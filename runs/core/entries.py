@@ -673,6 +673,8 @@ class ItemMoved(Entry):
     child: str
     before: Standing
     after: Standing
+    # All that it took, once it has succeeded.
+    spent: Spend = NOTHING
     # The calls that people declined there. A batch's items are unrelated, and pass on none.
     declined: tuple[str, ...] = ()
 

@@ -10,6 +10,8 @@ import cel
 
 from runs.core import jsontext
 
+_MIXED_NUMBERS = "CEL does not mix whole and decimal numbers: write double(x)"
+
 
 class ExpressionError(ValueError):
     pass
@@ -56,8 +58,7 @@ def check_types(source: str, **samples: Any) -> None:
     try:
         _compile(source).execute(samples)
     except TypeError as error:
-        hint = "CEL does not mix whole and decimal numbers: write double(x)"
-        raise ExpressionError(f"`{source}` cannot work ({error}). {hint}") from None
+        raise ExpressionError(f"`{source}` cannot work ({error}). {_MIXED_NUMBERS}") from None
     except Exception:
         return
 
@@ -68,8 +69,10 @@ def evaluate(source: str, **context: Any) -> Any:
         return program.execute(context)
     except KeyError as error:
         raise ExpressionError(f"`{source}` needs the field {error}, which is missing") from None
-    except TypeError:
-        raise ExpressionError(f"`{source}` met a value of the wrong type") from None
+    except TypeError as error:
+        is_arithmetic = "No such overload" in str(error) and any(sign in source for sign in "+-*/")
+        hint = f". {_MIXED_NUMBERS}" * is_arithmetic
+        raise ExpressionError(f"`{source}` met a value of the wrong type{hint}") from None
     except Exception as error:
         raise ExpressionError(f"`{source}` could not be evaluated ({error})") from None
 

@@ -80,7 +80,9 @@ def _run(state: State, entry: e.Entry) -> State | None:
             return replace(state, blocked=entry.blocked, refusal=None)
         case e.CancelRequested():
             detail = f"{entry.by} cancelled this run. An effect is in flight; it ends first."
-            return replace(state, cancel=entry, pause=None, reason="cancelling", detail=detail)
+            # A person's pause of this very run outlasts what happens above it.
+            pause = state.pause if entry.is_from_above and not state.is_held_from_above else None
+            return replace(state, cancel=entry, pause=pause, reason="cancelling", detail=detail)
         case e.RunPaused() if state.status is Status.RUNNING:
             detail = f"{entry.by} paused this run. What is in flight ends first."
             return replace(state, pause=entry, reason="pausing", detail=detail)
@@ -118,7 +120,7 @@ def _resumed(state: State) -> State:
     if state.is_flow:
         state = replace(state, turn_went_wrong=False, last_failed_check="")
     done = state.outcome if state.outcome and state.outcome.outcome == "done" else None
-    return replace(_forgiven(state), cancel=None, pause=None, outcome=done)
+    return replace(_forgiven(state), cancel=None, outcome=done)
 
 
 def _forgiven(state: State) -> State:

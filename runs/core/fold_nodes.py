@@ -38,11 +38,13 @@ def fold(state: State, entry: e.Entry) -> State | None:
             items = state.items(entry.node)
             left: dict[str, int] = {entry.before: getattr(items, entry.before) - 1}
             joined: dict[str, int] = {entry.after: getattr(items, entry.after) + 1}
-            return _count(state, entry.node, **left, **joined)
+            spent = items.spent_by_succeeded + entry.spent
+            return _count(state, entry.node, spent_by_succeeded=spent, **left, **joined)
         case e.ItemsCancelled():
             items = state.items(entry.node)
             failed = items.failed + items.queued
-            return _count(state, entry.node, is_dropped=True, queued=0, failed=failed)
+            is_dropped = not state.node(entry.node).has_ended
+            return _count(state, entry.node, is_dropped=is_dropped, queued=0, failed=failed)
         case e.NodeRetried():
             return _retried(state, state.vertex(entry.node))
     return None
@@ -97,7 +99,9 @@ def _retried(state: State, vertex: Vertex) -> State:
         cancelled=items.cancelled - cancelled,
         retry_seq=state.seq,
     )
-    if node.has_ended and not (node.status == "failed" and vertex.on_failure == "fail"):
+    is_fatal = node.status == "failed" and vertex.on_failure == "fail"
+    is_unused = state.reason == "not_accepted" and all(name not in v.sources for v in state.graph)
+    if node.has_ended and not (is_fatal or is_unused):
         return state  # The flow has gone on with what it had.
     redo = (*items.redo, *(number for number, _ in items.refused))
     state = _count(state, name, redo=redo, refused=())

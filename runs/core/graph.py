@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Literal
 
-from runs.core.budget import ZERO, Spend
+from runs.core.budget import ZERO, Dimension, Spend
 
 NodeKind = Literal["tool", "agent", "for_each", "transform", "route", "all", "any", "ask"]
 OnFailure = Literal["fail", "continue", "branch"]
@@ -62,6 +62,7 @@ class Items:
     failed: int = 0
     cancelled: int = 0
     spent: Spend = field(default_factory=Spend)
+    spent_by_succeeded: Spend = field(default_factory=Spend)
     last_child: str = ""
     is_piloted: bool = False
     is_dropped: bool = False
@@ -87,9 +88,21 @@ class Items:
         return self.proposed + 1 if self.proposed < self.total else None
 
     @property
-    def cost_of_the_rest(self) -> Decimal | None:
-        ran = self.succeeded + self.failed
-        return self.spent.cost / ran * (self.total - self.ended) if ran else None
+    def not_started(self) -> int:
+        return self.total - self.ended - self.open
+
+    def usual(self, name: Dimension) -> Decimal | None:
+        """What an item takes, by those that have succeeded."""
+        return Decimal(self.spent_by_succeeded[name]) / self.succeeded if self.succeeded else None
+
+    def rest(self, name: Dimension) -> Decimal | None:
+        """What those that have not ended will still take."""
+        if (usual := self.usual(name)) is None:
+            return None
+        others = self.open + self.failed + self.cancelled
+        by_others = max(0, self.spent[name] - self.spent_by_succeeded[name])
+        by_open = Decimal(by_others) * self.open / others if others else ZERO
+        return usual * self.not_started + max(ZERO, usual * self.open - by_open)
 
 
 @dataclass(frozen=True, slots=True)

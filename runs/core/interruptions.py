@@ -9,7 +9,7 @@ from runs.core.draft import Draft
 from runs.core.moves import Stop, next_move
 from runs.core.sending import ask_whether_it_happened
 from runs.core.state import Call, Phase
-from runs.core.states import STOPPED, Status
+from runs.core.states import ENDED, STOPPED, Status
 from runs.core.text import because
 
 CRASHES_IN_A_ROW = 5
@@ -145,7 +145,7 @@ def apply_verdict(draft: Draft, decided: e.RequestDecided, answer: str) -> None:
         case "unknown_outcome", "happened":
             text = f"The service's reply was lost, but {by} confirmed that this happened.{note}"
             draft.resolve(draft.state.call(request.call), "happened", text)
-        case "unknown_outcome", "not_happened" if draft.state.status is Status.CANCELLED:
+        case "unknown_outcome", "not_happened" if draft.state.status in ENDED:
             text = f"{by} confirmed that this did not happen. It was not sent again.{note}"
             draft.resolve(draft.state.call(request.call), "cancelled", text)
         case "unknown_outcome", "not_happened" if decided.reason:

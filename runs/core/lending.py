@@ -10,7 +10,7 @@ from runs.core.state import State
 from runs.core.states import ENDED, FOR_PEOPLE, Status
 
 _SMALLEST_COST = Decimal("1e-8")
-_DIVIDED: tuple[Dimension, ...] = ("steps", "tokens", "cost", "effects")
+DIVIDED: tuple[Dimension, ...] = ("steps", "tokens", "cost", "effects")
 
 
 def grant(left: Spend, wanted: Spend, shares: int) -> Spend | Shortfall:
@@ -38,7 +38,7 @@ def lesser(one: Spend, other: Spend) -> Spend:
 
 def lacking(left: Spend, wanted: Spend, can_wait: bool) -> Shortfall | None:
     """With nothing to wait for, a child starts on half of its share, or on one effect."""
-    for name in _DIVIDED:
+    for name in DIVIDED:
         enough = min(wanted[name], 1) if name == "effects" else wanted[name] / 2
         if left[name] < (wanted[name] if can_wait else enough):
             return Shortfall(name, wanted[name])

@@ -102,13 +102,18 @@ def next_for_items(state: State) -> NodeMove | Shortfall | None:
 def share_of(state: State, vertex: Vertex) -> Spend:
     """The budget for one child of this node."""
     items = state.items(vertex.name)
+    lenders = [state.node(each.name) for each in state.graph if each.kind in ("agent", "for_each")]
     if vertex.kind == "for_each":
         # Twice, or the first item to spend anything would leave too little for the next.
-        shares = min(2 * vertex.concurrency, items.total)
-    else:
-        lenders = (each for each in state.graph if each.kind in ("agent", "for_each"))
-        shares = sum(not state.node(each.name).has_ended for each in lenders)
-    return lending.share(state.budget, max(1, shares), items.least, items.most)
+        shares = min(2 * vertex.concurrency, items.total) * sum(not n.has_ended for n in lenders)
+        return lending.share(state.budget, max(1, shares), items.least, items.most)
+    unserved = sum(
+        not (n.has_ended or (n.items and n.items.ended + n.items.open == n.items.total))
+        for n in lenders
+    )
+    # Rather than start on next to nothing, it waits for the others or asks for more.
+    least = lending.share(state.budget, 4 * len(lenders), items.least, items.most)
+    return lending.share(state.left, max(1, unserved), least, items.most)
 
 
 def fatal_failures(state: State) -> list[Vertex]:
@@ -118,13 +123,13 @@ def fatal_failures(state: State) -> list[Vertex]:
 
 
 def arrived(state: State, vertex: Vertex) -> list[str]:
-    """The sources whose edge to it was taken, in the order in which they ended."""
+    """The sources whose edge to it was taken, as they ended. Those with no output come last."""
     taken = {
         edge.source
         for edge in vertex.after
         if is_taken(edge, state.vertex(edge.source), state.node(edge.source))
     }
-    return sorted(taken, key=lambda name: state.node(name).ended_seq)
+    return sorted(taken, key=lambda name: (_only_failed(state, name), state.node(name).ended_seq))
 
 
 def is_unwanted(state: State, vertex: Vertex) -> bool:
@@ -143,9 +148,13 @@ def calls_of(state: State, vertex: Vertex) -> list[Call]:
     return [call for call in state.calls if call.node == vertex.name]
 
 
+def _only_failed(state: State, name: str) -> bool:
+    return state.node(name).status == "failed" and state.vertex(name).on_failure == "continue"
+
+
 def _is_ready(state: State, vertex: Vertex) -> bool:
-    if vertex.kind == "any":
-        return bool(arrived(state, vertex))
+    if vertex.kind == "any" and any(not _only_failed(state, n) for n in arrived(state, vertex)):
+        return True
     return all(state.node(source).has_ended for source in vertex.sources)
 
 

@@ -72,6 +72,15 @@ def check_declared(schema: Schema, name: str, use: str) -> None:
         raise ValueError(f"{use}, but its schema declares no such argument{nearest}")
 
 
+def part_of(root: Schema, part: Any) -> Schema:
+    """A subschema that can stand alone, with its own reference followed."""
+    part = part if isinstance(part, dict) else {}
+    target = _follow(root, part["$ref"]) if "$ref" in part else None
+    own = {key: value for key, value in part.items() if key != "$ref"}
+    shared = {key: root[key] for key in ("$defs", "definitions") if key in root}
+    return shared | (target if isinstance(target, dict) else {}) | own
+
+
 def sample(schema: Schema) -> dict[str, Any]:
     """A value for each argument whose type is a simple one."""
     parts = schema.get("properties", {}).items()

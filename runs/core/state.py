@@ -225,6 +225,11 @@ class State:
         return [call.child for call in self.calls if call.child]
 
     @property
+    def is_held_from_above(self) -> bool:
+        """It goes on when the run that a person cancelled or paused does."""
+        return bool((hold := self.cancel or self.pause) and hold.is_from_above)
+
+    @property
     def is_in_a_tree(self) -> bool:
         return bool(self.above or self.children_started)
 

@@ -23,3 +23,10 @@ def because(reason: str) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def for_people(result: str) -> str:
+    """A call's result, without what it advises a model."""
+    for advice in ("Do not repeat it.", "Do not try to get around it.", "Do not rely on it."):
+        result = result.replace(f" {advice}", "")
+    return result.replace("declined this call, so it was not sent.", "declined.")

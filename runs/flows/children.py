@@ -1,27 +1,20 @@
 """The children of a flow's nodes: one for an agent, and one for each item of a batch."""
 
 import json
-import uuid
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
-from runs import journal, tree
+from runs import journal
 from runs.claim import Claim
 from runs.config.flow import NodeConfig
-from runs.core import entries as e
-from runs.core import interruptions, jsontext, lending, planning
+from runs.core import jsontext, lending, planning
 from runs.core.budget import Spend, dollars
 from runs.core.builtins import ASK_NODE, DELEGATE
 from runs.core.expressions import ExpressionError
-from runs.core.graph import OPEN_STANDINGS, Vertex
-from runs.core.states import ENDED
-from runs.core.text import counted, shorten
+from runs.core.graph import Vertex
+from runs.core.text import counted, for_people, shorten
 from runs.flows import crossing
 from runs.models import Loan
-
-# Who cancels a child that its flow no longer needs.
-THE_FLOW = "its flow"
 
 
 def bounds(claim: Claim, node: NodeConfig) -> dict[str, Any]:
@@ -29,10 +22,23 @@ def bounds(claim: Claim, node: NodeConfig) -> dict[str, Any]:
     config = claim.catalog
     agent = config.any_agent[node.child]
     most = lending.lesser(node.budget.over(agent.full_budget), agent.full_budget)
+    least = lending.lesser(node.budget.over(Spend()), most)
     only_reads = all(tool.effect == "read" for tool in config.granted_tools(agent).values())
     if only_reads and not agent.delegates:
         most = replace(most, effects=0)
-    return {"most": most, "least": lending.lesser(node.budget.over(Spend()), most)}
+    elif not node.for_each:
+        most = replace(most, effects=max(least.effects, min(most.effects, _spare_effects(claim))))
+    return {"most": most, "least": lending.lesser(least, most)}
+
+
+def _spare_effects(claim: Claim) -> int:
+    """The flow keeps one for each of its own that is still to come."""
+    state, tools = claim.state, claim.catalog.tools
+    coming = (
+        node.tool for name, node in claim.flow.nodes.items() if not state.node(name).has_ended
+    )
+    kept = sum(name in tools and tools[name].effect != "read" for name in coming if name)
+    return (state.budget - state.spent - state.spent_below).effects - kept
 
 
 def propose(claim: Claim, vertex: Vertex, number: int) -> None:
@@ -48,21 +54,20 @@ def propose(claim: Claim, vertex: Vertex, number: int) -> None:
 
 def ask_after_pilot(claim: Claim, vertex: Vertex) -> None:
     items = claim.state.items(vertex.name)
-    rest = items.cost_of_the_rest
+    rest, left = items.rest("cost"), claim.state.left
     figures = {
         "tried": items.ended,
         "succeeded": items.succeeded,
-        "cost_so_far": dollars(items.spent.cost),
-        "remaining": items.total - items.ended,
-        "projected_cost": "unknown" if rest is None else dollars(rest),
-        "budget_left": dollars(claim.state.left.cost),
+        "cost so far": dollars(items.spent.cost),
+        "remaining": items.not_started,
+        "projected cost": "an unknown amount" if rest is None else dollars(rest),
     }
+    for name in lending.DIVIDED:
+        if (usual := items.usual(name)) and left[name] < usual * items.not_started:
+            figures[f"budget for {name}"] = (
+                f"The flow has enough for about {int(left[name] / usual):,} more items."
+            )
     claim.tip.add(claim.tip.propose(ASK_NODE, jsontext.dumps(figures), node=vertex.name))
-
-
-def cancel(tip: journal.Tip, vertex: Vertex, why: str) -> None:
-    tip.add(e.ItemsCancelled(node=vertex.name))
-    tip.beside.append(partial(_cancel_each, tip.run_id, vertex.name, why))
 
 
 def result_of(claim: Claim, vertex: Vertex) -> tuple[str, str]:
@@ -101,13 +106,4 @@ def _results(tip: journal.Tip, name: str) -> list[dict[str, Any]]:
 
 
 def _text_at(tip: journal.Tip, seq: int) -> str:
-    return shorten(getattr(tip.entry(seq), "text", ""), 600)
-
-
-def _cancel_each(run_id: uuid.UUID, name: str, why: str) -> None:
-    loans = Loan.objects.filter(run__parent=run_id, node=name)
-    loans.filter(standing="queued").update(standing="failed")
-    for child in loans.filter(standing__in=OPEN_STANDINGS).values_list("run", flat=True):
-        with tree.locked(child) as runs:
-            if runs.tip.state.status not in ENDED and not runs.tip.state.cancel:
-                interruptions.cancel(runs.tip, THE_FLOW, why)
+    return shorten(for_people(getattr(tip.entry(seq), "text", "")), 600)

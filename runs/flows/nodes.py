@@ -6,15 +6,19 @@ from typing import Any
 
 from runs import tree
 from runs.claim import Claim
+from runs.config.flow import NodeConfig
 from runs.core import entries as e
 from runs.core import interruptions, jsontext, planning
+from runs.core.bookings import may_have_acted
 from runs.core.builtins import ASK_NODE, FINISH
 from runs.core.expressions import ExpressionError
 from runs.core.graph import Vertex
 from runs.core.states import Status
-from runs.core.text import shorten
+from runs.core.text import for_people, shorten
 from runs.flows import children, crossing
 
+# Who cancels a child that its flow no longer needs.
+_THE_FLOW = "its flow"
 _NOT_NEEDED = "A join went on without it."
 
 
@@ -32,7 +36,7 @@ def make(claim: Claim, move: planning.NodeMove) -> None:
                 claim.tip, planning.calls_of(claim.state, move.vertex), _NOT_NEEDED
             )
             if claim.state.node(move.vertex.name).items:
-                children.cancel(claim.tip, move.vertex, _NOT_NEEDED)
+                tree.cancel_items(claim.tip, move.vertex.name, _THE_FLOW, _NOT_NEEDED)
         case planning.StartItem():
             children.propose(claim, move.vertex, move.number)
         case planning.AskAfterPilot():
@@ -93,7 +97,7 @@ def _end(claim: Claim, vertex: Vertex) -> None:
     result, stored = tip.entry(node.result_seq), None
     assert isinstance(result, e.CallReceipt | e.CallResolved)
     if not result.went_well:
-        return _record_failure(claim, vertex, _for_people(result), _why_confirm(result))
+        return _record_failure(claim, vertex, for_people(result.text), _why_confirm(result))
     if isinstance(result, e.CallReceipt):
         if result.is_partial and _feeds_a_batch(claim, name):
             cut = "Its answer was cut at the tool's limit, so a batch would miss items."
@@ -108,24 +112,23 @@ def _feeds_a_batch(claim: Claim, name: str) -> bool:
     reached = {name}
     for vertex in claim.state.graph:
         if reached.intersection(vertex.sources):
-            if vertex.kind == "for_each":
+            if _holds_a_batch(claim, claim.flow.nodes[vertex.name]):
                 return True
             if vertex.kind not in ("tool", "agent"):
                 reached.add(vertex.name)
     return False
 
 
-def _for_people(result: e.CallReceipt | e.CallResolved) -> str:
-    text = result.text
-    for advice in (" Do not repeat it.", " Do not try to get around it.", " Do not rely on it."):
-        text = text.replace(advice, "")
-    return text
+def _holds_a_batch(claim: Claim, node: NodeConfig) -> bool:
+    inner = claim.catalog.document.flows.get(node.flow or "")
+    return bool(
+        node.for_each or (inner and any(_holds_a_batch(claim, n) for n in inner.nodes.values()))
+    )
 
 
 def _why_confirm(result: e.CallReceipt | e.CallResolved) -> str:
-    if isinstance(result, e.CallResolved):
-        return "A person declined it before." if result.resolution == "declined" else ""
-    return "Its earlier call may have happened." if result.ok or result.leaves_doubt else ""
+    has_acted = isinstance(result, e.CallReceipt) and may_have_acted(result)
+    return "This node is tried again, and its earlier call may have happened." * has_acted
 
 
 def _record_failure(claim: Claim, vertex: Vertex, why: str, again: str = "") -> None:
@@ -143,7 +146,7 @@ def _fail(claim: Claim, vertex: Vertex) -> None:
     tip, why = claim.tip, f"The node {vertex.name} failed."
     interruptions.let_go(tip, tip.state.calls, why)
     if tip.state.has_open_children:
-        tip.beside.append(partial(tree.hold_below, tip.run_id, children.THE_FLOW, why))
+        tip.beside.append(partial(tree.hold_below, tip.run_id, _THE_FLOW, why))
     tip.stop(Status.FAILED, "node_failed", f"{why} {tip.state.node(vertex.name).detail}")
 
 

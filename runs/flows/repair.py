@@ -1,12 +1,13 @@
 """Trying a node again. Its children go on as the same runs, and so keep their receipts."""
 
-import uuid
+from contextlib import suppress
 
 from approvals.errors import Conflict
 from runs import journal, tree, upgrading
+from runs.config import catalog
 from runs.core import entries as e
 from runs.core import interruptions, lending, planning
-from runs.core.graph import Standing, Vertex
+from runs.core.graph import Vertex
 from runs.core.states import Status
 from runs.models import Loan
 
@@ -18,8 +19,7 @@ def resume(runs: tree.Tree, by: str, reason: str, *, upgrade: bool) -> None:
         for vertex in planning.fatal_failures(tip.state):
             retry(tip, vertex, by, reason, upgrade=upgrade)
     interruptions.resume(tip, by, reason)
-    if tip.state.is_flow:
-        _wake(tip.run_id)
+    tree.wake_retries(tip)
 
 
 def retry(tip: journal.Tip, vertex: Vertex, by: str, reason: str, *, upgrade: bool) -> None:
@@ -27,7 +27,7 @@ def retry(tip: journal.Tip, vertex: Vertex, by: str, reason: str, *, upgrade: bo
     standings = ["failed", *["cancelled"] * (vertex.kind == "agent")]
     loans = Loan.objects.filter(run__parent=tip.run_id, node=vertex.name, standing__in=standings)
     loans.update(standing="queued")
-    _wake(tip.run_id)
+    tree.wake_retries(tip)
 
 
 def resume_queued(parent: journal.Tip) -> None:
@@ -53,24 +53,33 @@ def _resume_next(parent: journal.Tip, name: str) -> bool:
     ):
         return False  # They may give back what it lacks.
 
-    standing: Standing = "failed"
-    if not runs.unsettled_effect():
-        standing = "working"
-        try:
-            if asked.upgrade:
-                upgrading.move_to_current(child, asked.by, asked.reason)
-        except Conflict:
-            pass  # It goes on as it was, and its page says that there is a newer version.
-        if lacking != e.NOTHING:
-            child.add(e.BudgetCut(take=lacking))
+    if child.state.above[-1].item and child.state.cancel:
+        tree.move_item(parent, loan, child.state, "cancelled")  # While it was waiting its turn.
+        return True
+    if asked.upgrade:
+        # If it cannot move, it goes on as it was, and its page says that there is a newer version.
+        with suppress(Conflict):
+            upgrading.move_to_current(child, asked.by, asked.reason)
+    if refusal := runs.unsettled_effect() or lost_definition(runs):
+        interruptions.carry_on(child, "upgraded")
+    else:
+        tree.prepare_to_resume(parent, child)
         resume(runs, asked.by, asked.reason, upgrade=asked.upgrade)
-        runs.commit()
-        tree.account(parent, child)
-    tree.move_item(parent, loan, child.state, standing)
+    runs.commit()
+    tree.account(parent, child)
+    tree.move_item(parent, loan, child.state, "failed" if refusal else "working")
     return True
 
 
-def _wake(run_id: uuid.UUID) -> None:
-    """The sweeper comes for a parent that has news of any child."""
-    first = Loan.objects.filter(run__parent=run_id, standing="queued").values("run")[:1]
-    Loan.objects.filter(run__in=first).update(is_due=True)
+def lost_definition(runs: tree.Tree) -> Conflict | None:
+    config = catalog.current()
+    for state in (tip.state for tip in (runs.tip, *runs.below)):
+        if config.is_deleted(state.agent):
+            noun = "flow" if state.is_flow else "agent"
+            return Conflict(
+                "wrong_state", f"The {noun} {state.agent} was deleted. Restore it first."
+            )
+        if (model := catalog.agent_version(state.agent_version).model) in config.deleted.models:
+            message = f"Its model {model} was deleted. Move it to its agent's current version."
+            return Conflict("wrong_state", message)
+    return None

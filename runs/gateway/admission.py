@@ -14,12 +14,10 @@ from runs.context import RunContext
 from runs.core import attachments, builtins, expressions, http_requests, jsontext, rules, schemas
 from runs.core import entries as e
 from runs.core.state import Call
-from runs.core.text import shorten
+from runs.core.text import for_people, shorten
 from runs.gateway import attempts, people, previews
 from runs.limits import pools, uniques
 from runs.models import Run, UniqueEffect
-
-_NO_WAY_AROUND = " Do not try to get around it."
 
 
 @dataclass
@@ -32,7 +30,7 @@ class Refused(Exception):
 
     @property
     def for_people(self) -> str:
-        return self.text.removesuffix(_NO_WAY_AROUND)
+        return for_people(self.text)
 
     def result_of(self, call: Call) -> e.CallResolved:
         return e.CallResolved(
@@ -219,7 +217,7 @@ def _validated(run: RunContext, call: Call) -> tuple[Tool | None, dict[str, Any]
     arguments = _arguments(call, schema)
     # A person's refusal beats any rule, but not that person's own approval of a twin.
     is_declined = jsontext.fingerprint(call.tool, call.arguments) in run.state.declined
-    if is_declined and not (call.approved_digest or call.again):
+    if is_declined and not (call.approved_digest or call.node):
         raise Refused("A person already declined this same call. Do not propose it again.")
     return tool, arguments
 
@@ -253,12 +251,13 @@ def _judge(run: RunContext, call: Call, tool: Tool | None, arguments: dict[str, 
         asks = asks | {e.REPEAT: " ".join([asks.get(e.REPEAT, ""), *(each.name for each in made)])}
         why = f"This may repeat an effect of a related run. {why or ''}".strip()
         related = [{"run": str(each.run), "effect": str(each)} for each in made[-5:]]
+    # A flow cannot think again as a model can, so its call is asked about and not refused.
     is_declined = (
-        call.again and jsontext.fingerprint(call.tool, call.arguments) in run.state.declined
+        call.node and jsontext.fingerprint(call.tool, call.arguments) in run.state.declined
     )
-    if call.again and (effect in e.EFFECTS or is_declined):
+    if is_declined or (call.again and effect in e.EFFECTS):
         asks = asks | {e.REPEAT: f"{asks.get(e.REPEAT, '')} {call.node}"}
-        why = f"This node is being tried again. {call.again} {why or ''}".strip()
+        why = f"{call.again or 'A person declined this same call before.'} {why or ''}".strip()
     # In the digest too, so that a card which does not show the event approves nothing.
     event = [call.event] if call.event and effect in e.EFFECTS else []
     if event:
@@ -334,7 +333,9 @@ def _ruling(
         in_force = [r for r in in_force if "preview" not in expressions.variables(r.when or "true")]
     ruling = rules.rule_on(in_force, variable, default)
     if ruling.then == "deny":
-        raise Refused(f"Not sent: denied by the {ruling.why}.{_NO_WAY_AROUND}", "denied")
+        raise Refused(
+            f"Not sent: denied by the {ruling.why}. Do not try to get around it.", "denied"
+        )
     return ruling
 
 

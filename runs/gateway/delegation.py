@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Iterator
 from typing import Any
 
-from runs import journal, starting
+from runs import journal, starting, tree
 from runs.claim import Claim
 from runs.config import prompts
 from runs.config.agent import AgentConfig
@@ -37,7 +37,7 @@ def delegate(claim: Claim, call: Call, arguments: dict[str, Any]) -> None:
         input=jsontext.dumps(task),
         budget=budget,
         by=state.started_by,
-        title=starting.title_of(name, agent, task, files if item else ()),
+        title=starting.title_of(name, agent, task, files if item else (), is_a_row=bool(call.node)),
         constraints=tuple(dict.fromkeys(_constraints(claim))),
         labels=parent.labels,
         is_dry_run=state.is_dry_run,
@@ -47,9 +47,8 @@ def delegate(claim: Claim, call: Call, arguments: dict[str, Any]) -> None:
         declined=state.declined,
         graph=config.graph_of(name),
     )
-    # No model of a flow has read its events, so each of its children is shown them.
-    events = tip.history(kinds=[e.EventArrived]) if call.event else ()
-    then, child_id = [each for each in events if isinstance(each, e.EventArrived)], uuid.uuid4()
+    then = tree.events_of(tip) if call.event or state.has_model else []
+    child_id = uuid.uuid4()
 
     def create() -> None:
         starting.begin(

@@ -11,7 +11,7 @@ from runs.core import expressions, jsontext, schemas
 from runs.core.state import Call
 from runs.core.text import shorten
 
-_AFTER_A_PILOT = "Go on with {args.remaining} more items, for about {args.projected_cost}?"
+_AFTER_A_PILOT = "Go on with {args.remaining} more items, for about {args['projected cost']}?"
 
 
 def judge(run: RunContext, call: Call) -> tuple[e.CallAdmitted, str | None]:
@@ -39,7 +39,7 @@ def judge(run: RunContext, call: Call) -> tuple[e.CallAdmitted, str | None]:
 
 def for_card(run: RunContext, call: Call) -> dict[str, Any]:
     node = run.flow.nodes[call.node]
-    requires = [asdict(node.requirement(f"{run.state.agent}.{call.node}"))]
+    requires = [asdict(node.requirement(f"at the node {call.node}"))]
     return {"requires": requires, "is_editable": bool(node.form), "form": node.form}
 
 
@@ -53,4 +53,9 @@ def filled_in(run: RunContext, call: Call, given: dict[str, Any] | None) -> dict
     answers = {n: v for n, v in (shown if given is None else given).items() if n in fields}
     if problem := schemas.problem(form, answers):
         raise Invalid("invalid_arguments", f"The form is not filled in properly: {problem}")
+    # Or arithmetic that works for 12.5 would fail for 12.
+    decimals = (
+        name for name in answers if schemas.part_of(form, fields[name]).get("type") == "number"
+    )
+    answers |= {name: float(answers[name]) for name in decimals}
     return {name: value for name, value in shown.items() if name not in fields} | answers

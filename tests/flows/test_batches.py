@@ -5,6 +5,7 @@ import pytest
 from approvals.errors import Conflict
 from approvals.models import Request
 from runs import actions, files, steering
+from runs.core import entries as e
 from runs.core.budget import dollars
 from runs.models import Run
 from tests.support import samples
@@ -134,6 +135,9 @@ def test_a_list_that_was_cut_is_not_taken_for_the_whole(world, flow):
     world.service.answers("/ledger", Answer(body={"rows": [1, 2, 3]}))
     flow.has(rows={"tool": "ledger"}, each=batch(after="rows", for_each="rows"))
     assert "a batch would miss items" in flow.run().detail
+    flow.has(name="inner", each=batch())
+    flow.has(rows={"tool": "ledger"}, part={"after": "rows", "flow": "inner", "task": "rows.items"})
+    assert "a batch would miss items" in flow.run().detail
 
 
 def test_each_file_is_one_item(world, flow):
@@ -185,3 +189,14 @@ def test_an_exhausted_item_asks_like_any_run(world, flow):
     flow.run([1])
     assert Request.objects.get().subject == flow.children()[0].id
     assert flow.decide("approve", add={"steps": 1}).state == "succeeded"
+
+
+def test_items_that_never_started_are_retried_on_a_mended_flow(world, flow):
+    flow.each_child(lambda n: [calls(pay(int(n)))])
+    flow.has(each=batch(task="item * 2.0", tolerate=1))
+    flow.run([1.5, 2])
+    assert "write double(x)" in world.entries(flow.root, e.CallResolved)[1].text
+    flow.has(each=batch(task="double(item) * 2.0", tolerate=1))
+    steering.node_retry(OPERATOR, flow.root.id, "each", upgrade=True)
+    flow.work()
+    assert flow.pending == ["Pay 3 cents", "Pay 4 cents"]

@@ -8,7 +8,7 @@ from runs.triggers import webhooks
 from tests.support import samples
 from tests.support.flows import finishes, pays, reads
 from tests.support.servers import Answer, Gate, calls
-from tests.support.world import FINANCE, OPERATOR, PAY, SHOP_TOKEN, schema
+from tests.support.world import FINANCE, OPERATOR, PAY, SHOP_TOKEN, pay, schema
 from tests.support.writes import LOST
 
 BROKEN = Answer(404, {"error": "No such thing"})
@@ -241,3 +241,25 @@ def test_a_pause_holds_the_nodes_and_the_children(world, flow):
     flow.decide("approve")
     assert world.service.arrivals == []
     assert (flow.repair().state, flow.paid) == ("succeeded", [10])
+
+
+def test_a_child_that_waits_for_a_person_leaves_the_others_their_budget(world, flow):
+    world.rule("small", "allow", when="args.cents < 100")
+    flow.each_child(lambda cents: [calls(pay(cents))])
+    child = {"agent": "agent", "after": "first"}
+    flow.has(
+        first={"agent": "agent", "task": "1"},
+        slow=child | {"task": "900"},
+        quick=child | {"task": "2"},
+        book=pays(3, after="first"),
+    )
+    flow.run()
+    assert (sorted(flow.paid), flow.pending) == ([1, 2, 3], ["Pay 900 cents"])
+
+
+def test_a_branch_that_only_failed_does_not_win_a_join(world, flow):
+    world.service.answers("/read", BROKEN)
+    either = {"after": ["look", "review"], "join": "any"}
+    flow.has(look=reads(on_failure="continue"), review={"ask": "Go on?"}, either=either)
+    flow.run()
+    assert flow.decide("approve").output == {"either": {}}

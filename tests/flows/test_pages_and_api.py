@@ -7,7 +7,8 @@ import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
 from approvals.models import Request
-from runs import events, files, steering
+from runs import actions, events, files, steering
+from runs.core.budget import dollars
 from runs.models import Notification, Run
 from tests.support.clients import Api, assert_valid_stream, signed_in
 from tests.support.flows import finishes, reads
@@ -61,7 +62,7 @@ def test_a_decision_on_many_covers_only_the_digests_that_were_listed(world, flow
     flow.each_child(lambda n: [calls(pay(n))])
     flow.has(each=EACH)
     table = page.get(f"/runs/{flow.run([100, 9, 30]).id}/nodes/each/approvals?sort=cents&down")
-    assert re.search(r"100 .* 30 .* 9 .* Ticked 139", words(table).partition("Why it asks")[2])
+    assert re.search(r"100 .* 30 .* 9 .* Ticked 139", words(table).partition("cents ↓")[2])
     world.decide(
         Request.objects.get(summary="Pay 30 cents"), "approve", ADMIN, arguments={"cents": 31}
     )
@@ -87,13 +88,14 @@ def test_results_are_a_table_to_download_and_the_failed_ones_are_retried(flow, p
     steps = {1: [finishes({"total": 5, "note": "=SUM(A1)"})], 2: [finishes("No.", "impossible")]}
     flow.each_child(lambda task: steps[task["n"]])
     flow.has(each=EACH | {"arguments": {"n": "item.n"}, "tolerate": 2})
-    path = f"/runs/{flow.run([{'n': 1}, {'n': 2}, {}]).id}/nodes/each"
+    path = f"/runs/{flow.run([{'n': 1}, {'n': 2}, {'m': 3}]).id}/nodes/each"
     rows = list(csv.DictReader(io.StringIO(text_of(page.get(f"{path}/results.csv"))[1:])))
     assert [(r["item"], r["state"], r["input.n"], r["output.note"]) for r in rows] == [
         ("1", "succeeded", "1", "'=SUM(A1)"),
         ("2", "failed", "2", ""),
         ("3", "failed", "", ""),
     ]
+    assert rows[2]["input.m"] == "3"
     failed = words(page.get(f"{path}?show=failed"))
     assert "needs the field 'n'" in failed and "total: 5" not in failed
     assert page.post(f"{path}/retry", headers=HTMX).status_code == 204
@@ -143,7 +145,10 @@ def test_the_run_list_and_the_dashboard_count_a_flow_once(flow):
     page, children = signed_in(MANAGER), flow.children()
     assert str(children[0].id) not in page.get("/runs").text
     assert str(children[0].id) in page.get("/runs?agent=agent").text
-    assert flow.root.cost == 0 and flow.state.spent_below.cost == sum(c.cost for c in children) > 0
+    total = f"Spend {dollars(sum(child.cost for child in children))}"
+    assert total in words(page.get("/dashboard")) and total in words(
+        page.get("/dashboard?label=flow=flow")
+    )
 
 
 def test_settings_draws_what_is_typed_and_says_what_is_wrong(world):
@@ -159,7 +164,7 @@ def test_settings_draws_what_is_typed_and_says_what_is_wrong(world):
     assert "part of a cycle" in preview("nodes:\n  a: {after: a, transform: a}").text
     for kind in ("steps", "rows", "files"):
         example = signed_in(ADMIN).get(f"/settings/new/flows?kind={kind}").text
-        assert "data-node" in example and 'class="warning text"' not in example
+        assert "data-node" in example and 'aria-live="polite"></p>' in example
 
 
 def test_the_api_starts_a_flow_lists_its_nodes_and_retries(world, flow):
@@ -193,3 +198,26 @@ def test_nodes_are_steps_and_agents_are_subagents_in_every_stretch(world, flow):
     for at, event in enumerate(whole):
         cursor = events.Cursor.parse(event["metadata"]["cursor"])
         assert events.page(flow.root.id, cursor, 1000)[0] == whole[at + 1 :]
+
+
+def test_after_a_cancel_the_table_takes_the_new_requests_and_shows_who_made_no_effect(flow, page):
+    flow.each_child(lambda n: [calls(pay(n))] * n)
+    flow.has(each=EACH)
+    actions.run_cancel(OPERATOR, flow.run([1, 2]).id)
+    path = f"/runs/{flow.repair().id}/nodes/each"
+    assert len(listed(page.get(f"{path}/approvals"))) == 1
+    flow.decide("approve")
+    idle = page.get(f"{path}?show=idle")
+    assert "1 succeeded with no effect" in words(idle)
+    assert [str(child.id) in idle.text for child in flow.children()] == [True, False]
+
+
+def test_the_estimate_leaves_out_what_waiting_items_have_already_spent(flow):
+    flow.each_child(lambda n: [calls(pay(n))])
+    flow.has(each=EACH)
+    flow.run(list(range(1, 10)))
+    flow.decide("approve")
+    before = flow.state.items("each")
+    for _ in range(8):
+        flow.decide("approve")
+    assert before.spent.cost + before.rest("cost") == pytest.approx(flow.state.spent_below.cost)

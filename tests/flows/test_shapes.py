@@ -5,9 +5,10 @@ import re
 import pytest
 
 from approvals.errors import Conflict, Invalid
-from runs.config import changes
+from console import advice
+from runs.config import catalog, changes
 from tests.support.flows import pays, reads
-from tests.support.world import ADMIN
+from tests.support.world import ADMIN, schema
 
 ONE = {"transform": "1"}
 WAYS = {"route": [{"name": "up", "when": "true"}, {"name": "down"}]}
@@ -42,6 +43,11 @@ REFUSED = [
     ({"a": ONE | {"afer": "b"}}, "the nearest is `after`"),
     ({"look-up": ONE}, "is not a usable name"),
     ({"input": ONE}, "has a meaning in expressions already"),
+    (
+        {"a": {"agent": "agent", "task": "Check it."}},
+        "if that is plain text, write \"'Check it.'\"",
+    ),
+    ({"a": {"agent": "agent", "task": "1", "budget": {"cost": 11}}}, "gives the node a more cost"),
     ({}, "nodes cannot be empty"),
 ]
 
@@ -67,3 +73,16 @@ def test_what_a_flow_uses_is_not_deleted_and_nor_is_a_flow_under_way(world, flow
     flow.run()
     with pytest.raises(Conflict, match="1 run under way"):
         changes.definition_delete(ADMIN, "flows", "flow", based_on=1)
+
+
+def test_a_misspelt_field_of_the_input_is_refused(flow):
+    rows = {"input_schema": {"type": "array", "items": schema(invoice="string")}}
+    with pytest.raises(Invalid, match="but `input_schema` has `invoice`"):
+        flow.has(rows, each={"for_each": "input", "agent": "agent", "task": "item.invoce"})
+
+
+def test_a_group_that_nobody_is_in_gets_a_warning(flow):
+    flow.has(review={"ask": "Go on?", "group": "finanse"})
+    assert list(advice.on(catalog.current().document)) == [
+        "Nobody is in the group finanse, which flow.review asks; the nearest is `finance`."
+    ]

@@ -45,8 +45,9 @@ def test_every_way_of_saving_gives_the_same_items(encoding):
 
 def test_what_was_passed_over_is_said():
     assert sheets.read(GERMAN.encode(), ROWS).notes == [
-        "The header is row 4. The 2 above it were passed over.",
+        "The header is row 4. What is above it was passed over.",
         "These columns are not used: Notiz.",
+        "The decimal mark is “,”, because of 1.234,50 in row 5.",
     ]
 
 
@@ -67,7 +68,9 @@ def test_an_amount_that_can_be_read_in_two_ways_is_never_guessed():
     [
         (b"invoice,amount\n1,5\n\n2,five\n", "Row 4: amount is “five”, which is not a number."),
         (b"invoice,amount\n1,12,50\n", "Row 2: it has 3 cells, and the header has 2."),
-        (b"invoice,amount\n1,5\n,5\n", "Row 3: 'invoice' is a required property."),
+        (b"invoice,amount\n1,5\n,5\n", "Row 3: invoice is empty."),
+        (b"invoice,amount\n1,5\nTotal,5\n", "Row 3: it looks like a total"),
+        (b"invoice;amount\n1;5,5\n2;5.5\n", "two decimal marks: 5,5 in row 2 and 5.5 in row 3"),
         (b'invoice,supplier\n1,"Open\n2,Shut\n', "Row 2: a quotation mark is misplaced."),
         (b"number,amount\n1,5\n", "Row 1: no column is called invoice. It has number, amount."),
         (b"invoice,Invoice\n1,2\n", "Row 1: two columns are called invoice."),
@@ -84,3 +87,15 @@ def test_an_amount_that_can_be_read_in_two_ways_is_never_guessed():
 def test_a_wrong_file_names_its_row(content, said):
     with pytest.raises(Invalid, match=re.escape(said)):
         sheets.read(content, ROWS)
+
+
+def test_items_may_be_plain_values_or_be_described_by_reference():
+    by_reference = {"items": {"$ref": "#/$defs/row"}, "$defs": {"row": ROWS["items"]}}
+    assert sheets.read(f"[2026] Invoices\n{PLAIN}".encode(), by_reference).items == ITEMS
+    assert sheets.read(b"Order\n7\n8\n", {"items": {"type": "integer"}}).items == [7, 8]
+
+
+def test_another_windows_encoding_is_chosen_and_a_round_amount_stays_decimal():
+    sheet = sheets.read("invoice,Amount (PLN)\nŁódź,100".encode("cp1250"), ROWS, encoding="cp1250")
+    assert repr(sheet.items) == "[{'invoice': 'Łódź', 'amount': 100.0}]"
+    assert sheet.notes == ["It is not Unicode, and was read as Central European."]

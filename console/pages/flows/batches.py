@@ -22,7 +22,9 @@ from runs import steering
 from runs.core import expressions
 from runs.models import Run
 
-_IDENTIFIES = re.compile(r"(?i)(^|_)(id|number|no|year|zip)$")
+_IDENTIFIES = re.compile(
+    r"(?i)(^|_)(id|number|no|nr|year|zip|account|order|invoice|customer|code|ref)$"
+)
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Line:
     why_not: str
 
 
-@page(Permission.DECIDE)
+@page(Permission.SEE_ALL)
 def batch_approvals(
     request: HttpRequest, actor: Actor, run_id: uuid.UUID, name: str
 ) -> HttpResponse:
@@ -57,6 +59,7 @@ def batch_approvals(
         for given in [arguments[item.id]]
     ]
     covered = [arguments[line.request.id] for line in lines if not line.why_not]
+    whys = {item.facts["why"] for item in listed}
     context = {
         "run": batch.run,
         "name": name,
@@ -67,6 +70,8 @@ def batch_approvals(
         "is_reversed": is_reversed,
         "lines": lines,
         "covered": len(covered),
+        "why": next(iter(whys)) if len(whys) == 1 else "",
+        "has_notes": len(whys) > 1 or any(reasons),
         "totals": _totals(covered, columns),
         "waiting": len(pending),
         "all_totals": _totals(list(arguments.values()), columns),

@@ -6,7 +6,7 @@ from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.http import QueryDict
 
 from approvals.actors import Actor
@@ -14,15 +14,21 @@ from approvals.models import Request
 from console.pages.together import MOST_AT_ONCE
 from runs import actions, family, journal, steering
 from runs.config import catalog
+from runs.core import lending, planning
+from runs.core.budget import Spend
 from runs.core.graph import Items
 from runs.core.state import State
+from runs.core.states import Status
+from runs.core.text import for_people
 from runs.models import Loan, Run
 
 ROWS = 100
+_WITHOUT_AN_EFFECT = Q(spent__isnull=True) | Q(spent__effects=0)
 SHOWN = {
     "": ("All", ()),
     "open": ("Open", ("working", "parked", "queued")),
     "succeeded": ("Succeeded", ("succeeded",)),
+    "idle": ("Succeeded with no effect", ("succeeded",)),
     "failed": ("Failed", ("failed",)),
     "cancelled": ("Cancelled", ("cancelled",)),
 }
@@ -34,6 +40,16 @@ class Row:
     state: str
     detail: str
     run: Run | None = None
+    # For one that got no run.
+    item: Any = None
+
+    @property
+    def spent(self) -> Spend:
+        return (
+            Spend.from_json(self.run.spent) + Spend.from_json(self.run.spent_below)
+            if self.run
+            else Spend()
+        )
 
 
 @dataclass
@@ -53,17 +69,38 @@ class Batch:
         return f"{100 * self.items.ended / self.items.total if self.items.total else 100:.2f}"
 
     @property
-    def not_started(self) -> int:
-        return self.items.total - self.items.ended - self.items.open
+    def is_stopped(self) -> bool:
+        return self.state.status in (Status.CANCELLED, Status.FAILED)
 
     @property
-    def rest(self) -> tuple[Decimal, int] | None:
-        """The cost and the milliseconds that the other items would take at the pace so far."""
-        items, node = self.items, self.state.node(self.name)
-        if node.has_ended or (cost := items.cost_of_the_rest) is None:
+    def rest(self) -> tuple[Decimal, Decimal] | None:
+        """The cost, and the milliseconds of work without any wait for people."""
+        cost, seconds = self.items.rest("cost"), self.items.rest("seconds")
+        if (
+            self.is_stopped
+            or self.state.node(self.name).has_ended
+            or cost is None
+            or seconds is None
+        ):
             return None
-        per_item = (self.state.at - node.started_at) / items.ended
-        return cost, int(per_item * (items.total - items.ended))
+        return cost, 1000 * seconds / self.state.vertex(self.name).concurrency
+
+    @property
+    def is_held_by_its_budget(self) -> bool:
+        vertex, items = self.state.vertex(self.name), self.items
+        share = planning.share_of(self.state, vertex)
+        is_waiting = items.not_started and items.parked and not self.is_stopped
+        return bool(is_waiting and lending.lacking(self.state.left, share, can_wait=True))
+
+    @cached_property
+    def idle(self) -> int:
+        """How many succeeded although their effect was declined, dropped or not needed."""
+        done = self._loans.filter(standing="succeeded").filter(_WITHOUT_AN_EFFECT)
+        return done.count() if self.items.most.effects and not self.state.is_dry_run else 0
+
+    @property
+    def _loans(self) -> QuerySet[Loan]:
+        return Loan.objects.filter(run__parent=self.run.id, node=self.name)
 
     @property
     def can_retry(self) -> bool:
@@ -75,7 +112,7 @@ class Batch:
 
     @property
     def filters(self) -> list[tuple[str, str]]:
-        return [(key, word) for key, (word, _) in SHOWN.items()]
+        return [(key, word) for key, (word, _) in SHOWN.items() if key != "idle" or self.idle]
 
     @cached_property
     def is_hidden(self) -> bool:
@@ -92,7 +129,9 @@ class Batch:
 
     def rows(self, after: int = 0, limit: int | None = None) -> list[Row]:
         standings = SHOWN[self.shown][1]
-        loans = Loan.objects.filter(run__parent=self.run.id, node=self.name, item__gt=after)
+        loans = self._loans.filter(
+            _WITHOUT_AN_EFFECT if self.shown == "idle" else Q(), item__gt=after
+        )
         loans = loans.filter(run__in=actions.runs_for(self.actor).filter(parent=self.run.id))
         loans = loans.filter(standing__in=standings) if standings else loans
         ran = loans.select_related("run").defer("run__checkpoint").order_by("item")[:limit]
@@ -100,7 +139,10 @@ class Batch:
         if self.shown in ("", "failed"):
             refused = dict(sorted(pair for pair in self.items.refused if pair[0] > after)[:limit])
             why = journal.read_each(self.run.id, refused.values())
-            rows += [Row(n, "failed", getattr(why[seq], "text", "")) for n, seq in refused.items()]
+            listed = self._listed() if refused else []
+            for number, seq in refused.items():
+                text = for_people(getattr(why[seq], "text", ""))
+                rows.append(Row(number, "failed", text, item=listed[number - 1]))
         return sorted(rows, key=lambda row: row.number)[:limit]
 
     def pending(self, kind: str) -> QuerySet[Request]:
@@ -130,25 +172,22 @@ class Batch:
     def table(self) -> tuple[list[str], list[list[Any]]]:
         """With a column for each field of the items' inputs and outputs."""
         records = [
-            {"item": row.number, "state": row.state, "detail": row.detail}
-            | (
-                {"run": row.run.id, "title": row.run.title, "cost_usd": _cost(row.run)}
-                if row.run
-                else {}
-            )
-            | (
-                _columns("input", row.run.input) | _columns("output", row.run.output)
-                if row.run
-                else {}
-            )
+            {"item": row.number, "state": row.state}
+            | _columns("input", row.run.input if row.run else row.item)
+            | _columns("output", row.run and row.run.output)
+            | {"effects": row.spent.effects, "cost_usd": row.spent.cost, "detail": row.detail}
+            | ({"title": row.run.title, "run": row.run.id} if row.run else {})
             for row in self.rows()
         ]
-        header = list(dict.fromkeys(["item", "state", *(key for each in records for key in each)]))
+        names = dict.fromkeys(["item", "state", *(key for each in records for key in each)])
+        header = sorted(
+            names, key=lambda name: not name.startswith(("item", "state", "input", "output"))
+        )
         return header, [[each.get(key, "") for key in header] for each in records]
 
-
-def _cost(run: Run) -> Decimal:
-    return run.cost + Decimal((run.spent_below or {}).get("cost", 0))
+    def _listed(self) -> list[Any]:
+        crossed = json.loads(self.run.outputs.get(digest=self.state.node(self.name).crossed).text)
+        return list(crossed) if self.state.vertex(self.name).kind == "for_each" else [crossed]
 
 
 def _columns(prefix: str, value: Any) -> dict[str, Any]:

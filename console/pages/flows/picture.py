@@ -107,6 +107,8 @@ def what_is(node: NodeConfig) -> str:
 def standing_of(state: State, vertex: Vertex) -> tuple[str, str]:
     """A word, and its colour."""
     node, calls = state.node(vertex.name), planning.calls_of(state, vertex)
+    if node.status == "done" and node.items and node.items.failures:
+        return f"Done, {node.items.failures:,} failed", "exhausted"
     if node.has_ended:
         return _ENDINGS[node.status]
     if node.status == "waiting":
