@@ -77,6 +77,8 @@ DATABASES: dict[str, dict[str, Any]] = {
         "OPTIONS": {
             **_database,
             "options": f"{_TIMEOUTS} {_database.get('options', '')}".strip(),
+            # Only the journal's commit binds on the server, so only that is prepared.
+            "prepare_threshold": 2,
             "pool": {"min_size": 1, "max_size": 10, "timeout": 10, "reconnect_timeout": 4},
         },
     }

@@ -3,20 +3,24 @@
 Locks are taken in one order: the configuration, runs (ancestor first), requests, pools by name.
 """
 
-import json
 import uuid
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache, partial
+from typing import Any
 
-from django.db import connection, transaction
+import psycopg
+from django.db import DEFAULT_DB_ALIAS, connection, connections, transaction
+from django.db.backends.utils import CursorWrapper
 from django.db.models.expressions import RawSQL
+from pydantic_core import to_json
 
 from approvals import signing
 from approvals.errors import Conflict
 from runs import audit, clock, hints, outbox, requests, scheduling, search, tracing, wakeups
 from runs.core import entries as e
+from runs.core.bookings import Booking, PoolChange
 from runs.core.draft import Draft
 from runs.core.facts import Fact
 from runs.core.fold import refold
@@ -34,31 +38,31 @@ REWAKE_MS = 3000
 # not read the latest entries (seq), and one that judged by an old configuration (revision).
 _SWAP = """
 WITH moved AS (
-    UPDATE runs_run SET
-        epoch = %(new_epoch)s, seq = %(new_seq)s, head = %(head)s,
-        checkpoint_version = %(version)s, checkpoint = %(checkpoint)s,
-        state = %(state)s, reason = %(reason)s, detail = %(detail)s,
-        budget = %(budget)s::jsonb, spent = %(spent)s::jsonb,
-        blocked_on = %(blocked_on)s, blocked_needs = %(blocked_needs)s, turn = %(turn)s,
-        cost = %(cost)s, worked_ms = %(worked_ms)s, waited_ms = %(waited_ms)s,
-        needs_attention = %(needs_attention)s, wake_at = %(wake_at)s, updated_at = %(updated_at)s
+    UPDATE runs_run SET (
+        epoch, seq, head, checkpoint_version, checkpoint, state, reason, detail, budget, spent,
+        blocked_on, blocked_needs, turn, cost, worked_ms, waited_ms, needs_attention, wake_at,
+        updated_at
+    ) = (SELECT * FROM json_to_record(%(row)s::json) AS (
+        epoch int, seq int, head bytea, checkpoint_version int, checkpoint text, state text,
+        reason text, detail text, budget jsonb, spent jsonb, blocked_on text, blocked_needs numeric,
+        turn bigint, cost numeric, worked_ms bigint, waited_ms bigint, needs_attention bool,
+        wake_at timestamptz, updated_at timestamptz
+    ))
     WHERE id = %(run)s AND epoch = %(epoch)s AND seq = %(seq)s {guard}
     RETURNING id
 ), tallied AS (
     INSERT INTO runs_tally AS old (run_id, at, kind, name, calls, failures, cost)
-    SELECT moved.id, to_timestamp(new.at / 1000), kind, name, calls, failures, new.cost::numeric
+    SELECT moved.id, to_timestamp(new.at / 1000), kind, name, calls, failures, new.cost
     FROM moved, json_to_recordset(%(tallies)s::json)
-        AS new (at bigint, kind text, name text, calls int, failures int, cost text)
+        AS new (at bigint, kind text, name text, calls int, failures int, cost numeric)
     ON CONFLICT (run_id, at, kind, name) DO UPDATE SET
         calls = old.calls + excluded.calls, failures = old.failures + excluded.failures,
         cost = old.cost + excluded.cost
-)
+), booked AS ({pools})
 INSERT INTO runs_journalentry (run_id, seq, at, kind, data, hash, reports)
-SELECT moved.id, entry.* FROM moved, unnest(
-    %(seqs)s::int[], %(ats)s::bigint[], %(kinds)s::text[],
-    %(datas)s::text[], %(hashes)s::bytea[], %(reports)s::uuid[]
-) AS entry
-"""
+SELECT moved.id, entry.* FROM moved, json_to_recordset(%(entries)s::json)
+    AS entry (seq int, at bigint, kind text, data text, hash bytea, reports uuid)
+""".replace("{pools}", ledger.ADD.format(only_if="moved,"))
 _UNDER_LOCK = _SWAP.format(guard="")
 _AT_REVISION = _SWAP.format(guard="AND %(revision)s = (SELECT number FROM runs_revision)")
 # Without the lock, an effect's intent could commit after a change that it had not seen.
@@ -185,8 +189,9 @@ def lock(run_id: uuid.UUID, *, skip_locked: bool = False) -> Tip | None:
 def append(tip: Tip) -> None:
     """The caller holds the run's lock."""
     if tip.records:
-        _write(tip, _UNDER_LOCK, None)
-        _advance(tip)
+        hashes = _hashes(tip)
+        _write(tip, hashes, _UNDER_LOCK, None)
+        _advance(tip, hashes[-1])
 
 
 def commit(tip: Tip, revision: int) -> None:
@@ -194,77 +199,104 @@ def commit(tip: Tip, revision: int) -> None:
     if not tip.records:
         return
     statement = _HOLDING_REVISION if tip.state.effect_in_flight else _AT_REVISION
+    hashes = _hashes(tip)
     try:
-        if (
-            tip.outputs
-            or tip.bookings
-            or tip.acts
-            or tip.beside
-            or any(getattr(record.entry, "files", ()) for record in tip.records)
-            or any(isinstance(record.entry, _NEED_ROWS) for record in tip.records)
-        ):
+        if _needs_other_rows(tip):
             with transaction.atomic():
-                _write(tip, statement, revision)
+                _write(tip, hashes, statement, revision)
         else:
-            _write(tip, statement, revision)
+            # The pool's row is then locked for one statement, and never while Python is busy.
+            _swap(tip, hashes, statement, revision, tip.bookings)
+            _announce(tip)
     except Overtaken:
         # An earlier try, whose answer was lost with its connection, may be what overtook this one.
-        ours = JournalEntry.objects.filter(run=tip.run_id, seq=tip.state.seq, hash=_hashes(tip)[-1])
+        ours = JournalEntry.objects.filter(run=tip.run_id, seq=tip.state.seq, hash=hashes[-1])
         if not ours.exists():
             raise
-    _advance(tip)
+    _advance(tip, hashes[-1])
 
 
 def seal_statement(run_id: uuid.UUID, seq: int, head: bytes) -> str:
     return f"loopwarden.journal.1 {run_id} {seq} {head.hex()}"
 
 
-def _write(tip: Tip, statement: str, revision: int | None) -> None:
-    state, entries = tip.state, [record.entry for record in tip.records]
-    hashes = _hashes(tip)
-    wake_at = state.at + REWAKE_MS if state.status is Status.QUEUED else state.wake_at
-    with connection.cursor() as cursor:
-        cursor.execute(
-            statement,
-            {
-                "run": tip.run_id,
-                "epoch": tip.epoch,
-                "seq": tip.committed.seq,
-                "revision": revision,
-                "new_epoch": _next_epoch(tip),
-                "new_seq": state.seq,
-                "head": hashes[-1],
-                "version": CHECKPOINT_VERSION,
-                "checkpoint": state.encode(),
-                "state": state.status.value,
-                "reason": state.reason,
-                "detail": state.detail,
-                "budget": json.dumps(state.budget.as_json()),
-                "spent": json.dumps(state.spent.as_json()),
-                "cost": state.spent.cost,
-                "worked_ms": int(state.spent.seconds * 1000),
-                "waited_ms": state.waited_ms,
-                "tallies": json.dumps(
-                    [place._asdict() | sums._asdict() for place, sums in tip.tallies.items()],
-                    default=str,
-                ),
-                "blocked_on": state.blocked.on if state.blocked else "",
-                "blocked_needs": state.blocked.needs if state.blocked else 0,
-                "turn": scheduling.turn_of(state) if state.status is Status.QUEUED else 0,
-                "needs_attention": state.needs_attention,
-                "wake_at": clock.to_datetime(wake_at) if wake_at else None,
-                "updated_at": clock.to_datetime(state.at),
-                "seqs": [record.seq for record in tip.records],
-                "ats": [record.at for record in tip.records],
-                "kinds": [entry.kind for entry in entries],
-                "datas": [entry.encoded for entry in entries],
-                "hashes": hashes,
-                "reports": [x.attempt if isinstance(x, Fact) else None for x in entries],
-            },
-        )
+def _needs_other_rows(tip: Tip) -> bool:
+    return bool(
+        tip.outputs
+        or tip.acts
+        or tip.beside
+        or not all(isinstance(booking, PoolChange) for booking in tip.bookings)
+        or any(getattr(record.entry, "files", ()) for record in tip.records)
+        or any(isinstance(record.entry, _NEED_ROWS) for record in tip.records)
+    )
+
+
+def _write(tip: Tip, hashes: list[bytes], statement: str, revision: int | None) -> None:
+    _swap(tip, hashes, statement, revision, [])
+    _write_beside(tip, hashes[-1])
+    _announce(tip)
+
+
+def _swap(
+    tip: Tip, hashes: list[bytes], statement: str, revision: int | None, bookings: list[Booking]
+) -> None:
+    entries = [
+        {
+            "seq": seq,
+            "at": at,
+            "kind": entry.kind,
+            "data": entry.encoded,
+            "hash": f"\\x{own_hash.hex()}",
+            "reports": entry.attempt if isinstance(entry, Fact) else None,
+        }
+        for (seq, at, entry), own_hash in zip(tip.records, hashes, strict=True)
+    ]
+    tallies = [place._asdict() | sums._asdict() for place, sums in tip.tallies.items()]
+    values: dict[str, Any] = {
+        "run": tip.run_id,
+        "epoch": tip.epoch,
+        "seq": tip.committed.seq,
+        "revision": revision,
+    }
+    lists = {"entries": entries, "tallies": tallies, "pools": ledger.changes(bookings)}
+    parts = {name: to_json(part).decode() for name, part in lists.items()}
+    row = to_json(_row(tip, hashes[-1])).decode()
+    with ledger.refusing(Overtaken), _preparing_cursor() as cursor:
+        cursor.execute(statement, values | parts | {"row": row})
         if not cursor.rowcount:
             raise Overtaken
-    _write_beside(tip, hashes[-1])
+
+
+def _preparing_cursor() -> CursorWrapper:
+    """Django's own sends text, and Postgres would plan the statement anew for every step."""
+    connection.ensure_connection()
+    return CursorWrapper(psycopg.Cursor(connection.connection), connections[DEFAULT_DB_ALIAS])
+
+
+def _row(tip: Tip, head: bytes) -> dict[str, Any]:
+    state = tip.state
+    wake_at = state.at + REWAKE_MS if state.status is Status.QUEUED else state.wake_at
+    return {
+        "epoch": _next_epoch(tip),
+        "seq": state.seq,
+        "head": f"\\x{head.hex()}",
+        "checkpoint_version": CHECKPOINT_VERSION,
+        "checkpoint": state.encode(),
+        "state": state.status.value,
+        "reason": state.reason,
+        "detail": state.detail,
+        "budget": state.budget.as_json(),
+        "spent": state.spent.as_json(),
+        "blocked_on": state.blocked.on if state.blocked else "",
+        "blocked_needs": state.blocked.needs if state.blocked else 0,
+        "turn": scheduling.turn_of(state) if state.status is Status.QUEUED else 0,
+        "cost": state.spent.cost,
+        "worked_ms": int(state.spent.seconds * 1000),
+        "waited_ms": state.waited_ms,
+        "needs_attention": state.needs_attention,
+        "wake_at": clock.to_datetime(wake_at) if wake_at else None,
+        "updated_at": clock.to_datetime(state.at),
+    }
 
 
 def _write_beside(tip: Tip, head: bytes) -> None:
@@ -290,8 +322,9 @@ def _write_beside(tip: Tip, head: bytes) -> None:
     elif state.status is not Status.RUNNING:
         search.index(tip.run_id, tip.history(before.claimed_seq, search.KINDS))
     outbox.run_stopped(tip.run_id, before, state)
-    if tip.bookings and not ledger.book(tip.run_id, tip.bookings):
-        raise Overtaken
+    with ledger.refusing(Overtaken):
+        if tip.bookings and not ledger.book(tip.run_id, tip.bookings):
+            raise Overtaken
     if before.status is Status.RUNNING and state.status is not Status.RUNNING:
         Lease.objects.filter(run=tip.run_id).delete()
     if state.status in STOPPED:
@@ -303,6 +336,10 @@ def _write_beside(tip: Tip, head: bytes) -> None:
             seal=signature.value,
             output_json=succeeded.result if succeeded else "null",
         )
+
+
+def _announce(tip: Tip) -> None:
+    state, before = tip.state, tip.committed
     if state.status is Status.QUEUED:
         transaction.on_commit(wakeups.wake)
     transaction.on_commit(partial(hints.changed, tip.run_id))
@@ -330,7 +367,7 @@ def _hashes(tip: Tip) -> list[bytes]:
     return hashes[1:]
 
 
-def _advance(tip: Tip) -> None:
-    tip.epoch, tip.head = _next_epoch(tip), _hashes(tip)[-1]
+def _advance(tip: Tip, head: bytes) -> None:
+    tip.epoch, tip.head = _next_epoch(tip), head
     tip.committed, tip.records, tip.outputs, tip.bookings = tip.state, [], {}, []
     tip.tallies, tip.acts, tip.beside = {}, [], []

@@ -27,10 +27,22 @@ class Spend:
         return getattr(self, dimension)
 
     def __add__(self, other: "Spend") -> "Spend":
-        return Spend(*(self[name] + other[name] for name in DIMENSIONS))
+        return Spend(
+            self.steps + other.steps,
+            self.seconds + other.seconds,
+            self.tokens + other.tokens,
+            self.cost + other.cost,
+            self.effects + other.effects,
+        )
 
     def __sub__(self, other: "Spend") -> "Spend":
-        return Spend(*(self[name] - other[name] for name in DIMENSIONS))
+        return Spend(
+            self.steps - other.steps,
+            self.seconds - other.seconds,
+            self.tokens - other.tokens,
+            self.cost - other.cost,
+            self.effects - other.effects,
+        )
 
     @classmethod
     def from_json(cls, data: dict[str, Any] | None) -> "Spend":

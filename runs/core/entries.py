@@ -218,7 +218,7 @@ class RunWaiting(Entry):
     blocked: Blocked | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class OpenRequest:
     id: str
     kind: RequestKind

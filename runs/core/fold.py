@@ -1,12 +1,12 @@
 """How each entry changes a run's state."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from decimal import Decimal
 
 from runs.core import entries as e
 from runs.core import fold_calls, fold_nodes
 from runs.core.budget import Spend
+from runs.core.changing import replace
 from runs.core.progress import Progress
 from runs.core.state import State
 from runs.core.states import FOR_PEOPLE, Status, check_transition

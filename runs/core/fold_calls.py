@@ -1,12 +1,12 @@
 """How each entry changes a run's open calls."""
 
-from dataclasses import replace
 from typing import Any
 
 from runs.core import entries as e
 from runs.core import fold_nodes
 from runs.core.budget import Spend
 from runs.core.builtins import FINISH
+from runs.core.changing import replace
 from runs.core.jsontext import fingerprint
 from runs.core.lending import shared
 from runs.core.state import Call, Phase, State

@@ -1,9 +1,9 @@
 """How each entry changes a flow's nodes."""
 
-from dataclasses import replace
 from typing import Any
 
 from runs.core import entries as e
+from runs.core.changing import replace
 from runs.core.graph import Items, Node, Vertex
 from runs.core.lending import shared
 from runs.core.state import Call, State

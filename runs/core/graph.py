@@ -44,7 +44,7 @@ class Vertex:
         return max(self.tolerated, int(total * self.tolerated_percent / 100))
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Items:
     """A node's children, as counts: a checkpoint must not grow with a batch."""
 
@@ -105,7 +105,7 @@ class Items:
         return usual * self.not_started + max(ZERO, usual * self.open - by_open)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Node:
     status: Literal["waiting", "running"] | Outcome = "waiting"
     started_at: int = 0

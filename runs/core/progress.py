@@ -1,7 +1,8 @@
 """Noticing a run that is getting nowhere, from outside evidence alone: calls and their results."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
+from runs.core.changing import replace
 from runs.core.jsontext import digest, fingerprint
 from runs.core.text import shorten
 
@@ -19,7 +20,7 @@ class Evidence:
     sentence: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Progress:
     # Calls with their results: the latest ones, and how often each came back since any was new.
     recent: tuple[str, ...] = ()

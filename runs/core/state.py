@@ -47,7 +47,7 @@ class Phase(StrEnum):
     DELEGATED = "delegated"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Call:
     """A call that has no result yet."""
 
@@ -118,7 +118,7 @@ class Call:
         return self.is_effect and bool(self.preview_is_fresh or self.lookup_result_seq)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class State:
     seq: int = 0
     at: int = 0

@@ -15,6 +15,7 @@ _WORD = re.compile(r"[^\W_]+(?:[-_./@][^\W_]+)*")
 # Where a part of a word starts: after punctuation, where digits follow letters, or at each
 # character of a script that has no spaces.
 _PART = re.compile(r"^|(?<=[-_./@])|(?<=[^\W\d])(?=\d)|(?=[\u3040-\u9fff])")
+_IDENTIFIER = re.compile(r"[\d@]")
 _ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|.)")
 
 
@@ -23,8 +24,7 @@ def of(*texts: str, only_identifiers: bool = False) -> set[str]:
     words = {word for text in texts for word in _words(_ESCAPE.sub(_unescaped, text))}
     return {
         word[part.start() :][:LONGEST_TERM]
-        for word in words
-        if not only_identifiers or re.search(r"[\d@]", word)
+        for word in (filter(_IDENTIFIER.search, words) if only_identifiers else words)
         for part in _PART.finditer(word[: 4 * LONGEST_TERM])
     } - {""}
 

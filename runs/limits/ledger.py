@@ -1,18 +1,25 @@
 """Booking pools and unique values, inside the transaction that appends the entries behind them."""
 
 import uuid
-from collections import defaultdict
-from decimal import Decimal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
-from django.db import connection
+from django.db import IntegrityError, connection
+from pydantic_core import to_json
 
 from runs.core.bookings import Booking, PoolChange, UniqueSettled, UniqueTaken
-from runs.models import UniqueEffect
+from runs.limits import pools
+from runs.models import PoolUse, UniqueEffect
 
-_ADD = """
-INSERT INTO runs_pooluse (pool, period, bucket, used) VALUES (%s, %s, %s, %s)
-ON CONFLICT (pool, period, bucket) DO UPDATE SET used = runs_pooluse.used + excluded.used
-RETURNING used
+# In one order, so that two runs cannot each hold the pool that the other needs.
+ADD = """
+INSERT INTO runs_pooluse AS old (pool, period, bucket, used, ceiling)
+SELECT new.* FROM {only_if} json_to_recordset(%(pools)s::json)
+    AS new (pool text, period text, bucket text, used numeric, ceiling numeric)
+ORDER BY pool, period, bucket
+ON CONFLICT (pool, period, bucket)
+DO UPDATE SET used = old.used + excluded.used, ceiling = excluded.ceiling
 """
 _TAKE = """
 INSERT INTO runs_uniqueeffect (tool, value, nth, run, call, outcome, repeat_allowed_by)
@@ -20,21 +27,38 @@ VALUES (%s, %s, %s, %s, %s, '', '') ON CONFLICT DO NOTHING
 """
 
 
+def changes(bookings: list[Booking]) -> list[dict[str, Any]]:
+    """For `ADD`. Only a reservation has a ceiling, which the table's constraint then holds."""
+    rows: dict[tuple[str, str, str], dict[str, Any]] = {}
+    for booking in bookings:
+        if isinstance(booking, PoolChange):
+            pool, period, bucket = place = booking.share.place
+            row = rows.setdefault(
+                place, {"pool": pool, "period": period, "bucket": bucket, "used": 0}
+            )
+            row["used"] += booking.amount
+            if booking.must_fit:
+                row["ceiling"] = booking.share.limit
+    return list(rows.values())
+
+
+@contextmanager
+def refusing(refusal: type[Exception]) -> Iterator[None]:
+    """Raises that if another run took a pool's room first."""
+    try:
+        yield
+    except IntegrityError as error:
+        if PoolUse.WITHIN_ITS_CEILING not in str(error):
+            raise
+        pools.forget_what_was_left()
+        raise refusal from None
+
+
 def book(run_id: uuid.UUID, bookings: list[Booking]) -> bool:
-    """False if another run took the room or the value first. The caller must then roll back."""
-    totals: dict[tuple[str, str, str], Decimal] = defaultdict(Decimal)
-    limits = {}
+    """False if another run took a unique value first. The caller must then roll back."""
     with connection.cursor() as cursor:
-        for booking in bookings:
-            if isinstance(booking, PoolChange):
-                totals[booking.share.place] += booking.amount
-                if booking.must_fit:
-                    limits[booking.share.place] = booking.share.limit
-        # In one order, so that two runs cannot each hold the pool that the other needs.
-        for place in sorted(totals):
-            cursor.execute(_ADD, [*place, totals[place]])
-            if place in limits and cursor.fetchone()[0] > limits[place]:
-                return False
+        if rows := changes(bookings):
+            cursor.execute(ADD.format(only_if=""), {"pools": to_json(rows).decode()})
         for booking in bookings:
             if isinstance(booking, UniqueTaken):
                 unique = booking.unique

@@ -20,6 +20,9 @@ from runs.core.draft import Draft
 from runs.limits import notices
 from runs.models import PoolUse
 
+_LATELY_MS = 1000
+_lately_left: dict[e.Share, tuple[Decimal, int]] = {}
+
 
 class CannotBook(Exception):
     """No amount of waiting should let this call through. The message says why."""
@@ -124,11 +127,23 @@ def usage(catalog: Catalog, hidden: Collection[str] = ()) -> list[Use]:
 
 def rooms_for_model(catalog: Catalog, draft: Draft) -> list[Room]:
     return [
-        Room(share, left(share, draft), pool.key, pool.holds_a_run)
+        Room(share, _left_for_a_model(share, draft), pool.key, pool.holds_a_run)
         for pool in Pool.all(catalog)
         if pool.config.cost is not None and any(map(pool.config.covers_agent, draft.state.agents))
         if (share := pool.share(Decimal(0)))
     ]
+
+
+def forget_what_was_left() -> None:
+    _lately_left.clear()
+
+
+def _left_for_a_model(share: e.Share, draft: Draft) -> Decimal:
+    """A pool that lately had more than all of this run's budget need not be read for each step."""
+    room, read_at = _lately_left.get(share, (Decimal(0), 0))
+    if room <= draft.state.left.cost or clock.now() - read_at > _LATELY_MS:
+        room, _ = _lately_left[share] = left(share, draft), clock.now()
+    return room
 
 
 def covering(catalog: Catalog, agents: list[str], tool: str) -> list[Pool]:

@@ -167,27 +167,6 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
-            name="PoolUse",
-            fields=[
-                (
-                    "pk",
-                    models.CompositePrimaryKey(
-                        "pool",
-                        "period",
-                        "bucket",
-                        blank=True,
-                        editable=False,
-                        primary_key=True,
-                        serialize=False,
-                    ),
-                ),
-                ("pool", models.TextField()),
-                ("period", models.TextField()),
-                ("bucket", models.TextField()),
-                ("used", models.DecimalField(decimal_places=16, max_digits=40)),
-            ],
-        ),
-        migrations.CreateModel(
             name="RateWindow",
             fields=[
                 ("tool", models.TextField(primary_key=True, serialize=False)),
@@ -495,6 +474,36 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
+        ),
+        migrations.CreateModel(
+            name="PoolUse",
+            fields=[
+                (
+                    "pk",
+                    models.CompositePrimaryKey(
+                        "pool",
+                        "period",
+                        "bucket",
+                        blank=True,
+                        editable=False,
+                        primary_key=True,
+                        serialize=False,
+                    ),
+                ),
+                ("pool", models.TextField()),
+                ("period", models.TextField()),
+                ("bucket", models.TextField()),
+                ("used", models.DecimalField(decimal_places=16, max_digits=40)),
+                ("ceiling", models.DecimalField(decimal_places=16, max_digits=40, null=True)),
+            ],
+            options={
+                "constraints": [
+                    models.CheckConstraint(
+                        condition=models.Q(("used__lte", models.F("ceiling"))),
+                        name="pool_within_its_ceiling",
+                    )
+                ],
+            },
         ),
         migrations.CreateModel(
             name="RunTerms",

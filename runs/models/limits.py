@@ -1,7 +1,7 @@
 """What runs share: halts, breakers, rate limits, pools and unique values."""
 
 from django.db import models
-from django.db.models import Q
+from django.db.models import F, Q
 from django.db.models.functions import Now
 
 
@@ -66,6 +66,17 @@ class PoolUse(models.Model):
     period = models.TextField()
     bucket = models.TextField()
     used = models.DecimalField(max_digits=40, decimal_places=16)
+    # The pool's limit, if the last change was a reservation. A settlement is a fact, and has none.
+    ceiling = models.DecimalField(max_digits=40, decimal_places=16, null=True)
+
+    WITHIN_ITS_CEILING = "pool_within_its_ceiling"
+
+    class Meta:
+        constraints = (
+            models.CheckConstraint(
+                condition=Q(used__lte=F("ceiling")), name="pool_within_its_ceiling"
+            ),
+        )
 
     def __str__(self) -> str:
         return f"{self.pool} {self.period}"
