@@ -6,6 +6,7 @@ from collections import Counter
 from dataclasses import dataclass
 from decimal import ROUND_UP, Decimal
 from functools import cached_property
+from typing import Any
 
 from django.db.models import Min
 from django.utils import timezone
@@ -98,6 +99,15 @@ class Card(BaseCard):
     @cached_property
     def call(self) -> CallView | None:
         return self._call(self.request.part or self.request.facts.get("about", ""))
+
+    @property
+    def exact_request(self) -> dict[str, Any] | None:
+        """It names internal addresses, which a service that started the run may not see."""
+        request, call = self.request, self.call
+        if not (call and self.actor.may(Permission.SEE_ALL)) or request.tool == ASK_NODE:
+            return None
+        is_this_one = call.digest == request.digest or request.kind == "unknown_outcome"
+        return call.request if is_this_one else None
 
     @property
     def follow_up(self) -> Request | None:

@@ -93,7 +93,7 @@ def run_page(request: HttpRequest, actor: Actor, run_id: uuid.UUID) -> HttpRespo
         "breaker": Breaker.objects.filter(service=run.blocked_on.removeprefix("breaker ")).first(),
         "can_pause": steering.can_pause(state),
         "can_resume": not steering.why_not_resume(state),
-        "relatives": _relatives(run),
+        "relatives": _relatives(actor, run),
         "tree": family.tree_around(actor, run, state) if state.is_in_a_tree else None,
         "place": state.above[-1] if state.above and state.above[-1].node else None,
         "may_have_a_tree": bool(agent.delegates or state.is_in_a_tree),
@@ -195,9 +195,10 @@ def _constraints(run: Run) -> list[str]:
     return [*agent.constraints, *started.constraints]
 
 
-def _relatives(run: Run) -> list[tuple[str, Run]]:
+def _relatives(actor: Actor, run: Run) -> list[tuple[str, Run]]:
     words = {run.forked_from_id: "Forked from", run.follows_id: "Follows"}
-    near = Run.objects.filter(Q(id__in=filter(None, words)) | Q(forked_from=run) | Q(follows=run))
+    seen = actions.runs_for(actor).defer(None)
+    near = seen.filter(Q(id__in=filter(None, words)) | Q(forked_from=run) | Q(follows=run))
     return [
         (words.get(each.id) or ("Fork" if each.forked_from_id else "Followed by"), each)
         for each in near.only("title", "state", "forked_from").order_by("created_at")[:20]

@@ -3,6 +3,7 @@ import re
 import pytest
 
 from approvals.models import Request
+from runs import forking
 from runs.models import JournalEntry, Run
 from tests.support.clients import signed_in
 from tests.support.pages import HTMX, crawl, words
@@ -28,6 +29,16 @@ def test_a_service_sees_only_its_own_runs(world):
     assert "Its own." in client.get("/runs").text and "Theirs." not in client.get("/runs").text
     paths = (f"/runs/{own.id}", f"/runs/{theirs.id}", "/inbox")
     assert [client.get(path).status_code for path in paths] == [200, 404, 403]
+
+
+def test_a_service_is_shown_neither_internal_addresses_nor_other_peoples_forks(world):
+    run = world.run(calls(PAY), by=SERVICE)
+    fork = forking.run_fork(OPERATOR, run.id, 1, "")
+    private = [world.config["tools"]["pay"]["http"]["url"], str(fork.id)]
+    for viewer, shown in ((OPERATOR, private), (SERVICE, [])):
+        page = signed_in(viewer).get(f"/runs/{run.id}").text
+        assert "Pay 10 cents" in page
+        assert [each for each in private if each in page] == shown
 
 
 def test_a_decision_needs_the_pages_own_token(world):
