@@ -16,7 +16,8 @@ from approvals.actors import Actor, Permission
 from approvals.errors import Forbidden
 from approvals.models import Request, Vote
 from console.pages import schema_form
-from console.pages.timeline import CallView, Step, Timeline
+from console.pages.timeline import Step, Timeline, call_of
+from console.pages.timeline.calls import CallView
 from runs import actions, files, journal, lineage, replay
 from runs.config import catalog
 from runs.core import entries as e
@@ -98,7 +99,7 @@ class Card(BaseCard):
 
     @cached_property
     def call(self) -> CallView | None:
-        return self._call(self.request.part or self.request.facts.get("about", ""))
+        return call_of(self.run.id, self.request.part or self.request.facts.get("about", ""))
 
     @property
     def exact_request(self) -> dict[str, Any] | None:
@@ -244,7 +245,8 @@ class Card(BaseCard):
                 break
             earlier.append((fingerprint(entry.tool, entry.arguments) == this, entry.call))
         shown = sorted(earlier, key=lambda pair: pair[0])[-3:]
-        return [(call, same) for same, call_id in reversed(shown) if (call := self._call(call_id))]
+        calls = ((call_of(self.run.id, call_id), same) for same, call_id in reversed(shown))
+        return [(call, same) for call, same in calls if call]
 
     @cached_property
     def extensions(self) -> list[Extension]:
@@ -268,10 +270,6 @@ class Card(BaseCard):
                 )
             )
         return extensions
-
-    def _call(self, call_id: str) -> CallView | None:
-        records = journal.read(self.run.id, mentioning=f'"call":"{call_id}"') if call_id else []
-        return Timeline(records).calls.get(call_id)
 
 
 def argument_fields(request: Request) -> list[schema_form.SchemaField]:

@@ -12,7 +12,7 @@ from approvals.errors import NotFound
 from console.pages.access import page
 from console.pages.flows import picture
 from console.pages.flows.items import Batch
-from console.pages.timeline import CallView, Timeline
+from console.pages.timeline import call_of
 from runs import actions, journal
 from runs.config import catalog
 from runs.config.flow import NodeConfig
@@ -55,7 +55,7 @@ def node_page(request: HttpRequest, actor: Actor, run_id: uuid.UUID, name: str) 
             for fields in [_fields(config, source, crossed, is_known=bool(node.crossed))]
             if fields or source != "input"
         ],
-        "call": _call(run, node.call),
+        "call": call_of(run.id, node.call),
         "asked": [each for each in state.requests if each.call == node.call],
         "reach": _reach(config),
         "share": _share(state, vertex),
@@ -91,11 +91,6 @@ def _fields(
         label = str(place[1]) if place[0] == "arguments" else str(place[-1])
         fields.append((label, expression, value))
     return fields
-
-
-def _call(run: Run, call_id: str) -> CallView | None:
-    records = journal.read(run.id, mentioning=f'"call":"{call_id}"') if call_id else []
-    return Timeline(records).calls.get(call_id)
 
 
 def _reach(config: NodeConfig) -> list[str]:

@@ -1,0 +1,132 @@
+"""One call as people read it, built up from its entries."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from approvals.quorum import NEED_A_QUORUM
+from approvals.voting import EDIT, PAST_TENSE
+from runs.core import entries as e
+from runs.core.budget import DIMENSIONS, describe
+from runs.core.jsontext import dumps, value_of
+from runs.core.text import because
+
+_RESOLVED = {
+    "ok": ("Done", "good"),
+    "happened": ("Happened", "good"),
+    "simulated": ("Not sent: dry run", "quiet"),
+    "refused": ("Refused", "bad"),
+    "denied": ("Denied", "bad"),
+    "duplicate": ("Not sent: a repeat", "quiet"),
+    "declined": ("Declined", "bad"),
+    "expired": ("Expired", "quiet"),
+    "cancelled": ("Cancelled", "quiet"),
+    "failed": ("Failed", "bad"),
+}
+_ASKING = {
+    "approval": "Awaiting approval",
+    "question": "Awaiting an answer",
+    "unknown_outcome": "Unknown outcome",
+}
+
+
+@dataclass
+class CallView:
+    id: str
+    tool: str
+    arguments: Any
+    summary: str
+    is_lookup: bool
+    effect: str = ""
+    digest: str = ""
+    request: dict[str, Any] | None = None
+    status: str = "Proposed"
+    tone: str = "quiet"
+    decided: str = ""
+    result: str = ""
+    output: str | None = None
+    files: tuple[e.Attachment, ...] = ()
+    took: int | None = None
+    can_be_repeated: bool = False
+    checks: list[e.CheckRan] = field(default_factory=list)
+    log: list[tuple[int, str]] = field(default_factory=list)
+    voters: list[str] = field(default_factory=list)
+    edited_by: str = ""
+    proposed: Any = None
+    child: e.ChildStarted | None = None
+
+    @property
+    def lent(self) -> str:
+        budget = self.child.budget if self.child else e.NOTHING
+        return ", ".join(describe(name, budget[name]) for name in DIMENSIONS)
+
+    @property
+    def changes(self) -> list[tuple[str, list[Any], list[Any]]]:
+        """Each edited argument, with its value before and after; an absent one has none."""
+        old, new = (self.proposed, self.arguments) if self.edited_by else ({}, {})
+        rows = [(n, [old[n]] if n in old else [], [new[n]] if n in new else []) for n in old | new]
+        return [
+            (name, before, after) for name, before, after in rows if dumps(before) != dumps(after)
+        ]
+
+    def add(self, record: e.Record) -> None:
+        line = None
+        match entry := record.entry:
+            case e.CallAdmitted():
+                self.summary, self.effect, self.request = entry.summary, entry.effect, entry.request
+                self.digest, self.status, self.tone = entry.digest, "Ready", "quiet"
+                if entry.allowed_by and not entry.asks:
+                    self.decided = f"Allowed by rule {', '.join(entry.allowed_by)}"
+            case e.CallEdited():
+                self.proposed = self.arguments if self.proposed is None else self.proposed
+                self.arguments, self.edited_by = value_of(entry.arguments), entry.by
+            case e.RequestVoted():
+                line = f"{entry.by} {PAST_TENSE[entry.verdict]}{because(entry.reason)}"
+                self.voters = [] if entry.verdict == EDIT else [*self.voters, entry.by]
+            case e.RequestRevised():
+                self.status, self.tone = _ASKING["approval"], "approval"
+            case e.ChildStarted():
+                self.status, self.tone, self.child = "Delegated", "waiting", entry
+            case e.CallSleeping():
+                self.status, self.tone = "Sleeping", "waiting"
+            case e.CheckRan():
+                self.checks.append(entry)
+            case e.RepeatAllowed():
+                self.can_be_repeated, self.decided = False, f"{entry.by} allowed a repeat"
+                line = self.decided + because(entry.reason)
+            case e.RequestOpened():
+                self.status, self.tone = _ASKING[entry.request_kind], entry.request_kind
+            case e.RequestDecided():
+                agreeing = self.voters if entry.verdict in NEED_A_QUORUM else []
+                self.decided = f"{' and '.join([*agreeing, entry.by])} {PAST_TENSE[entry.verdict]}"
+                self.status, self.tone, self.voters = "Ready", "quiet", []
+                line = f"{entry.by} {PAST_TENSE[entry.verdict]}{because(entry.reason)}"
+            case e.CallSent():
+                self.status, self.tone, line = "Sent", "running", "Sent."
+            case e.CallFailed():
+                self.status, self.tone, line = "Attempt failed", "attention", entry.detail
+                self.output = entry.output or self.output
+            case e.CallAbandoned():
+                self.status, self.tone = "No answer", "attention"
+                line = "Its worker stopped waiting."
+            case e.CallNotFound():
+                too_early = ", but it could still arrive" if entry.look_again_at else ""
+                line = f"A look-up found no trace of it{too_early}."
+            case e.CallReceipt():
+                self.status, self.tone = ("Done", "good") if entry.ok else ("Error", "bad")
+                if entry.leaves_doubt:
+                    self.status, self.tone = "May have happened", "bad"
+                elif entry.flawed and self.effect == "read":
+                    self.status, self.tone = "Bad answer", "bad"
+                elif entry.flawed:
+                    self.status, self.tone = "Done, bad answer", "attention"
+                self.result, self.output, self.took = entry.text, entry.output, entry.took
+                self.files = entry.files
+                line = f"The service answered {entry.status}." if entry.status else "It answered."
+            case e.CallResolved():
+                self.status, self.tone = _RESOLVED[entry.resolution]
+                self.result, self.can_be_repeated = entry.text, entry.repeats is not None
+                self.output = entry.output or self.output
+            case e.LateReceipt():
+                line = f"A late answer: {entry.text[:300]}"
+        if line:
+            self.log.append((record.at, line))

@@ -1,0 +1,89 @@
+"""The words for entries that belong to no step and no call."""
+
+from approvals.voting import PAST_TENSE
+from runs import outside
+from runs.core import entries as e
+from runs.core.budget import DIMENSIONS, describe, dollars
+from runs.core.states import Status
+from runs.core.text import because, counted, shorten
+
+
+def note_of(entry: e.Entry) -> tuple[str, str] | None:
+    """A sentence and its tone, or None if the entry is not worth a line."""
+    match entry:
+        case e.RunStarted() if entry.above and entry.above[-1].node:
+            return f"Started by the flow {entry.above[-1].agent}, for {entry.by}.", "quiet"
+        case e.NodeEnded(outcome="done"):
+            way = f" It went the way {entry.port}." * bool(entry.port)
+            return f"{entry.node} is done.{way}", "quiet"
+        case e.NodeEnded(outcome="failed"):
+            return f"{entry.node} failed. {entry.detail}", "bad"
+        case e.NodeEnded():
+            return f"{entry.node} was {entry.outcome}. {entry.detail}", "quiet"
+        case e.NodeRetried():
+            return f"{entry.by} tried {entry.node} again{because(entry.reason)}", "quiet"
+        case e.CheckRan(passed=True):
+            return f"The check “{entry.name}” passed.", "good"
+        case e.BudgetCut():
+            cut = ", ".join(describe(d, entry.take[d]) for d in DIMENSIONS if entry.take[d])
+            return f"Its budget is smaller by {cut}: its flow no longer has that to lend.", "quiet"
+        case e.RunStopped(reason="node_failed"):
+            return "The flow failed.", "failed"
+        case e.RunStarted() if entry.above:
+            return f"Delegated by {entry.above[-1].agent}, for {entry.by}.", "quiet"
+        case e.RunStarted():
+            return f"Started by {entry.by}.", "quiet"
+        case e.RunStopped() if entry.status is not Status.NEEDS_HUMAN or entry.reason == "stuck":
+            return entry.detail, entry.status.value
+        case e.RunWaiting(
+            reason="halted" | "breaker" | "rate_limit" | "duplicate" | "tool_changed"
+        ):
+            return entry.detail, "waiting"
+        case e.Inherited():
+            how = (
+                f"A fork, whose step 1 takes the place of step {entry.step}"
+                if entry.step
+                else "A follow-up"
+            )
+            return f"{how}. It starts from the conversation of the earlier run.", "quiet"
+        case e.RunForked():
+            return f"{entry.by} forked this run at step {entry.step}.", "quiet"
+        case e.EventArrived():
+            data = shorten(entry.data, 600)
+            return f"The trigger {entry.trigger} brought outside data: {data}", "attention"
+        case e.RunUpgraded(reason=outside.FOLLOWS):
+            return f"From here it follows version {entry.version} of its agent.", "quiet"
+        case e.RunPaused():
+            return f"Paused by {entry.by}{because(entry.reason)}", "waiting"
+        case e.RunResumed():
+            return f"Resumed by {entry.by}.", "quiet"
+        case e.RunUpgraded():
+            noun = "flow" if entry.graph else "agent"
+            return f"{entry.by} moved this run to version {entry.version} of its {noun}.", "quiet"
+        case e.RunReviewed():
+            return f"{entry.by} has seen that an approval expired.", "quiet"
+        case e.Compacted():
+            kept = f"the task and {counted(len(entry.kept), 'record')} were kept word for word"
+            return (
+                f"The conversation was shortened from {entry.tokens_before:,} tokens; {kept}.",
+                "quiet",
+            )
+        case e.ModelTold(is_loop_warning=True):
+            return f"Loopwarden noticed a loop and told the agent: {entry.text}", "attention"
+        case e.BudgetRaised():
+            added = ", ".join(describe(d, entry.add[d]) for d in DIMENSIONS if entry.add[d])
+            return f"{entry.by} added {added} to the budget{because(entry.reason)}", "quiet"
+        case e.WorkerLost():
+            return f"The run was taken from worker {entry.worker}. {entry.why}", "attention"
+        case e.ModelTold():
+            return f"{entry.by or 'Loopwarden'} told the agent: {entry.text}", "told"
+        case e.LateUsage():
+            actual, estimate = dollars(entry.charged.cost), dollars(entry.replaces.cost)
+            return f"A call that was cut off reported its cost: {actual}, not {estimate}.", "quiet"
+        case e.RequestOpened(request_kind="alert"):
+            return entry.summary, "bad"
+        case e.RequestDecided(verdict="continue" | "acknowledge"):
+            return f"{entry.by} {PAST_TENSE[entry.verdict]}{because(entry.reason)}", "quiet"
+        case e.LateReceipt():
+            return f"A late answer to an earlier call: {entry.text[:300]}", "quiet"
+    return None
