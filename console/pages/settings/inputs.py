@@ -77,6 +77,9 @@ class Tick(Input):
         return None if bool(typed[""]) == self.default else bool(typed[""])
 
 
+ENABLED = Tick("enabled", "Enabled", default=True)
+
+
 @dataclass(frozen=True)
 class Choice(Input):
     options: Options = ()

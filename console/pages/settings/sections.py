@@ -7,7 +7,14 @@ from typing import Any
 from django.urls import reverse
 
 from approvals.errors import NotFound
-from console.pages.settings import other_forms, tool_forms, triggers
+from console.pages.settings import (
+    agent_forms,
+    notification_forms,
+    rule_forms,
+    sign_in_forms,
+    tool_forms,
+    trigger_forms,
+)
 from console.pages.settings.forms import Form
 from runs.config.catalog import Catalog
 from runs.config.known_models import KNOWN_MODELS
@@ -44,7 +51,7 @@ _ALL = (
         "agents",
         "Agents",
         "An agent is a model with instructions, tools and a budget.",
-        other_forms.agent,
+        agent_forms.agent,
         {"": "New agent"},
     ),
     Section(
@@ -58,7 +65,7 @@ _ALL = (
         "models",
         "Models",
         "Claude, or any server that speaks its Messages API.",
-        other_forms.model,
+        agent_forms.model,
         {"claude": "Claude", "other": "Another server"},
         lambda data: "claude" if data["id"] in KNOWN_MODELS else "other",
     ),
@@ -87,21 +94,21 @@ _ALL = (
         "skills",
         "Skills",
         "Instructions that an agent loads when it needs them.",
-        other_forms.skill,
+        agent_forms.skill,
         {"": "New skill"},
     ),
     Section(
         "rules",
         "Rules",
         "Which calls run by themselves, which need whom, and which never run.",
-        other_forms.rule,
+        rule_forms.rule,
         {"": "New rule"},
     ),
     Section(
         "pools",
         "Budgets and pools",
         "A budget bounds one run. A pool bounds many, for an hour, a day or a month.",
-        other_forms.pool,
+        rule_forms.pool,
         {"cost": "Model spend", "count": "Number of calls", "sum": "Sum of an argument"},
         _first_key("cost", "count", "sum"),
     ),
@@ -109,7 +116,7 @@ _ALL = (
         "triggers",
         "Triggers",
         "What starts runs without a person: the clock, a webhook, or a poll.",
-        triggers.form,
+        trigger_forms.trigger,
         {"cron": "Schedule", "secret": "Webhook", "poll": "Poll"},
         _first_key("cron", "secret", "poll"),
     ),
@@ -117,7 +124,7 @@ _ALL = (
         "notifications",
         "Notifications",
         "Who hears that a person is needed, or that a run has failed.",
-        other_forms.notification,
+        notification_forms.notification,
         {"url": "Chat or mail", "webhook": "Signed webhook"},
         _first_key("url", "webhook"),
     ),
@@ -125,10 +132,10 @@ _ALL = (
         "identity_providers",
         "Sign-in",
         "Single sign-on with OpenID Connect.",
-        other_forms.identity_provider,
+        sign_in_forms.identity_provider,
         {"": "New identity provider"},
     ),
-    Section("roles", "Sign-in", "", other_forms.role, {}),
+    Section("roles", "Sign-in", "", sign_in_forms.role, {}),
 )
 SECTIONS = {section.key: section for section in _ALL}
 

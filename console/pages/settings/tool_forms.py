@@ -1,8 +1,9 @@
 """The forms of tools and servers."""
 
-from console.pages.settings import builders
+from console.pages.settings import builders, choices
 from console.pages.settings.forms import Form, Group
 from console.pages.settings.inputs import (
+    ENABLED,
     Choice,
     Code,
     Column,
@@ -17,13 +18,14 @@ from console.pages.settings.inputs import (
 )
 from runs.config.catalog import Catalog
 
-ENABLED = Tick("enabled", "Enabled", default=True)
-EFFECTS = (
+_EFFECTS = (
     ("write", "Write: asks a person, and is never sent twice"),
     ("idempotent", "Idempotent: asks a person; the service honours the key, so it may be resent"),
     ("read", "Read: changes nothing, and runs without asking"),
 )
-_EFFECT = Choice("effect", "Effect", "What it does to the world.", options=EFFECTS, default="write")
+_EFFECT = Choice(
+    "effect", "Effect", "What it does to the world.", options=_EFFECTS, default="write"
+)
 _SUMMARY = Input(
     "summary",
     "Headline",
@@ -184,10 +186,7 @@ def _oauth(path: str) -> Group:
 
 
 def _safeguards(config: Catalog) -> list[Group]:
-    reads = [
-        ("", "None"),
-        *((name, name) for name, each in config.tools.items() if each.effect == "read"),
-    ]
+    reads = [("", "None"), *choices.reads(config)]
     name, value = (
         Column("name", "Its argument", "order"),
         Column("value", "From", "args.order", size="long"),

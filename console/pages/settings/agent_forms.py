@@ -1,28 +1,20 @@
-"""The forms of agents, models, rules and the smaller sections."""
+"""The forms of agents, and of their models and skills."""
 
-from typing import get_args
-
-from console.pages.settings import builders
+from console.pages.settings import builders, choices
 from console.pages.settings.forms import Form, Group
 from console.pages.settings.inputs import (
     Choice,
-    Code,
-    Column,
     Credential,
     Input,
     Lines,
     Long,
     Number,
-    Rows,
     Tick,
     Ticks,
     Words,
-    words,
 )
-from console.pages.settings.tool_forms import ENABLED
 from runs.config.agent import DEFAULT_BUDGET, DOORS
 from runs.config.catalog import Catalog
-from runs.config.destination import DestinationConfig, Event
 from runs.config.known_models import KNOWN_MODELS
 from runs.core import builtins
 from runs.core.budget import Dimension
@@ -47,7 +39,7 @@ def agent(config: Catalog, kind: str) -> Form:
             "tools",
             "Tools",
             "It can always finish, and ask a person.",
-            names=[*_tools(config), builtins.SLEEP],
+            names=[*choices.tool_names(config), builtins.SLEEP],
         ),
     ]
     if config.document.skills:
@@ -190,90 +182,6 @@ def model(config: Catalog, kind: str) -> Form:
     )
 
 
-def rule(config: Catalog, kind: str) -> Form:
-    arguments = builders.types_of_arguments(tool.input_schema for tool in config.tools.values())
-    then = [("ask", "Ask people"), ("allow", "Allow without asking"), ("deny", "Deny")]
-    first = [
-        Ticks("tools", "Tools", "None means all.", names=_tools(config)),
-        builders.Condition("when", "When", "Empty means always.", arguments=arguments),
-        Choice("then", "Then", "Deny beats ask, and ask beats allow.", options=then),
-    ]
-    people = [
-        Number("approvals", "Approvals needed", placeholder="1"),
-        Input("group", "From the group", placeholder="Anyone", is_short=True),
-        Number("expires_seconds", "Expires after, seconds"),
-        Tick("four_eyes", "Not the person who started the run"),
-        Input("escalate.group", "Escalate to the group", is_short=True),
-        Number("escalate.after_seconds", "Escalate after, seconds"),
-    ]
-    scope = [
-        _agents(config),
-        Input("until", "Until", "It ends after that day, in UTC.", "2027-06-30"),
-        Long("description", "Why", "Shown to approvers, and to the model if it denies."),
-        ENABLED,
-    ]
-    return Form(
-        [
-            Group("", first),
-            Group("If it asks", people),
-            Group("Agents, end date and reason", scope, True),
-        ]
-    )
-
-
-def pool(config: Catalog, kind: str) -> Form:
-    period = [
-        Choice(
-            "period",
-            "Per",
-            options=[(name, name) for name in ("day", "hour", "month")],
-            is_short=True,
-        ),
-        Input("timezone", "In the time zone", placeholder="UTC", is_short=True),
-    ]
-    if kind == "cost":
-        return Form(
-            [
-                Group(
-                    "",
-                    [
-                        Number("cost", "US dollars", is_required=True),
-                        *period,
-                        _agents(config),
-                        ENABLED,
-                    ],
-                )
-            ]
-        )
-    measure: list[Input] = [Number("count", "Calls", is_required=True)]
-    if kind == "sum":
-        measure = [
-            Code("sum", "The sum of", placeholder="args.cents", is_required=True),
-            Number("limit", "Up to", is_required=True),
-        ]
-    each = Code(
-        "per",
-        "Separately for each",
-        "Optional. A call over such a limit is refused, not queued.",
-        "input.customer",
-    )
-    return Form(
-        [
-            Group(
-                "",
-                [
-                    Ticks("tools", "Tools", names=_tools(config)),
-                    *measure,
-                    *period,
-                    each,
-                    _agents(config),
-                    ENABLED,
-                ],
-            )
-        ]
-    )
-
-
 def skill(config: Catalog, kind: str) -> Form:
     about = Input(
         "description",
@@ -282,75 +190,3 @@ def skill(config: Catalog, kind: str) -> Form:
         is_required=True,
     )
     return Form([Group("", [about, Long("instructions", "Instructions", is_required=True)])])
-
-
-def notification(config: Catalog, kind: str) -> Form:
-    address: list[Input] = [
-        Credential(
-            "url",
-            "Address",
-            "An apprise URL, such as slack://…, msteams://… or mailtos://…",
-            is_required=True,
-        )
-    ]
-    if kind == "webhook":
-        address = [
-            Input("webhook", "URL", is_required=True),
-            Credential("secret", "Signing secret", "whsec_ followed by base64.", is_required=True),
-        ]
-    usual = DestinationConfig.model_fields["events"].default
-    events = Ticks("events", "Events", names=get_args(Event), takes_patterns=False, default=usual)
-    groups = Words("groups", "Only requests for these groups", placeholder="finance")
-    return Form([Group("", [*address, events, groups, _agents(config), ENABLED])])
-
-
-def identity_provider(config: Catalog, kind: str) -> Form:
-    first = [
-        Input("label", "Button", "Sign in with …", "Okta"),
-        Input("issuer", "Issuer", placeholder="https://acme.okta.example", is_required=True),
-        Input("client_id", "Client id", is_required=True),
-        Credential("client_secret", "Client secret", is_required=True),
-        ENABLED,
-    ]
-    roles = [
-        Words(f"roles.{role}", f"{role.capitalize()}s") for role in ("admin", "operator", "manager")
-    ]
-    groups = Rows(
-        "groups",
-        "Groups",
-        "For rules and agents.",
-        columns=(
-            Column("ours", "Group here", "finance"),
-            Column("theirs", "The provider's groups", size="long"),
-        ),
-        noun="group",
-        to_rows=lambda mapping: [{"ours": k, "theirs": ", ".join(v)} for k, v in mapping.items()],
-        from_rows=lambda rows, _: {row["ours"]: words(row["theirs"]) for row in rows},
-    )
-    note = "List the provider's groups for each role. Someone in none of them cannot sign in."
-    claims = [
-        Input("groups_claim", "Claim with the groups", placeholder="groups"),
-        Words("scopes", "Scopes", placeholder="openid, profile, email"),
-        Choice(
-            "client_auth", "Send the secret", options=[("", "In a header"), ("post", "In the body")]
-        ),
-    ]
-    return Form(
-        [
-            Group("", first),
-            Group("Roles", [*roles, groups], note=note),
-            Group("Claims and scopes", claims, True),
-        ]
-    )
-
-
-def role(config: Catalog, kind: str) -> Form:
-    return Form([Group("", [Tick("require_totp", "Require an authenticator app with a password")])])
-
-
-def _tools(config: Catalog) -> list[str]:
-    return [name for name, _, _ in config.document.listed_tools()]
-
-
-def _agents(config: Catalog) -> Ticks:
-    return Ticks("agents", "Agents", "None means all.", names=list(config.runnable))
