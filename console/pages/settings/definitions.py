@@ -13,7 +13,7 @@ from approvals.actors import Actor, Permission
 from approvals.errors import Invalid, NotFound
 from console import advice, configfile
 from console.pages.access import WRITE, page, posted
-from console.pages.settings import differences, flows, sections, standing
+from console.pages.settings import differences, flows, sections, server_view, standing
 from console.pages.settings.forms import LONGEST_VALUE, Form
 from console.pages.settings.sections import Section
 from console.pages.settings.triggers import TriggerView
@@ -191,7 +191,7 @@ def _editor(
         elif section.key == "triggers":
             context["trigger"] = TriggerView(Trigger.objects.get(name=name), definition)
         elif section.key == "servers":
-            context["server"] = standing.server(config, name)
+            context["server"] = server_view.named(config, name)
     return render(request, "settings/edit.html", context)
 
 

@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
 from zoneinfo import ZoneInfo
 
 from django.db.models import Count
@@ -11,18 +9,13 @@ from django.db.models.functions import Now
 from django.urls import reverse
 from django.utils import timezone
 
-from console.pages.settings import differences
-from runs.config import pins
+from console.pages.settings import server_view
+from console.pages.settings.server_view import OFF, Badge
 from runs.config.catalog import Catalog
-from runs.config.server import ServerConfig, tool_name
-from runs.config.tool import ToolOptions
 from runs.core.budget import dollars
 from runs.core.text import counted, shorten
 from runs.limits import pools
-from runs.models import Breaker, Delivery, Destination, Notification, Pin, Server, Trigger
-
-Badge = tuple[str, str] | None
-OFF = ("Off", "quiet")
+from runs.models import Breaker, Delivery, Destination, Notification, Trigger
 
 
 @dataclass(frozen=True)
@@ -36,111 +29,10 @@ class Row:
     use: pools.Use | None = None
 
 
-@dataclass(frozen=True)
-class Offered:
-    """A tool that a server offers or that the configuration lists."""
-
-    server: "ServerView"
-    own_name: str
-    definition: dict[str, Any]
-    pin: Pin | None
-
-    @property
-    def name(self) -> str:
-        return tool_name(self.server.row.name, self.own_name)
-
-    @property
-    def options(self) -> ToolOptions | None:
-        return self.server.config.tools.get(self.own_name)
-
-    @property
-    def choice(self) -> str:
-        return self.options.effect if self.options and self.options.enabled else ""
-
-    @property
-    def badge(self) -> Badge:
-        if not (self.pin and self.choice and self.server.config.enabled):
-            return OFF
-        if self.pin.change_json:
-            return "Held", "attention"
-        if self.pin.problem:
-            return "Disabled", "bad"
-        return ("Unreachable", "attention") if self.server.row.error else ("Ready", "good")
-
-    @property
-    def trouble(self) -> str:
-        if not (self.pin and self.options and self.choice):
-            return ""
-        return self.pin.problem or pins.doubt_about(self.pin.pinned, self.options)
-
-    @property
-    def is_said_to_read(self) -> bool:
-        said = self.definition.get("annotations")
-        return isinstance(said, dict) and said.get("readOnlyHint") is True
-
-    @property
-    def digest(self) -> str:
-        return pins.digest_of(self.pin.change) if self.pin else ""
-
-    @property
-    def difference(self) -> differences.Lines:
-        """No line is left out: an admin accepts the whole definition."""
-        assert self.pin
-        sides = (self.pin.pinned, self.pin.change)
-        before, after = ({k: v for k, v in side.items() if k != pins.AS_SENT} for side in sides)
-        return differences.between(before, after, context=10**6)
-
-
-@dataclass(frozen=True)
-class ServerView:
-    row: Server
-    config: ServerConfig
-
-    @cached_property
-    def tools(self) -> list[Offered]:
-        """Those that are listed come first."""
-        pinned, offered = {pin.name: pin for pin in self.row.pins.all()}, self.row.offered
-        return [
-            Offered(
-                self,
-                name,
-                (name in pinned and pinned[name].pinned) or offered.get(name, {}),
-                pinned.get(name),
-            )
-            for name in dict.fromkeys([*self.config.tools, *offered])
-        ]
-
-    @property
-    def held(self) -> list[Offered]:
-        return [tool for tool in self.tools if tool.pin and tool.pin.change_json and tool.choice]
-
-    @property
-    def badge(self) -> Badge:
-        if not self.config.enabled:
-            return OFF
-        if not self.row.checked_at:
-            return "Asking it…", "running"
-        if self.row.error:
-            return "Failing", "bad"
-        return ("Has changed", "attention") if self.held else ("Working", "good")
-
-
-def server(config: Catalog, name: str) -> ServerView | None:
-    row = Server.objects.filter(name=name).first()
-    return ServerView(row, config.document.servers[name]) if row else None
-
-
 def rows(config: Catalog, section: str) -> list[Row]:
     """Whatever needs an admin comes first."""
     found = _ROWS[section](config)
     return sorted(found, key=lambda row: not (row.badge and row.badge[1] in ("bad", "attention")))
-
-
-def _servers(config: Catalog) -> list[ServerView]:
-    known = Server.objects.filter(name__in=config.document.servers).order_by("name")
-    return [
-        ServerView(row, config.document.servers[row.name]) for row in known.prefetch_related("pins")
-    ]
 
 
 def _of_agents(config: Catalog) -> Iterator[Row]:
@@ -176,7 +68,7 @@ def _of_tools(config: Catalog) -> Iterator[Row]:
             badge,
             down.get(tool.service, ""),
         )
-    for each in _servers(config):
+    for each in server_view.all_of(config):
         url = reverse("definition", args=["servers", each.row.name])
         for offered in (offered for offered in each.tools if offered.options):
             about = shorten(str(offered.definition.get("description", "")), 160)
@@ -185,7 +77,7 @@ def _of_tools(config: Catalog) -> Iterator[Row]:
 
 
 def _of_servers(config: Catalog) -> Iterator[Row]:
-    for each in _servers(config):
+    for each in server_view.all_of(config):
         listed = counted(len(each.config.tools), "tool")
         about = f"{shorten(each.config.address, 100)} · {listed} listed"
         yield Row(
