@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator
 
-from django.contrib.auth.models import Group
 from django.utils import timezone
 from psycopg import ProgrammingError
 from psycopg.conninfo import conninfo_to_dict
 
-from console.accounts import staffing
+from console.accounts import staffing, users
 from runs.config import catalog
 from runs.config.document import Document
 from runs.config.problems import suggestion
@@ -23,7 +22,7 @@ def on(document: Document) -> Iterator[str]:
             yield f"The rule {name} ended on {rule.until}, so it does nothing."
         if rule.enabled and rule.then == "allow" and not (rule.tools or rule.when):
             yield f"The rule {name} lets every effect through that no other rule stops."
-    groups = set(Group.objects.exclude(user=None).values_list("name", flat=True))
+    groups = users.groups_in_use()
     for name, flow in document.flows.items():
         for key, node in flow.nodes.items():
             if node.group and node.group not in groups:

@@ -8,7 +8,6 @@ from approvals.actors import Actor, Permission, Role
 from approvals.errors import Conflict
 from console import environment
 from console.accounts import users
-from console.accounts.users import user_add
 from console.models import User
 from runs import audit
 
@@ -48,4 +47,4 @@ def first_admin_link(actor: Actor) -> str | None:
     admins, name = [admin for admin in admins if not admin.provider], FIRST_ADMIN
     while User.objects.filter(username__iexact=name).exists():
         name += "1"
-    return link_create(actor, admins[0] if admins else user_add(actor, name, Role.ADMIN)[0])
+    return link_create(actor, admins[0] if admins else users.user_add(actor, name, Role.ADMIN)[0])

@@ -125,6 +125,10 @@ def user_get(name: str) -> User:
     raise NotFound("not_found", f"There is no user named {name}. {fix}")
 
 
+def groups_in_use() -> set[str]:
+    return set(Group.objects.exclude(user=None).values_list("name", flat=True))
+
+
 def is_a_name(text: str) -> bool:
     """Django would store a name in full-width letters as the plain one."""
     return bool(re.fullmatch(GROUP_NAME, text)) and unicodedata.is_normalized("NFKC", text)
@@ -171,7 +175,7 @@ def _check_name(what: str, name: str) -> None:
 
 def _spelled(groups: Iterable[str]) -> list[str]:
     """As those that are in use are: `Finance` would otherwise be a second, empty group."""
-    in_use = set(Group.objects.exclude(user=None).values_list("name", flat=True))
+    in_use = groups_in_use()
     alike = {name.lower(): name for name in in_use}
     spelled = [name if name in in_use else alike.get(name.lower(), name) for name in groups]
     for name in spelled:

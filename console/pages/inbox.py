@@ -1,10 +1,8 @@
 import uuid
-from typing import Any
 
 from django.contrib.auth.models import Group
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
-from pydantic import ValidationError
 
 from approvals.actors import Actor, Permission
 from approvals.errors import Invalid
@@ -13,13 +11,11 @@ from approvals.voting import Decision
 from console.pages import schema_form
 from console.pages.access import WRITE, done, is_refresh, page, posted
 from console.pages.cards import Card, SharedCard, argument_fields
+from console.pages.numbers import limits_from
 from console.pages.queue import Queue
 from console.templatetags.display import KIND_WORDS
 from runs import actions, deciding
 from runs.config import catalog
-from runs.config.fields import Limits
-from runs.config.problems import InvalidDocument, explain
-from runs.core.budget import DIMENSIONS
 
 
 @page(Permission.SEE_ALL)
@@ -62,17 +58,6 @@ def request_decide(request: HttpRequest, actor: Actor, request_id: uuid.UUID) ->
     )
     deciding.request_decide(actor, request_id, decision)
     return done()
-
-
-def limits_from(request: HttpRequest, prefix: str) -> Limits:
-    values: dict[str, Any] = {}
-    for dimension in DIMENSIONS:
-        if text := posted(request, f"{prefix}_{dimension}", longest=30):
-            values[dimension] = int(text) if text.removeprefix("-").isdecimal() else text
-    try:
-        return Limits.model_validate(values)
-    except ValidationError as error:
-        raise InvalidDocument(explain(error, Limits)) from None
 
 
 def _card(actor: Actor, selected: Request) -> Card | SharedCard:

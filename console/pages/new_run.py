@@ -15,7 +15,7 @@ from console import sheets, transfers
 from console.pages import schema_form
 from console.pages.access import READ, WRITE, page, posted
 from console.pages.flows import picture
-from console.pages.inbox import limits_from
+from console.pages.numbers import limits_from
 from runs import starting
 from runs.config import catalog
 from runs.config.agent import AgentConfig

@@ -16,6 +16,7 @@ RANGES = {
     "30d": ("Last 30 days", 29, 0),
     "90d": ("Last 90 days", 89, 0),
 }
+RANGE_LABELS = {name: label for name, (label, _, _) in RANGES.items()}
 
 
 @dataclass(frozen=True)

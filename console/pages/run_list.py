@@ -10,7 +10,7 @@ from approvals.actors import Actor, Permission
 from approvals.errors import Invalid, Refusal
 from console.pages import exports
 from console.pages.access import WRITE, is_refresh, page, posted
-from console.pages.periods import RANGES
+from console.pages.periods import RANGE_LABELS
 from console.pages.run_filter import RunFilter
 from console.paging import page_of
 from runs import actions, steering
@@ -60,7 +60,7 @@ def run_list(request: HttpRequest, actor: Actor) -> HttpResponse:
         "kept": [(key, value) for key, value in request.GET.items() if key not in shown],
         "is_filtered": bool(chosen.chosen or chosen.period),
         "states": [status.value for status in Status],
-        "ranges": {name: label for name, (label, _, _) in RANGES.items()},
+        "ranges": RANGE_LABELS,
         "agents": list(catalog.current().agents_for(actor)),
     }
     return render(request, "runs/list.html", context)

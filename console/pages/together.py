@@ -14,7 +14,7 @@ from approvals.errors import Conflict, Forbidden, Invalid, Refusal
 from approvals.models import Request
 from approvals.voting import EDIT, Decision
 from console.pages.access import WRITE, done, page, posted
-from console.pages.inbox import limits_from
+from console.pages.numbers import limits_from
 from console.pages.queue import Queue
 from runs import actions, deciding
 from runs.core import entries as e

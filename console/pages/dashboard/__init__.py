@@ -19,7 +19,7 @@ from console.pages import exports
 from console.pages.access import is_refresh, page
 from console.pages.dashboard import charts
 from console.pages.dashboard.figures import OUTCOMES, Figures, Sums
-from console.pages.periods import RANGES, Period, midnight
+from console.pages.periods import RANGE_LABELS, Period, midnight
 from console.pages.run_filter import RunFilter
 from runs import actions
 from runs.config import catalog
@@ -57,7 +57,7 @@ def dashboard(request: HttpRequest, actor: Actor) -> HttpResponse:
         "whole": figures.whole,
         "filter": chosen,
         "url": chosen.url(),
-        "ranges": {name: label for name, (label, _, _) in RANGES.items()},
+        "ranges": RANGE_LABELS,
         "agents": list(config.agents_for(actor)),
         "labels": _label_keys(chosen),
         "now": _needing_attention(chosen),

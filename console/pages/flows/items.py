@@ -11,6 +11,7 @@ from django.http import QueryDict
 
 from approvals.actors import Actor
 from approvals.models import Request
+from console.pages.numbers import whole_or_zero
 from console.pages.together import MOST_AT_ONCE
 from runs import actions, family, journal, steering
 from runs.config import catalog
@@ -122,9 +123,7 @@ class Batch:
     @cached_property
     def page(self) -> tuple[list[Row], int | None]:
         """With the item that the next page starts after."""
-        text = self.query.get("after", "")
-        after = int(text) if text.isascii() and text.isdecimal() and len(text) < 10 else 0
-        rows = self.rows(after, ROWS + 1)
+        rows = self.rows(whole_or_zero(self.query.get("after", "")), ROWS + 1)
         return rows[:ROWS], rows[ROWS - 1].number if len(rows) > ROWS else None
 
     def rows(self, after: int = 0, limit: int | None = None) -> list[Row]:

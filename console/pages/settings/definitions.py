@@ -13,6 +13,7 @@ from approvals.actors import Actor, Permission
 from approvals.errors import Invalid, NotFound
 from console import advice, configfile
 from console.pages.access import WRITE, page, posted
+from console.pages.numbers import whole_or_zero
 from console.pages.settings import differences, flows, sections, server_view, standing
 from console.pages.settings.forms import LONGEST_VALUE, Form
 from console.pages.settings.sections import Section
@@ -104,7 +105,7 @@ def rule_try(request: HttpRequest, actor: Actor) -> HttpResponse:
 @page(Permission.CONFIGURE)
 def definition_history(request: HttpRequest, actor: Actor, section: str, name: str) -> HttpResponse:
     chosen, rows = sections.named(section), versions.of(section, name)
-    newest = _number(request.GET.get("upto", "")) or 2**30
+    newest = whole_or_zero(request.GET.get("upto", "")) or 2**30
     if not (shown := list(rows.filter(version__lte=newest)[: VERSIONS_SHOWN + 1])):
         raise NotFound("not_found", f"There is no {chosen.noun} {name}.")
     steps = [
@@ -125,7 +126,10 @@ def definition_history(request: HttpRequest, actor: Actor, section: str, name: s
 def definition_roll_back(
     request: HttpRequest, actor: Actor, section: str, name: str
 ) -> HttpResponse:
-    version, based_on = _number(posted(request, "to")), _number(posted(request, "version"))
+    version, based_on = (
+        whole_or_zero(posted(request, "to")),
+        whole_or_zero(posted(request, "version")),
+    )
     changes.definition_roll_back(
         actor, sections.named(section).key, name, version, based_on=based_on
     )
@@ -134,7 +138,7 @@ def definition_roll_back(
 
 @page(Permission.CONFIGURE, WRITE)
 def definition_delete(request: HttpRequest, actor: Actor, section: str, name: str) -> HttpResponse:
-    based_on = _number(posted(request, "version"))
+    based_on = whole_or_zero(posted(request, "version"))
     changes.definition_delete(actor, sections.named(section).key, name, based_on=based_on)
     return HttpResponseClientRedirect(reverse("definitions", args=[section]))
 
@@ -145,7 +149,7 @@ def saved(section: str, name: str) -> HttpResponse:
 
 def based_on(request: HttpRequest, section: str, name: str) -> tuple[int, Data]:
     """The version that a form was opened on, and what it held."""
-    version = _number(posted(request, "version"))
+    version = whole_or_zero(posted(request, "version"))
     return version, versions.data_in(
         versions.of(section, name).filter(version=version).first()
     ) or {}
@@ -197,7 +201,3 @@ def _editor(
 
 def _kind(section: Section, asked: str) -> str:
     return asked if asked in section.kinds else next(iter(section.kinds), "")
-
-
-def _number(text: str) -> int:
-    return int(text) if text.isascii() and text.isdecimal() and len(text) < 10 else 0

@@ -1,4 +1,3 @@
-from django.contrib.auth.models import Group
 from django.db.models import Count, Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
@@ -95,8 +94,7 @@ def _role(request: HttpRequest) -> Role:
 
 
 def _choices() -> dict[str, object]:
-    in_use = Group.objects.exclude(user=None).order_by("name").values_list("name", flat=True)
-    return {"roles": ROLES, "known_groups": in_use, "place": "users"}
+    return {"roles": ROLES, "known_groups": sorted(users.groups_in_use()), "place": "users"}
 
 
 def _shown_once(request: HttpRequest, **context: object) -> HttpResponse:
