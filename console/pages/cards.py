@@ -84,7 +84,6 @@ class SharedCard(BaseCard):
         return {
             "used": pool.shown(used),
             "needs": needs,
-            "allowance": pool.allowance,
             "renews_at": renews_at,
         }
 

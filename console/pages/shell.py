@@ -34,8 +34,8 @@ def context(request: HttpRequest) -> dict[str, Any]:
         "attention_count": lambda: (
             RunFilter(user.actor, chosen={"state": "attention"}).runs().count()
         ),
-        "is_new_installation": lambda: (
-            not any(not a.demo for a in catalog.current().document.agents.values())
+        "is_new_installation": lambda: all(
+            agent.demo for agent in catalog.current().document.agents.values()
         ),
         "settings_places": sections.places,
         "area": request.path.split("/")[1],

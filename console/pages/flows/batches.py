@@ -22,6 +22,7 @@ from runs import steering
 from runs.core import expressions
 from runs.models import Run
 
+# A column with such a name holds numbers that are no amounts, so it gets no total.
 _IDENTIFIES = re.compile(
     r"(?i)(^|_)(id|number|no|nr|year|zip|account|order|invoice|customer|code|ref)$"
 )

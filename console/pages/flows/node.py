@@ -47,7 +47,6 @@ def node_page(request: HttpRequest, actor: Actor, run_id: uuid.UUID, name: str) 
         "word": word,
         "tone": tone,
         "figures": picture.figures_of(state, name),
-        "crossed": crossed,
         "output": _stored(run, node.output) if vertex.kind != "for_each" else None,
         "crossings": [
             Crossing(source, source in picture.crossed_into(state, vertex), fields)

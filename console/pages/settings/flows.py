@@ -45,9 +45,16 @@ nodes:
     pilot: 3
     tolerate: 2%
 """
-_FILES = (
-    _ROWS[_ROWS.index("budget") :].replace("each_row", "each_file").replace(": input", ": files")
-)
+_FILES = """\
+budget: {steps: 5000, cost: 50, effects: 500, tokens: 100000000}
+nodes:
+  each_file:
+    for_each: files
+    agent: AGENT
+    budget: {steps: 10, cost: 0.50, effects: 1, tokens: 500000}
+    pilot: 3
+    tolerate: 2%
+"""
 
 
 def example(config: Catalog, kind: str) -> str:

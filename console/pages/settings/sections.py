@@ -148,22 +148,15 @@ def named(key: str) -> Section:
 
 def places() -> list[tuple[str, str, str]]:
     """The key, title and address of each page in the settings' own menu."""
-    listed = [
-        (each.key, each.title, reverse("definitions", args=[each.key]))
-        for each in _ALL
-        if each.kinds
-    ]
-    others = {
-        "secrets": "Secrets",
-        "users": "Users and tokens",
-        "transfer": "Import and export",
-        "system": "System",
+    listed = {s.key: (s.title, reverse("definitions", args=[s.key])) for s in _ALL if s.kinds}
+    sign_in = listed.pop("identity_providers")
+    menu = {
+        "guide": ("Get started", reverse("guide")),
+        **listed,
+        "secrets": ("Secrets", reverse("secrets")),
+        "users": ("Users and tokens", reverse("users")),
+        "identity_providers": sign_in,
+        "transfer": ("Import and export", reverse("transfer")),
+        "system": ("System", reverse("system")),
     }
-    rest = [(key, title, reverse(key)) for key, title in others.items()]
-    return [
-        ("guide", "Get started", reverse("guide")),
-        *listed[:-1],
-        *rest[:2],
-        listed[-1],
-        *rest[2:],
-    ]
+    return [(key, *place) for key, place in menu.items()]
