@@ -59,26 +59,23 @@ async def call(
     on_text: OnText,
     redact: Callable[[str], str],
     on_event: OnEvent | None = None,
+    headers: dict[str, str] | None = None,
 ) -> Reply | NoReply:
-    return await _guarded(
-        endpoint, seconds, redact, _stream(endpoint, body, on_text, on_event, redact)
-    )
-
-
-def verbatim(body: dict[str, Any], headers: dict[str, str]) -> dict[str, Any]:
-    """For a body that is someone else's, so that the SDK neither refuses nor rewrites any of it."""
-    required = {"model": body["model"], "messages": []}
-    required |= {"max_tokens": body["max_tokens"]} if "max_tokens" in body else {}
-    return required | {"extra_body": body, "extra_headers": headers}
+    asking = _stream(endpoint, body, headers or {}, _Assembly(on_text), on_event, redact)
+    return await _guarded(endpoint, seconds, redact, asking)
 
 
 async def count_for_a_caller(
-    endpoint: Endpoint, body: dict[str, Any], redact: Callable[[str], str]
+    endpoint: Endpoint, body: dict[str, Any], headers: dict[str, str], redact: Callable[[str], str]
 ) -> int | NoReply:
     async def counted() -> int:
-        return int(
-            (await _sdk(endpoint.url, endpoint.api_key).messages.count_tokens(**body)).input_tokens
+        answer = await _sdk(endpoint.url, endpoint.api_key).post(
+            "/v1/messages/count_tokens",
+            cast_to=httpx2.Response,
+            content=jsontext.dumps(body).encode(),
+            options={"headers": headers},
         )
+        return int(answer.json()["input_tokens"])
 
     return await _guarded(endpoint, COUNT_SECONDS, redact, counted())
 
@@ -138,12 +135,20 @@ def _sdk(url: str, api_key: str) -> anthropic.AsyncAnthropic:
 async def _stream(
     endpoint: Endpoint,
     body: dict[str, Any],
-    on_text: OnText,
+    headers: dict[str, str],
+    assembly: "_Assembly",
     on_event: OnEvent | None,
     redact: Callable[[str], str],
 ) -> Reply | NoReply:
-    assembly = _Assembly(on_text)
-    stream = await _sdk(endpoint.url, endpoint.api_key).messages.create(**body, stream=True)
+    # As bytes: `messages.create` would walk the whole conversation, and rewrite a caller's body.
+    stream = await _sdk(endpoint.url, endpoint.api_key).post(
+        "/v1/messages",
+        cast_to=object,
+        content=jsontext.dumps(body | {"stream": True}).encode(),
+        options={"headers": headers},
+        stream=True,
+        stream_cls=anthropic.AsyncStream[object],
+    )
     async with stream:
         async for sent in anthropic.AsyncStream.raw_events(stream.response):
             if sent.event == "error":

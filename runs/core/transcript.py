@@ -46,6 +46,7 @@ class Transcript:
         self.messages: list[Message] = []
         self._notes: list[Block] = []
         self._bytes = self.prompt_bytes
+        self._unsent_bytes: int | None = None
         # The last size that a provider reported: its model, its tokens, and our bytes by then.
         self._measured = ("", 0, 0)
         self._room = attachments.Room()
@@ -54,6 +55,7 @@ class Transcript:
         self.is_full_of_files = False
 
     def add(self, entry: e.Entry) -> None:
+        self._unsent_bytes = None
         match entry:
             case e.RunStarted():
                 self.task = task_text(entry)
@@ -144,7 +146,8 @@ class Transcript:
 
     def _sizes(self, model: str) -> tuple[int, int]:
         _, tokens, measured_bytes = self._measured if self.is_measured(model) else ("", 0, 0)
-        return tokens, self._bytes - measured_bytes + size(self.unsent)
+        self._unsent_bytes = self._unsent_bytes or size(self.unsent)
+        return tokens, self._bytes - measured_bytes + self._unsent_bytes
 
     def _begin(self, messages: list[Message], notes: list[Block]) -> None:
         self.messages, self._notes = messages, notes

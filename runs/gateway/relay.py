@@ -42,8 +42,9 @@ class Route:
     def count(self, request: relaying.Request) -> Future[int | asking.NoReply]:
         counted = ("messages", "system", "tools", "tool_choice", "thinking", "output_config")
         body = {key: request.body[key] for key in counted if key in request.body}
-        asked = claude.verbatim(body | {"model": self.model.id}, self.headers)
-        return calling.start(claude.count_for_a_caller(self.endpoint, asked, self.config.redact))
+        body["model"] = self.model.id
+        counting = claude.count_for_a_caller(self.endpoint, body, self.headers, self.config.redact)
+        return calling.start(counting)
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,8 @@ class Reserved:
     def forward(self, on_event: claude.OnEvent) -> Future[Answer]:
         call = claude.call(
             self.route.endpoint,
-            claude.verbatim(self.body, self.route.headers),
+            self.body,
+            headers=self.route.headers,
             seconds=(self.called.deadline - clock.now()) / 1000,
             on_text=lambda *_: None,
             on_event=on_event,

@@ -34,7 +34,7 @@ Obstacle = e.RunWaiting | Shortfall | tuple[pools.Pool, e.Share]
 def send(claim: Claim, calls: Sequence[Call]) -> None:
     """Sends those that may leave. Only if none may, the run is parked for the first obstacle."""
     for call in calls:
-        if not admission.still_stands(claim, call):
+        if not (_is_a_read_just_admitted(claim, call) or admission.still_stands(claim, call)):
             return admission.admit(claim, call)
         if call.failures >= attempts_for(claim, call):
             return claim.tip.resolve(call, "failed", _gave_up(call))
@@ -58,6 +58,12 @@ def send(claim: Claim, calls: Sequence[Call]) -> None:
 def attempts_for(claim: Claim, call: Call) -> int:
     attempts = claim.agent.retry.attempts
     return min(attempts, LOOKUP_ATTEMPTS) if call.serves else attempts
+
+
+def _is_a_read_just_admitted(claim: Claim, call: Call) -> bool:
+    """The commit that holds its admission fails if anything has changed since."""
+    last = claim.tip.records[-1].entry if claim.tip.records else None
+    return isinstance(last, e.CallAdmitted) and last.call == call.id and not call.is_effect
 
 
 def _clear(claim: Claim, call: Call, beside: list[Cleared]) -> Cleared | Obstacle:

@@ -67,11 +67,11 @@ def test_an_idempotency_key_starts_one_run_even_at_once(world):
         (b'{"agent": "agent", "input": "a\\u0000"}', "U+0000"),
         (NEW | {"agent": "agnet"}, "the nearest is `agent`"),
         (NEW | {"input": " "}, "The input is empty"),
-        ({"agent": "agent"}, "input is missing"),
+        ({"agent": "agent"}, "The input is empty"),
         (NEW | {"budget": {"cost": -1}}, "budget.cost cannot be negative"),
         (NEW | {"budget": {"steps": True}}, "budget.steps must be a whole number"),
         (NEW | {"budget": {"step": 1}}, "the nearest is `steps`"),
-        (NEW | {"flow": "f"}, "flow is not supported by this version"),
+        (NEW | {"flow": "f"}, "flow does not go with `agent`"),
     ],
 )
 def test_bad_input_names_its_cause_and_starts_nothing(world, body, said):

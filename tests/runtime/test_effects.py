@@ -274,18 +274,18 @@ def test_the_same_wake_up_many_times_advances_the_run_once(world):
 def test_a_commit_whose_answer_was_lost_is_recognized_and_not_repeated(world, monkeypatch):
     run = world.run(calls(PAY))
     world.decide(run, "approve")
-    real_write, lost = journal._write, []
+    real_write, lost = journal._swap, []
 
-    def write_then_lose_the_connection(tip, statement, revision):
+    def write_then_lose_the_connection(tip, hashes, statement, revision, bookings):
         def lose():
             lost.append(tip.state.seq)
             raise OperationalError("the connection is lost")
 
-        real_write(tip, statement, revision)
+        real_write(tip, hashes, statement, revision, bookings)
         if tip.state.status == "running" and revision is not None:
             transaction.on_commit(lose)
 
-    monkeypatch.setattr(journal, "_write", write_then_lose_the_connection)
+    monkeypatch.setattr(journal, "_swap", write_then_lose_the_connection)
     assert world.work(run).state == "succeeded"
     assert len(lost) == 2
     assert Activity.objects.get(kind="effect").outcome == "done"
