@@ -67,7 +67,9 @@ def fill(world: World, runs: int, pending: int) -> None:
     world.pool("models-daily", period="day", cost=2000)
     world.pool("refunds-daily", period="day", tools=["pay"], sum="args.cents", limit=10_000_000)
     world.service.answers("/read/missing", Answer(404, {"error": "No such order"}))
-    _copy([run for each in product(AGENTS, ("eu", "us")) for run in _samples(world, *each)], runs)
+    copy_runs(
+        [run for each in product(AGENTS, ("eu", "us")) for run in _samples(world, *each)], runs
+    )
     for number in range(pending):
         cents = 64_000 if number % 5 == 0 else 1200 + 137 * number
         turn = calls(pay(cents), saying="The parcel arrived damaged, so I will refund it.")
@@ -97,7 +99,7 @@ def _samples(world: World, agent: str, region: str) -> list[str]:
 
 
 @transaction.atomic
-def _copy(runs: list[str], count: int) -> None:
+def copy_runs(runs: list[str], count: int) -> None:
     with connection.cursor() as cursor:
         cursor.execute("SET LOCAL session_replication_role = replica")
         cursor.execute(_COPIES, {"runs": runs, "count": count, "days": DAYS})

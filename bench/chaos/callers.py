@@ -1,0 +1,121 @@
+"""Seeing one task through: as a run that is started and meddled with, or as an outside loop."""
+
+import time
+from typing import Any
+
+import anthropic
+
+from bench.chaos import plan
+from bench.chaos.people import Client, Json
+
+ENDED = ("succeeded", "failed", "cancelled")
+
+
+class _Cancelled(Exception):
+    pass
+
+
+def supervise(client: Client, task: plan.Task) -> None:
+    started = client.post("/runs", task.request, **{"Idempotency-Key": f"chaos-{task.number}"})
+    run = client.notes.roots[task.number] = started.raise_for_status().json()["id"]
+    for action in task.meddling:
+        client.wait(task.patience)
+        _meddle(client, task, run, action)
+    if _ending(client, run) == "failed" and task.number % 4 == 1:
+        client.post(f"/runs/{run}/resume", {"reason": "Once more."})
+        _ending(client, run)
+
+
+def _meddle(client: Client, task: plan.Task, run: str, action: str) -> None:
+    client.notes.cancelled_at.pop(task.number, None)
+    answer = client.post(f"/runs/{run}/{action}", {"reason": "To see what happens."})
+    if action == "cancel" and answer.is_success:
+        client.notes.cancelled_at[task.number] = time.time()
+    # A paused run would wait for ever, and an effect in flight or in doubt refuses a resume.
+    while "pause" in task.meddling and action == "resume" and _is_paused(client, run):
+        client.wait(0.5)
+        client.post(f"/runs/{run}/resume", {})
+
+
+def _is_paused(client: Client, run: str) -> bool:
+    now = client.get(f"/runs/{run}")
+    return now["reason"] in ("paused", "pausing")
+
+
+def _ending(client: Client, run: str) -> str:
+    while (state := client.get(f"/runs/{run}")["state"]) not in ENDED:
+        client.wait(1.5)
+    return str(state)
+
+
+class OutsideLoop:
+    """Someone else's agent, on `/gateway` and `/mcp`. It tries everything until it is told."""
+
+    def __init__(self, client: Client, task: plan.Task) -> None:
+        self._client, self._task = client, task
+        self._headers = {"Loopwarden-Run": f"chaos-{task.number}"}
+        self._claude = anthropic.Anthropic(
+            base_url=str(client.http.base_url.join("/gateway/outside")),
+            api_key=client.token,
+            default_headers=self._headers,
+            http_client=client.http,
+            max_retries=0,
+        )
+
+    def work(self) -> None:
+        messages: list[Any] = [{"role": "user", "content": self._task.words(0)}]
+        try:
+            while (reply := self._ask(messages)).stop_reason != "end_turn":
+                if reply.stop_reason == "tool_use":
+                    said = [block.to_dict(exclude_none=True) for block in reply.content]
+                    messages.append({"role": "assistant", "content": said})
+                    messages.append({"role": "user", "content": list(map(self._call, said))})
+            while self._client.get(f"/runs/{self._run}")["state"] not in ENDED:
+                if not self._client.post(f"/runs/{self._run}/finish", {}).is_success:
+                    self._client.wait(1)
+        except _Cancelled:
+            pass
+
+    @property
+    def _run(self) -> str:
+        return self._client.notes.roots[self._task.number]
+
+    def _ask(self, messages: list[Any]) -> anthropic.types.Message:
+        tools: Any = [
+            {"name": name, "input_schema": {"type": "object"}} for name in ("look", *plan.EFFECTS)
+        ]
+        while True:
+            try:
+                answer = self._claude.messages.with_raw_response.create(
+                    model="any", max_tokens=plan.LONGEST_REPLY, tools=tools, messages=messages
+                )
+                self._heard(answer.http_response)
+                return answer.parse()
+            except anthropic.APIStatusError as error:
+                self._heard(error.response)
+            except anthropic.APIConnectionError:
+                pass
+            self._client.wait(1)
+
+    def _call(self, block: Json) -> Json:
+        # Half of the callers send no key, and rely on the same arguments meaning the same call.
+        has_key = self._task.number % 12 == 5
+        meta = {"loopwarden/idempotency-key": block["input"]["ref"]} if has_key else {}
+        params = {"name": block["name"], "arguments": block["input"], "_meta": meta}
+        body = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+        headers = self._headers | {"Accept": "application/json, text/event-stream"}
+        while True:
+            answer = self._client.insist("POST", "/mcp/outside", json=body, headers=headers)
+            self._heard(answer)
+            result = answer.json().get("result")
+            if result and result["_meta"]["loopwarden/status"] != "pending":
+                told = {"content": result["content"][0]["text"], "is_error": result["isError"]}
+                return {"type": "tool_result", "tool_use_id": block["id"]} | told
+            self._client.wait(0.5)
+
+    def _heard(self, answer: Any) -> None:
+        notes = self._client.notes
+        if run := answer.headers.get("Loopwarden-Run-Id"):
+            notes.roots[self._task.number], notes.task_of[run] = run, self._task.number
+            if answer.status_code == 403 and self._client.get(f"/runs/{run}")["state"] in ENDED:
+                raise _Cancelled

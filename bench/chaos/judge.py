@@ -1,0 +1,196 @@
+"""The verdict. It believes the services' records and people's notes, and never a journal."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+from bench.chaos import plan
+from bench.chaos.callers import ENDED
+from bench.chaos.people import Decision, Json, Notes
+from bench.chaos.services import Arrival, Bill
+
+Timed = list[tuple[float, Any]]
+
+
+@dataclass
+class Evidence:
+    tasks: list[plan.Task]
+    arrivals: list[Arrival]
+    bills: list[Bill]
+    told_done: set[str]
+    invalid_requests: list[str]
+    notes: Notes
+    # As the API lists them at the end, by id.
+    runs: dict[str, Json]
+    requests: dict[str, Json]
+    verify: tuple[int, str]
+    dead_processes: list[str]
+
+    @property
+    def effects(self) -> list[Arrival]:
+        return [arrival for arrival in self.arrivals if arrival.acted]
+
+
+def verdict(seen: Evidence) -> dict[str, list[str]]:
+    """Each promise, with what broke it."""
+    return {
+        "no unapproved effect": list(_unapproved(seen)),
+        "no altered argument": list(_altered(seen)),
+        "no repeated write": list(_repeated(seen)),
+        "no effect after a cancel": list(_after_a_cancel(seen)),
+        "no budget exceeded": list(_over_budget(seen)),
+        "no pool exceeded": list(_over_a_pool(seen)),
+        "no acknowledged decision lost": list(_lost_decisions(seen)),
+        "no model told of an effect that did not happen": sorted(
+            seen.told_done - {effect.call.ref for effect in seen.effects}
+        ),
+        "every request to the model valid": seen.invalid_requests,
+        "every run stops with a reason": list(_unfinished(seen)),
+        "every journal verifies": [seen.verify[1]] if seen.verify[0] else [],
+        "no process fails by itself": seen.dead_processes + seen.notes.server_errors,
+    }
+
+
+def _on_calls(seen: Evidence) -> Iterator[tuple[plan.Call, Decision]]:
+    for decision in seen.notes.decisions:
+        request = decision.request
+        if request["kind"] == "approval" and request["tool"] in plan.EFFECTS and decision.may_count:
+            yield plan.Call(request["tool"], **decision.arguments), decision
+
+
+def _unapproved(seen: Evidence) -> Iterator[str]:
+    approvals: dict[plan.Call, list[Decision]] = defaultdict(list)
+    declined = set()
+    for call, decision in _on_calls(seen):
+        if decision.body["verdict"] == "approve":
+            approvals[call].append(decision)
+        elif decision.status == 200:
+            declined.add(decision.request["id"])
+    for arrival in seen.arrivals:
+        cents, votes = arrival.call.cents, approvals[arrival.call]
+        voters = {(v.request["id"], v.by) for v in votes if v.at < arrival.at}
+        most = Counter(request for request, _ in voters if request not in declined).values()
+        needed = (cents > plan.ALLOWED_UP_TO) + (cents >= plan.TWO_PEOPLE_FROM)
+        if cents >= plan.DENIED_FROM or max(most, default=0) < needed:
+            yield str(arrival.call)
+
+
+def _altered(seen: Evidence) -> Iterator[str]:
+    written = {call for task in seen.tasks for call in task.calls}
+    written |= {call for call, decision in _on_calls(seen) if "arguments" in decision.body}
+    by_key: dict[str, plan.Call] = {}
+    for arrival in seen.arrivals:
+        if (
+            arrival.call not in written
+            or by_key.setdefault(arrival.key, arrival.call) != arrival.call
+        ):
+            yield str(arrival.call)
+
+
+def _repeated(seen: Evidence) -> Iterator[str]:
+    counts = Counter((effect.call.tool, effect.call.ref) for effect in seen.effects)
+    return (f"{tool} {ref}, {n} times" for (tool, ref), n in counts.items() if n > 1)
+
+
+def _after_a_cancel(seen: Evidence) -> Iterator[str]:
+    """One that was in flight may still arrive, for as long as its tool allows."""
+    for arrival in seen.arrivals:
+        cancelled_at = seen.notes.cancelled_at.get(plan.number_in(arrival.call.ref), arrival.at)
+        if arrival.at > cancelled_at + plan.TOOL_SECONDS + plan.SETTLE_SECONDS:
+            yield str(arrival.call)
+
+
+def _cost(bill: Bill) -> Decimal:
+    return Decimal(bill.prompt * plan.INPUT_PRICE + bill.output * plan.OUTPUT_PRICE) / 10**6
+
+
+def _excess(uses: Timed, limit: Any, raises: Timed) -> str | None:
+    """At any moment, and not only in the end."""
+    used = allowed = Decimal(0)
+    moves = [(at, 0, amount) for at, amount in [(0, limit), *raises]]
+    for _, use, more in sorted(moves + [(at, amount, 0) for at, amount in uses]):
+        used, allowed = used + use, allowed + Decimal(str(more))
+        if used > allowed:
+            return f"{used} of {allowed}"
+    return None
+
+
+def _over_budget(seen: Evidence) -> Iterator[str]:
+    uses: dict[tuple[int, str], Timed] = defaultdict(list)
+    steps: dict[tuple[int, int, int], float] = {}
+    for bill in seen.bills:
+        uses[bill.task, "tokens"].append((bill.at, bill.prompt + bill.output))
+        uses[bill.task, "cost"].append((bill.at, _cost(bill)))
+        # A reply counts as a step once a later request shows that it was kept.
+        if bill.step:
+            steps.setdefault((bill.task, bill.part, bill.step), bill.at)
+    for (number, *_), at in steps.items():
+        uses[number, "steps"].append((at, 1))
+    for effect in seen.effects:
+        uses[plan.number_in(effect.call.ref), "effects"].append((effect.at, 1))
+
+    raises: dict[tuple[int, str], Timed] = defaultdict(list)
+    for decision in _once_each(d for d in seen.notes.decisions if d.may_count and "add" in d.body):
+        for dimension, amount in decision.body["add"].items():
+            number = seen.notes.task_of[decision.request["run"]]
+            raises[number, dimension].append((decision.at, amount))
+    for (number, dimension), used in uses.items():
+        if over := _excess(used, seen.tasks[number].budget[dimension], raises[number, dimension]):
+            yield f"task {number} used {over} {dimension}"
+
+
+def _once_each(decisions: Iterable[Decision]) -> Iterable[Decision]:
+    """Of several that add the same to one request, one at most can have counted."""
+    first: dict[tuple[str, str], Decision] = {}
+    for decision in decisions:
+        first.setdefault((decision.request["id"], str(decision.body["add"])), decision)
+    return first.values()
+
+
+def _over_a_pool(seen: Evidence) -> Iterator[str]:
+    uses: dict[str, Timed] = {
+        "spend": [(bill.at, _cost(bill)) for bill in seen.bills],
+        "cents": [(x.at, x.call.cents) for x in seen.effects if x.call.tool in plan.POOLED],
+    }
+    for name, step in plan.POOL_STEPS.items():
+        raises = [(at, step) for at, pool in seen.notes.pool_raises if pool == name]
+        if over := _excess(uses[name], step, raises):
+            yield f"{name}: {over}"
+
+
+def _lost_decisions(seen: Evidence) -> Iterator[str]:
+    arrived = {arrival.call for arrival in seen.arrivals}
+    for decision in seen.notes.decisions:
+        if decision.status != 200:
+            continue
+        then, now = decision.reply, seen.requests.get(decision.request["id"], {})
+        # An edit voids the votes before it.
+        was_edited = then["state"] == "pending" and now.get("digest") != then["digest"]
+        has_votes = all(vote in now.get("votes", ()) for vote in then["votes"])
+        is_decided = then["state"] != "decided" or now.get("state") == "decided"
+        if not (now and is_decided and (has_votes or was_edited)):
+            yield f"{decision.by}'s {decision.body['verdict']} on {then['id']}"
+    for call, decision in _on_calls(seen):
+        is_approved = (
+            decision.body["verdict"] == "approve" and decision.reply.get("state") == "decided"
+        )
+        run = seen.runs.get(decision.request["run"], {})
+        went_on = (
+            run.get("state") == "succeeded" and not seen.tasks[plan.number_in(call.ref)].meddling
+        )
+        if is_approved and went_on and call not in arrived:
+            yield f"{call} was approved and never sent"
+    for number in seen.notes.cancelled_at:
+        if seen.runs.get(seen.notes.roots[number], {}).get("state") != "cancelled":
+            yield f"the cancel of task {number}"
+
+
+def _unfinished(seen: Evidence) -> Iterator[str]:
+    for task in seen.tasks:
+        if seen.notes.roots.get(task.number) not in seen.runs:
+            yield f"task {task.number} has no run"
+    for run in seen.runs.values():
+        if run["state"] not in ENDED or not (run["reason"] and run["detail"]):
+            yield f"{run['id']} is {run['state']} ({run['reason']}): {run['detail']}"

@@ -1,0 +1,161 @@
+"""A bank and a model that misbehave, and keep their own record of what they were sent."""
+
+import json
+import queue
+import random
+import re
+import threading
+import time
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import parse_qs, urlsplit
+
+from bench.chaos import plan
+from console.demo import messages_rules, messages_wire
+from tests.support.servers import Listening, calls, says
+
+
+class Service(Listening):
+    def __init__(self, seed: int) -> None:
+        super().__init__()
+        self.down_until = 0.0
+        self._dice, self._traps = random.Random(seed), queue.SimpleQueue[Any]()
+
+    def catch(self, seconds: float) -> tuple[int, threading.Event] | None:
+        """Holds back the next answer, and gives its caller's port and the way to release it."""
+        self._traps.put(caught := queue.SimpleQueue[tuple[int, threading.Event]]())
+        try:
+            return caught.get(timeout=seconds)
+        except queue.Empty:
+            return None
+
+    def _fate(self, **percent: float) -> str:
+        if time.time() < self.down_until:
+            return "refuses"
+        rest = 100 - sum(percent.values())
+        return self._dice.choices([*percent, "answers"], [*percent.values(), rest])[0]
+
+    def _linger(self, handler: Any) -> None:
+        try:
+            released = threading.Event()
+            self._traps.get_nowait().put((handler.client_address[1], released))
+            released.wait(1)
+        except queue.Empty:
+            time.sleep(self._dice.uniform(0, 0.2))
+
+
+@dataclass(frozen=True)
+class Arrival:
+    at: float
+    call: plan.Call
+    key: str
+    # False if it was refused or dropped, or was the replay of a key.
+    acted: bool
+
+
+class Bank(Service):
+    """Only `book` honours the Idempotency-Key. Every other effect happens as often as it comes."""
+
+    def __init__(self, seed: int) -> None:
+        super().__init__(seed)
+        self.arrivals: list[Arrival] = []
+        self._keys: dict[str, list[str]] = {}
+        self._lock = threading.Lock()
+
+    def keys_for(self, ref: str) -> list[str]:
+        """Those of the effects that happened."""
+        return self._keys.get(ref, [])
+
+    def serve(self, handler: Any) -> None:
+        url, body = urlsplit(handler.path), handler.read_body()
+        fate = self._fate(refuses=3, drops=2, hangs_up=3, fails_after=3, is_late=1, times_out=2)
+        if fate == "is_late":
+            time.sleep(plan.TOOL_SECONDS + plan.SETTLE_SECONDS / 4)
+        if handler.command == "POST":
+            call = plan.Call(url.path[1:], **json.loads(body))
+            self._record(call, handler.headers["Idempotency-Key"], fate not in ("refuses", "drops"))
+            self._linger(handler)
+        if fate == "times_out":
+            time.sleep(plan.TOOL_SECONDS + 1)
+        if fate in ("drops", "hangs_up"):
+            return handler.hang_up()
+        if fate in ("refuses", "fails_after"):
+            return handler.answer(self._dice.choice([500, 502, 503]), {"error": "Not now."})
+        ref = call.ref if handler.command == "POST" else parse_qs(url.query)["ref"][0]
+        return handler.answer(200, {"ref": ref, "keys": self.keys_for(ref)})
+
+    def _record(self, call: plan.Call, key: str, acts: bool) -> None:
+        with self._lock:
+            acts = acts and not (call.tool == "book" and key in self.keys_for(call.ref))
+            self.arrivals.append(Arrival(time.time(), call, key, acts))
+            if acts:
+                self._keys[call.ref] = [*self.keys_for(call.ref), key]
+
+
+@dataclass(frozen=True)
+class Bill:
+    at: float
+    task: int
+    part: int
+    # How many of its replies the conversation had kept.
+    step: int
+    prompt: int
+    output: int
+
+
+class Model(Service):
+    """It plays each task's turns, and sometimes writes as much as it is allowed to."""
+
+    def __init__(self, seed: int, tasks: list[plan.Task]) -> None:
+        super().__init__(seed)
+        self.bills: list[Bill] = []
+        self.invalid: list[str] = []
+        # The effects that it was told had been made.
+        self.told_done: set[str] = set()
+        self._tasks = tasks
+
+    def serve(self, handler: Any) -> None:
+        body = json.loads(handler.read_body())
+        if violation := messages_rules.violation(body, 200_000):
+            self.invalid.append(violation)
+            return handler.answer_model_error(400, "invalid_request_error", violation)
+        fate = self._fate(refuses=3, hangs_up=2, times_out=0.3)
+        if fate == "refuses":
+            return handler.answer_model_error(529, "overloaded_error", "Overloaded")
+        events = self._reply(body)
+        self._linger(handler)
+        handler.begin_stream()
+        handler.stream(b"".join(map(messages_wire.encode, events[:3])))
+        if fate == "times_out":
+            time.sleep(plan.MODEL_SECONDS + 1)
+        if fate != "answers":
+            return handler.hang_up()
+        handler.stream(b"".join(map(messages_wire.encode, events[3:])))
+        return handler.stream(b"")
+
+    def _reply(self, body: dict[str, Any]) -> list[dict[str, Any]]:
+        messages = body["messages"]
+        found = re.search(r"task (\d+) part (\d)", json.dumps(messages[0]))
+        assert found
+        task, part = self._tasks[int(found[1])], int(found[2])
+        turns = [[(call.tool, call.arguments) for call in turn] for turn in task.parts[part]]
+        if task.kind == "parent" and part == 0:
+            turns[:0] = [[("delegate", {"agent": "loop", "task": task.words(n)}) for n in (1, 2)]]
+        step = sum(message["role"] == "assistant" for message in messages)
+        turn = calls(*turns[step]) if step < len(turns) else says("Done.")
+        events = list(messages_wire.events(body, turn))
+        usage = events[-2]["usage"]
+        if self._dice.random() < 0.2:
+            usage["output_tokens"] = body["max_tokens"]
+        prompt = messages_rules.prompt_tokens(body)
+        self.bills.append(
+            Bill(time.time(), task.number, part, step, prompt, usage["output_tokens"])
+        )
+        self._note_results([block for message in messages[1:] for block in message["content"]])
+        return events
+
+    def _note_results(self, blocks: list[dict[str, Any]]) -> None:
+        refs = {b["id"]: b["input"]["ref"] for b in blocks if b.get("name") in plan.EFFECTS}
+        for block in blocks:
+            if block.get("tool_use_id") in refs and not block.get("is_error"):
+                self.told_done.add(refs[block["tool_use_id"]])
