@@ -1,6 +1,8 @@
 """The inbox's rows, kept in step with the journal in the same transaction."""
 
+import json
 import uuid
+from typing import Any
 
 from django.db.models import F
 
@@ -10,44 +12,61 @@ from runs import clock, outbox
 from runs.core import entries as e
 from runs.core import jsontext
 from runs.core.state import State
+from runs.models import JournalEntry
 
 
 def mirror(run_id: uuid.UUID, state: State, records: list[e.Record]) -> None:
+    """The records are in the journal already, and `state` is what they led to."""
     for _, at, entry in records:
         if isinstance(entry, e.RequestOpened):
-            call = state.find_call(entry.call)
             request = Request.objects.create(
                 id=entry.request,
                 kind=entry.request_kind,
                 subject=run_id,
                 part=entry.call or "",
-                digest=entry.digest,
-                summary=entry.summary,
-                tool=call.tool if call else "",
-                arguments_json=call.arguments if call else "null",
-                facts_json=jsontext.dumps(entry.facts),
-                groups=quorum.groups_in(entry.facts),
                 created_at=clock.to_datetime(at),
                 expires_at=clock.to_datetime(entry.expires_at) if entry.expires_at else None,
+                **_shown(run_id, state, entry),
             )
-            outbox.request_opened(request, is_of_an_item=any(each.item for each in state.above))
+            if any(each.id == entry.request for each in state.requests):
+                is_of_an_item = any(each.item for each in state.above)
+                outbox.request_opened(request, is_of_an_item=is_of_an_item)
         elif isinstance(entry, e.RequestRevised):
-            Request.objects.filter(id=entry.request).update(
-                round=F("round") + 1,
-                digest=entry.digest,
-                summary=entry.summary,
-                arguments_json=state.call(entry.call).arguments,
-                facts_json=jsontext.dumps(entry.facts),
-                groups=quorum.groups_in(entry.facts),
-            )
+            row = Request.objects.filter(id=entry.request)
+            row.update(round=F("round") + 1, **_shown(run_id, state, entry))
             if entry.expires_at:
                 sooner = clock.to_datetime(entry.expires_at)
-                Request.objects.filter(id=entry.request, expires_at__gt=sooner).update(
-                    expires_at=sooner
-                )
+                row.filter(expires_at__gt=sooner).update(expires_at=sooner)
             # Its new rules may need people who have not heard of it.
-            outbox.request_opened(Request.objects.get(id=entry.request))
+            outbox.request_opened(row.get())
         elif isinstance(entry, e.RequestClosed):
             Request.objects.filter(id=entry.request).update(
                 state=entry.state, closed_because=entry.why, closed_at=clock.to_datetime(at)
             )
+
+
+def _shown(
+    run_id: uuid.UUID, state: State, entry: e.RequestOpened | e.RequestRevised
+) -> dict[str, Any]:
+    tool, arguments = _call_of(run_id, state, entry.call) if entry.call else ("", "null")
+    return {
+        "digest": entry.digest,
+        "summary": entry.summary,
+        "tool": tool,
+        "arguments_json": arguments,
+        "facts_json": jsontext.dumps(entry.facts),
+        "groups": quorum.groups_in(entry.facts),
+    }
+
+
+def _call_of(run_id: uuid.UUID, state: State, call_id: str) -> tuple[str, str]:
+    """Its tool and arguments. It may have ended in this very commit, as when a flow fails."""
+    if call := state.find_call(call_id):
+        return call.tool, call.arguments
+    rows = JournalEntry.objects.filter(
+        run=run_id,
+        kind__in=(e.CallProposed.kind, e.CallEdited.kind),
+        data__contains=f'"call":"{call_id}"',
+    )
+    versions = [json.loads(data) for data in rows.order_by("seq").values_list("data", flat=True)]
+    return versions[0]["tool"], versions[-1]["arguments"]

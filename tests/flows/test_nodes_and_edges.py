@@ -4,7 +4,9 @@ from approvals.errors import Forbidden, Invalid
 from approvals.models import Request
 from runs import files, steering
 from runs.core import entries as e
+from runs.models import Notification
 from runs.triggers import webhooks
+from runs.verification import Verifier
 from tests.support import samples
 from tests.support.flows import finishes, pays, reads
 from tests.support.servers import Answer, Gate, calls
@@ -263,3 +265,13 @@ def test_a_branch_that_only_failed_does_not_win_a_join(world, flow):
     flow.has(look=reads(on_failure="continue"), review={"ask": "Go on?"}, either=either)
     flow.run()
     assert flow.decide("approve").output == {"either": {}}
+
+
+def test_a_request_that_is_withdrawn_at_once_verifies_and_notifies_nobody(world, flow):
+    world.configure(notifications={"chat": {"url": "json://127.0.0.1", "events": ["request"]}})
+    world.rule("never", "deny", tools=["read"])
+    flow.has(a=pays(), b=reads())
+    run = flow.run()
+    assert Verifier().problems(run.id) == [] and not Notification.objects.exists()
+    request = Request.objects.get()
+    assert (request.state, request.tool, request.arguments) == ("withdrawn", *PAY)
