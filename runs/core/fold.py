@@ -220,9 +220,13 @@ def _request(state: State, entry: e.Entry) -> State | None:
                 return fold_calls.decided(state, entry)
             return _forgiven(state) if entry.verdict == "continue" else state
         case e.RequestClosed():
-            kind = next(request.kind for request in state.requests if request.id == entry.request)
-            expired = state.approval_expired or (kind, entry.state) == ("approval", "expired")
-            return replace(_without_request(state, entry.request), approval_expired=expired)
+            closed = next(request for request in state.requests if request.id == entry.request)
+            state = _without_request(state, entry.request)
+            if closed.kind != "approval":
+                return state
+            if entry.state == "expired":
+                return replace(state, approval_expired=True)
+            return fold_calls.no_longer_asked(state, closed.call)
     return None
 
 

@@ -150,3 +150,14 @@ def test_a_look_up_whose_arguments_cannot_fit_is_refused(world):
         InvalidDocument, match="is not an argument of `read`; the nearest is `item`"
     ):
         world.tool("pay", preview={"tool": "read", "arguments": {"iten": "'a'"}})
+
+
+def test_a_waiting_call_is_asked_about_afresh_when_its_tool_gains_a_preview(world):
+    world.rule("large", "ask")
+    world.sweep()
+    (first,) = world.pending(run := world.run(calls(PAY)))
+    world.tool("pay", preview={"tool": "read", "arguments": {"item": "'a'"}})
+    world.rule("large", "ask", approvals=2)
+    (again,) = world.pending(world.work(run))
+    assert again != first and "preview" in again.facts
+    assert again.facts["requires"][0]["approvals"] == 2
