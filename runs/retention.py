@@ -13,7 +13,7 @@ from django.db.models.functions import Now
 
 from approvals import signing
 from approvals.models import Request, Vote
-from runs import clock, lineage, starting
+from runs import clock, files, lineage, starting
 from runs.config import catalog
 from runs.core import jsontext
 from runs.core.state import CHECKPOINT_VERSION
@@ -86,7 +86,7 @@ def _purge(root: uuid.UUID, days: int, suspect: set[uuid.UUID]) -> bool:
     if relatives.exclude(state__in=ENDED, updated_at__lt=Now() - timedelta(days)).exists():
         return False
     # A tombstone would hide what was done to it.
-    if any(Verifier().problems_in(run) for run in tree):
+    if any(map(Verifier().problems_in, tree)):
         logger.error("Run %s is not purged, because it fails verification.", root)
         suspect.add(root)
         return False
@@ -100,8 +100,17 @@ def _purge(root: uuid.UUID, days: int, suspect: set[uuid.UUID]) -> bool:
     with connection.cursor() as cursor:
         cursor.execute("DELETE FROM runs_run WHERE id = ANY(%s)", [ids])
         cursor.execute("SET LOCAL loopwarden.purging = 'on'")
-    File.objects.filter(id__in=used, uses=None).only("id").delete()
+    if used:
+        _delete_files(used)
     return True
+
+
+def _delete_files(ids: list[str]) -> None:
+    """An upload that no run has used yet may be shown through the same smaller copy."""
+    unused = File.objects.filter(uses=None)
+    uploads = files.described(unused.exclude(id__in=ids).values_list("id", flat=True))
+    needed = {each for upload in uploads.values() for each in upload.ids}
+    unused.filter(id__in=set(ids) - needed).only("id").delete()
 
 
 def _tombstone(run: Run) -> Tombstone:

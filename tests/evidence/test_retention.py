@@ -83,3 +83,12 @@ def test_a_run_that_was_tampered_with_is_kept(world):
     with as_superuser() as cursor:
         cursor.execute("UPDATE runs_journalentry SET data = replace(data, 'oli', 'ona')")
     assert purge() == {run}
+
+
+def test_a_purge_keeps_the_smaller_copy_that_another_upload_shares(world):
+    world.agent(retention_days=30)
+    wide = samples.image((2001, 2))
+    used, unused = (files.file_upload(OPERATOR, name, wide) for name in ("a.png", "b.png"))
+    age(world.run(files=[used.id]))
+    assert purge() == set()
+    assert {file.id for file in File.objects.all()} == unused.ids
