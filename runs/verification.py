@@ -187,8 +187,30 @@ def _copies(run: Run, records: list[e.Record]) -> Iterator[str]:
         or (run.budget, run.spent) != (state.budget.as_json(), state.spent.as_json())
         or Spend.from_json(run.spent_below) != state.spent_below
         or (run.cost, run.waited_ms) != (state.spent.cost, state.waited_ms)
-        or (run.input_json, run.started_by, run.output_json) != (started.input, started.by, result)
+        or run.output_json != result
+        or not _began_as(run, started, records)
     ):
         yield "its row differs from what its journal says"
     elif sum(run.tallies.values_list("cost", flat=True)) != state.spent.cost:
         yield "its spend on the dashboard differs from what its journal says"
+
+
+def _began_as(run: Run, started: e.RunStarted, records: list[e.Record]) -> bool:
+    """These decide who sees it and whose effects it must not repeat, and an export signs some."""
+    inherited = next((r.entry for r in records if isinstance(r.entry, e.Inherited)), None)
+    origin = inherited and uuid.UUID(inherited.origin)
+    is_fork = inherited is not None and inherited.step is not None
+    above = [uuid.UUID(each.run) for each in started.above]
+    expected = {
+        "agent": started.agent,
+        "title": started.title,
+        "input_json": started.input,
+        "labels": started.labels,
+        "dry_run": started.is_dry_run,
+        "started_by": started.by,
+        "root_id": above[0] if above else run.id,
+        "parent_id": above[-1] if above else None,
+        "forked_from_id": origin if is_fork else None,
+        "follows_id": None if is_fork else origin,
+    }
+    return all(getattr(run, name) == value for name, value in expected.items())

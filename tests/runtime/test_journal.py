@@ -59,6 +59,14 @@ def test_verify_catches_tampering(world, run, statement, found):
     assert found in " ".join(Verifier().problems(run.id))
 
 
+def test_verify_catches_a_run_that_is_passed_off_as_another(world, run):
+    changes = {"agent": "other", "title": "Other", "labels": {"a": "b"}, "dry_run": True}
+    for name, value in (changes | {"parent_id": run.id, "forked_from_id": run.id}).items():
+        row = Run.objects.get(id=run.id)
+        setattr(row, name, value)
+        assert Verifier().problems_in(row) == ["its row differs from what its journal says"], name
+
+
 def test_a_rewritten_chain_fails_its_signature(world, run):
     world.is_tampered, head = True, e.GENESIS
     with as_superuser():
