@@ -48,7 +48,8 @@ class Trial:
 def rule_try(actor: Actor, rule: RuleConfig) -> Trial:
     """Judges each call of the latest runs as it was proposed, with what was known by then."""
     actor.require(Permission.CONFIGURE)
-    config = catalog.current()
+    # A rule is best tried before it is switched on.
+    config, rule = catalog.current(), rule.model_copy(update={"enabled": True})
     with_rule = Document(rules={NAME: rule}).merged_into(config.document)
     if problems := list(references.broken(with_rule, config.encrypted_secrets)):
         raise InvalidDocument(problems)

@@ -36,3 +36,4 @@ def test_a_trial_sees_only_what_was_known_at_the_time(world):
     ]
     unsure = trials.rule_try(ADMIN, RuleConfig(tools=["pay"], then="allow", when="input.missing"))
     assert (unsure.matched, unsure.unevaluable) == (0, 2)
+    assert trials.rule_try(ADMIN, RuleConfig(tools=["pay"], then="ask", enabled=False)).matched == 2
