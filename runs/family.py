@@ -11,6 +11,7 @@ from django.db.models.expressions import RawSQL
 from runs import journal
 from runs.core import entries as e
 from runs.core import trajectory
+from runs.locks import Lock
 from runs.models import JournalEntry, Output, Run
 
 _BELOW = """
@@ -66,8 +67,7 @@ def guard(root: uuid.UUID, item: uuid.UUID | None, tip: journal.Tip) -> Callable
 
     def check() -> None:
         if tip.state.effect_in_flight:
-            with connection.cursor() as cursor:
-                cursor.execute("SELECT pg_advisory_xact_lock(4, hashtext(%s))", [str(root)])
+            Lock.TREE.take(root)
             if sent.count() != seen:
                 raise journal.Overtaken
 

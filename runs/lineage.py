@@ -11,15 +11,16 @@ from runs.core import entries as e
 from runs.core import jsontext, trajectory
 from runs.core.state import Call
 from runs.core.text import shorten
+from runs.locks import Lock
 from runs.models import Run
 
 _DESCENDANTS = """
-WITH RECURSIVE family (id) AS (
+WITH RECURSIVE line (id) AS (
     SELECT %s::uuid
     UNION ALL
-    SELECT run.id FROM family, runs_run AS run
-    WHERE run.forked_from_id = family.id OR run.follows_id = family.id
-) SELECT id FROM family
+    SELECT run.id FROM line, runs_run AS run
+    WHERE run.forked_from_id = line.id OR run.follows_id = line.id
+) SELECT id FROM line
 """
 
 
@@ -65,9 +66,9 @@ def made_by(run_id: uuid.UUID) -> Iterator[Made]:
             yield from (replace(made, seq=proposed[call]) for made in made_by(children[call]))
 
 
-def family_of(run_id: uuid.UUID) -> list[uuid.UUID]:
+def with_relatives(run_id: uuid.UUID) -> list[uuid.UUID]:
     with connection.cursor() as cursor:
-        cursor.execute(_DESCENDANTS, [next(iter(Run.ancestors_of(run_id)), run_id)])
+        cursor.execute(_DESCENDANTS, [_first_origin(run_id)])
         return sorted(each for (each,) in cursor.fetchall())
 
 
@@ -87,14 +88,16 @@ def may_repeat(run_id: uuid.UUID, tip: journal.Tip, call: Call) -> list[Made]:
 
     def check() -> None:
         if (leaving := tip.state.effect_in_flight) and leaving.id == call.id:
-            with connection.cursor() as cursor:
-                family = str(next(iter(Run.ancestors_of(run_id)), run_id))
-                cursor.execute("SELECT pg_advisory_xact_lock(5, hashtext(%s))", [family])
+            Lock.LINEAGE.take(_first_origin(run_id))
             if {m.name for m in _made_by_relatives(run_id, call)} - {m.name for m in found}:
                 raise journal.Overtaken
 
     tip.beside.append(check)
     return found
+
+
+def _first_origin(run_id: uuid.UUID) -> uuid.UUID:
+    return next(iter(Run.ancestors_of(run_id)), run_id)
 
 
 def _made_by_relatives(run_id: uuid.UUID, call: Call) -> list[Made]:
@@ -106,7 +109,7 @@ def _made_by_relatives(run_id: uuid.UUID, call: Call) -> list[Made]:
     inherited, same = inherited_by(run_id), jsontext.fingerprint(call.tool, call.arguments)
     return [
         made
-        for relative in family_of(run_id)
+        for relative in with_relatives(run_id)
         if relative != run_id
         for made in made_by(relative)
         if made.past.tool == call.tool

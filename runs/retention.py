@@ -82,7 +82,7 @@ def _purge(root: uuid.UUID, days: int, suspect: set[uuid.UUID]) -> bool:
     ):
         return False
     # Its relatives must know its effects for as long as one of them may go on or be forked.
-    relatives = Run.objects.filter(id__in=lineage.family_of(root))
+    relatives = Run.objects.filter(id__in=lineage.with_relatives(root))
     if relatives.exclude(state__in=ENDED, updated_at__lt=Now() - timedelta(days)).exists():
         return False
     # A tombstone would hide what was done to it.

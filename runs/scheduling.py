@@ -8,6 +8,7 @@ from django.db import connection
 
 from runs.config import catalog
 from runs.core.state import CHECKPOINT_VERSION, State
+from runs.locks import Lock
 from runs.models import Lease
 
 _YEAR_MS = 365 * 86_400_000
@@ -69,8 +70,7 @@ def in_order(*, has_thread: bool, last_served: Mapping[str, float]) -> list[Head
 
 def has_room(agent: str, limit: int) -> bool:
     """Holds the agent's lock until the transaction ends, so that two claims cannot both fit."""
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT pg_advisory_xact_lock(1, hashtext(%s))", [agent])
+    Lock.AGENT.take(agent)
     return running(agent) < limit
 
 

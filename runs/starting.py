@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Sequence
 from typing import Annotated, Any
 
-from django.db import IntegrityError, connection, transaction
+from django.db import IntegrityError, transaction
 from pydantic import Field, StrictBool
 
 from approvals.actors import Actor, Permission
@@ -19,6 +19,7 @@ from runs.core import entries as e
 from runs.core import expressions, jsontext, schemas
 from runs.core.budget import DIMENSIONS, Spend, describe
 from runs.core.text import counted, shorten
+from runs.locks import Lock
 from runs.models import Run, Tombstone
 
 MOST_FILES, MOST_FILES_OF_A_FLOW = 100, 10_000
@@ -100,8 +101,7 @@ def agent_for(actor: Actor, name: str) -> AgentConfig:
 
 def take_turns(*names: str) -> None:
     """Until the transaction ends, so that two callers cannot both start a thread's first run."""
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT pg_advisory_xact_lock(3, hashtext(%s))", [jsontext.dumps(names)])
+    Lock.THREAD.take(jsontext.dumps(names))
 
 
 def start_key(started_by: str, idempotency_key: str) -> str:

@@ -1,0 +1,20 @@
+"""Locks for what has no row to lock. Each is held until the transaction ends."""
+
+from enum import IntEnum
+
+from django.db import connection
+
+
+class Lock(IntEnum):
+    """Processes of different versions must agree on these numbers."""
+
+    AGENT = 1
+    THREAD = 3
+    TREE = 4
+    LINEAGE = 5
+
+    def take(self, name: object) -> None:
+        with connection.cursor() as cursor:
+            cursor.execute(
+                "SELECT pg_advisory_xact_lock(%s, hashtext(%s))", [self.value, str(name)]
+            )
