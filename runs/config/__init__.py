@@ -1,1 +1,1 @@
-"""Models, tools and agents: their schema, their versions, and the secrets they name."""
+"""The configuration: its schema, its versions, and the secrets that it names."""

@@ -7,8 +7,21 @@ from typing import Annotated, Literal, Self, get_args
 from pydantic import AfterValidator, Field, model_validator
 
 from approvals.actors import Actor, Permission
-from runs.config.fields import Count, JsonSchema, Limits, Seconds, Strict, Text, cel, template
-from runs.config.rule import Names, matches
+from runs.config.fields import (
+    EXPIRES_SECONDS,
+    Count,
+    Expiry,
+    JsonSchema,
+    Limits,
+    Names,
+    RetentionDays,
+    Seconds,
+    Strict,
+    Text,
+    cel,
+    template,
+)
+from runs.config.rule import matches
 from runs.core import builtins
 from runs.core.budget import DIMENSIONS, Spend
 from runs.core.expressions import variables
@@ -120,11 +133,11 @@ class AgentConfig(Strict):
     compact_after_tokens: Annotated[Count, Field(ge=500)] | None = None
     concurrency: Annotated[Count, Field(ge=1)] = 100
     max_queued: Annotated[Count, Field(ge=1)] = 10_000
-    expires_seconds: Annotated[Seconds, Field(gt=0)] = Decimal(14 * 86_400)
+    expires_seconds: Expiry = EXPIRES_SECONDS
     doors: tuple[Door, ...] = DOORS
     origins: tuple[Origin, ...] = ()
     hold_seconds: Annotated[Seconds, Field(le=3600)] = Decimal(30)
-    retention_days: Annotated[Count, Field(ge=1, le=36_500)] | None = None
+    retention_days: RetentionDays | None = None
 
     @model_validator(mode="after")
     def _ceiling_is_above_budget(self) -> Self:

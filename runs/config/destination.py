@@ -6,9 +6,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from runs.config.fields import Seconds, Strict, Text
-from runs.config.model import check_address
-from runs.config.rule import Names, matches
+from runs.config.fields import Names, Seconds, Strict, Text, check_address
+from runs.config.rule import matches
 from runs.core.http_requests import SECRET
 
 Event = Literal["request", "exhausted", "failed", "cancelled", "succeeded"]

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from decimal import Decimal
 from typing import Annotated, Any
+from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import (
@@ -20,6 +21,8 @@ from runs.core.budget import DIMENSIONS, Spend
 
 NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}"
 NAME_RULE = "up to 64 letters, digits, `_` or `-`, starting with a letter or digit"
+OUTAGE_SECONDS = Decimal(600)
+EXPIRES_SECONDS = Decimal(14 * 86_400)
 # The context for a definition that was checked before it was stored. Its schemas are slow to check.
 STORED = object()
 
@@ -51,6 +54,18 @@ def _a_known_zone(name: str) -> str:
     return name
 
 
+def check_address(url: str) -> None:
+    try:
+        parts = urlsplit(url)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable or not url.isprintable() or " " in parts.netloc:
+        raise ValueError("must be an address that starts with http:// or https://")
+    if parts.username:
+        raise ValueError("cannot hold a user name or password; put credentials in a secret")
+
+
 def cel(*known: str) -> AfterValidator:
     def check(source: str) -> str:
         expressions.check(source, known)
@@ -70,6 +85,7 @@ def template(*known: str) -> AfterValidator:
 
 _AS_NUMBER = PlainSerializer(_plain_number, when_used="json")
 Text = Annotated[str, AfterValidator(_not_blank)]
+Names = Annotated[tuple[Text, ...], Field(min_length=1)]
 AgentOrFlow = Annotated[
     Text,
     Field(
@@ -84,6 +100,9 @@ Money = Annotated[Decimal, Field(ge=0, le=10**6, decimal_places=8), _AS_NUMBER]
 # set 8 of those aside for them.
 Amount = Annotated[Decimal, Field(ge=0, max_digits=15), _AS_NUMBER]
 Seconds = Annotated[Decimal, Field(ge=0, le=10**9, decimal_places=3), _AS_NUMBER]
+Expiry = Annotated[Seconds, Field(gt=0)]
+Approvals = Annotated[Count, Field(ge=1, le=20)]
+RetentionDays = Annotated[Count, Field(ge=1, le=36_500)]
 Timeout = Annotated[Decimal, Field(gt=0, le=86_400, decimal_places=3), _AS_NUMBER]
 JsonSchema = Annotated[dict[str, Any], _checked_by(schemas.check_usable, schemas.check_spelling)]
 ToolSchema = Annotated[JsonSchema, _checked_by(schemas.check_tool_schema)]

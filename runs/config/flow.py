@@ -10,8 +10,19 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from approvals.quorum import Requirement
 from runs.config.agent import DEFAULT_BUDGET, AgentConfig, CheckConfig, RetryConfig, check_ceiling
-from runs.config.fields import Count, JsonSchema, Limits, Seconds, Strict, Text, template
-from runs.config.rule import Names
+from runs.config.fields import (
+    EXPIRES_SECONDS,
+    Approvals,
+    Count,
+    Expiry,
+    JsonSchema,
+    Limits,
+    Names,
+    RetentionDays,
+    Strict,
+    Text,
+    template,
+)
 from runs.core.budget import DIMENSIONS
 from runs.core.graph import FAILED_PORT, Edge, NodeKind, OnFailure, Vertex
 
@@ -72,10 +83,10 @@ class NodeConfig(Strict):
     files: Text | None = None
     input_schema: JsonSchema | None = None
     form: JsonSchema | None = None
-    approvals: Annotated[Count, Field(ge=1, le=20)] = 1
+    approvals: Approvals = 1
     group: Text | None = None
     four_eyes: bool = False
-    expires_seconds: Annotated[Seconds, Field(gt=0)] | None = None
+    expires_seconds: Expiry | None = None
     budget: Limits = Limits()
     concurrency: Annotated[Count, Field(ge=1, le=200)] = 10
     tolerate: Any = 0
@@ -138,7 +149,7 @@ class NodeConfig(Strict):
 
     @property
     def edges(self) -> tuple[Edge, ...]:
-        return tuple(Edge(*text.partition(".")[::2]) for text in dict.fromkeys(self.after))
+        return tuple(map(Edge.parse, dict.fromkeys(self.after)))
 
     @property
     def ports(self) -> list[str]:
@@ -191,8 +202,8 @@ class FlowConfig(Strict):
     max_depth: Annotated[Count, Field(ge=1, le=10)] = 4
     retry: RetryConfig = RetryConfig()
     max_queued: Annotated[Count, Field(ge=1)] = 10_000
-    expires_seconds: Annotated[Seconds, Field(gt=0)] = Decimal(14 * 86_400)
-    retention_days: Annotated[Count, Field(ge=1, le=36_500)] | None = None
+    expires_seconds: Expiry = EXPIRES_SECONDS
+    retention_days: RetentionDays | None = None
 
     @model_validator(mode="after")
     def _budgets_fit(self) -> Self:

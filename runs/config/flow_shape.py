@@ -32,7 +32,7 @@ def problems(path: Path, flow: FlowConfig) -> list[Problem]:
 
 def _of_node(path: Path, name: str, node: NodeConfig, flow: FlowConfig) -> Iterator[Problem]:
     for index, text in enumerate(node.after):
-        if flaw := _flaw(Edge(*text.partition(".")[::2]), flow):
+        if flaw := _flaw(Edge.parse(text), flow):
             yield Problem((*path, "after", index), flaw)
     is_followed = any(Edge(name, FAILED_PORT) in other.edges for other in flow.nodes.values())
     if node.on_failure == "branch" and not is_followed:

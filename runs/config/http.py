@@ -5,8 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from runs.config.fields import Count, Strict, Text, cel
-from runs.config.model import check_address
+from runs.config.fields import Count, Strict, Text, cel, check_address
 from runs.core.http_requests import ARGUMENT, SECRET
 
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")

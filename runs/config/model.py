@@ -3,16 +3,23 @@
 from decimal import Decimal
 from functools import cached_property
 from typing import Annotated, Literal, Self
-from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator, model_validator
 
-from runs.config.fields import Count, Money, Seconds, Strict, Text, Timeout
+from runs.config.fields import (
+    OUTAGE_SECONDS,
+    Count,
+    Money,
+    Seconds,
+    Strict,
+    Text,
+    Timeout,
+    check_address,
+)
 from runs.config.known_models import CACHE_WRITE_FACTOR, KNOWN_MODELS
 from runs.core.budget import Price
 
 DEFAULT_WINDOW = 200_000
-OUTAGE_SECONDS = Decimal(600)
 DEFAULT_REPLY_TOKENS = 16_000
 
 
@@ -84,15 +91,3 @@ class ModelConfig(Strict):
     @property
     def thinks_adaptively(self) -> bool:
         return self.id in KNOWN_MODELS and KNOWN_MODELS[self.id].thinks_adaptively
-
-
-def check_address(url: str) -> None:
-    try:
-        parts = urlsplit(url)
-        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        usable = False
-    if not usable or not url.isprintable() or " " in parts.netloc:
-        raise ValueError("must be an address that starts with http:// or https://")
-    if parts.username:
-        raise ValueError("cannot hold a user name or password; put credentials in a secret")

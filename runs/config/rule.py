@@ -7,14 +7,24 @@ from fnmatch import fnmatchcase
 from typing import Annotated, Literal, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import field_validator, model_validator
 
 from approvals.quorum import Requirement
-from runs.config.fields import Amount, Count, Money, Seconds, Strict, Text, Zone, cel
+from runs.config.fields import (
+    Amount,
+    Approvals,
+    Count,
+    Expiry,
+    Money,
+    Names,
+    Seconds,
+    Strict,
+    Text,
+    Zone,
+    cel,
+)
 from runs.core.builtins import DEFINITIONS
-from runs.core.rules import Then
-
-Names = Annotated[tuple[Text, ...], Field(min_length=1)]
+from runs.core.rules import VARIABLES, Then
 
 
 def matches(name: str, patterns: Iterable[str]) -> bool:
@@ -42,15 +52,15 @@ class Escalation(Strict):
 
 
 class RuleConfig(Scoped):
-    when: Annotated[Text, cel("args", "input", "calls", "tool", "preview")] | None = None
+    when: Annotated[Text, cel(*VARIABLES)] | None = None
     then: Then
     description: Text | None = None
     until: str | None = None
 
-    approvals: Annotated[Count, Field(ge=1, le=20)] = 1
+    approvals: Approvals = 1
     group: Text | None = None
     four_eyes: bool = False
-    expires_seconds: Annotated[Seconds, Field(gt=0)] | None = None
+    expires_seconds: Expiry | None = None
     escalate: Escalation | None = None
 
     @field_validator("until")

@@ -5,9 +5,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from runs.config.fields import ForeignToolSchema, Strict, Text
+from runs.config.fields import ForeignToolSchema, Strict, Text, check_address
 from runs.config.http import Headers, OAuthConfig, check_one_authorization
-from runs.config.model import check_address
 from runs.config.tool import Tool, ToolOptions
 from runs.core import jsontext
 from runs.core.http_requests import SECRET

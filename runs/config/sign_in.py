@@ -5,8 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
-from runs.config.fields import Strict, Text
-from runs.config.model import check_address
+from runs.config.fields import Strict, Text, check_address
 
 GROUP_NAME = r"\w[\w.@+-]{0,149}"
 PersonRole = Literal["admin", "operator", "manager"]

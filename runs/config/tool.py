@@ -8,6 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, model_validator
 
 from runs.config.fields import (
+    OUTAGE_SECONDS,
     Count,
     JsonSchema,
     Seconds,
@@ -19,7 +20,6 @@ from runs.config.fields import (
     template,
 )
 from runs.config.http import HttpConfig
-from runs.config.model import OUTAGE_SECONDS
 from runs.config.sql import KEY_PARAMETER, SqlConfig
 from runs.core import attachments, expressions, schemas
 from runs.core.entries import Effect

@@ -20,6 +20,11 @@ class Edge:
     source: str
     port: str = ""
 
+    @classmethod
+    def parse(cls, text: str) -> "Edge":
+        source, _, port = text.partition(".")
+        return cls(source, port)
+
     def __str__(self) -> str:
         return f"{self.source}.{self.port}" if self.port else self.source
 

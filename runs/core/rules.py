@@ -7,6 +7,7 @@ from typing import Any, Literal
 from runs.core import expressions
 
 Then = Literal["allow", "ask", "deny"]
+VARIABLES = ("args", "input", "calls", "tool", "preview")
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,11 +54,5 @@ def rule_on(rules: Iterable[Rule], variable: Callable[[str, Rule], Any], default
 
 
 def _context(rule: Rule, variable: Callable[[str, Rule], Any]) -> dict[str, Any]:
-    names = expressions.variables(rule.when or "true") & {
-        "args",
-        "input",
-        "calls",
-        "tool",
-        "preview",
-    }
+    names = expressions.variables(rule.when or "true").intersection(VARIABLES)
     return {name: variable(name, rule) for name in names}
