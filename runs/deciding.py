@@ -69,10 +69,10 @@ def run_reauthorize(actor: Actor, run_id: uuid.UUID | str, add: Limits, reason: 
 
 
 def _changes_arguments(request: Request, decision: voting.Decision) -> bool:
+    if decision.arguments is None:
+        return False
     new, old = jsontext.dumps(decision.arguments), request.arguments_json
-    return decision.arguments is not None and jsontext.fingerprint("", new) != jsontext.fingerprint(
-        "", old
-    )
+    return jsontext.fingerprint("", new) != jsontext.fingerprint("", old)
 
 
 def _edit_and_approve(

@@ -43,23 +43,17 @@ _sender: threading.Thread | None = None
 
 
 def changed(run_id: uuid.UUID) -> None:
-    with _lock:
-        _changed.add(str(run_id))
-        _schedule()
+    _mark(str(run_id))
 
 
 def shared_changed() -> None:
     """A halt, a breaker or a request that belongs to no run."""
-    with _lock:
-        _changed.add(SHARED)
-        _schedule()
+    _mark(SHARED)
 
 
 def access_changed() -> None:
     """Someone may have lost the right to see something, so every socket is authorized again."""
-    with _lock:
-        _changed.add(ACCESS)
-        _schedule()
+    _mark(ACCESS)
 
 
 def wrote(delta: Delta) -> None:
@@ -68,6 +62,12 @@ def wrote(delta: Delta) -> None:
             earlier.text += delta.text
         else:
             _deltas[delta.attempt, delta.block] = delta
+        _schedule()
+
+
+def _mark(name: str) -> None:
+    with _lock:
+        _changed.add(name)
         _schedule()
 
 

@@ -244,7 +244,7 @@ def _open(caller: Caller, agent: AgentConfig, thread: str) -> uuid.UUID:
         {"caller": name, "key": caller.key},
         thread=thread,
         is_practice=agent.demo,
-        model_label=config.document.models[agent.model].label or "",
+        model_label=config.model_label(agent),
     )
 
 

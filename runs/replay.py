@@ -1,14 +1,11 @@
 """What a model was sent at any step, rebuilt from the journal by the code that sent it."""
 
-import json
 import uuid
 from typing import Any
 
 from approvals.errors import NotFound
 from runs import journal
 from runs.config import catalog
-from runs.config.fields import STORED
-from runs.config.model import ModelConfig
 from runs.core import entries as e
 from runs.core import relaying
 from runs.core.transcript import Transcript
@@ -31,9 +28,7 @@ def request_of(run_id: uuid.UUID, record: e.Record) -> dict[str, Any]:
         stored = outputs.get(digest=called.output)[1]
         parts = dict(outputs.filter(digest__in=relaying.parts_of(stored)))
         return relaying.joined(stored, parts.__getitem__)
-    model = ModelConfig.model_validate(
-        json.loads(catalog.blob(called.model_version)), context=STORED
-    )
+    model = catalog.model_version(called.model_version)
     return models.request_body(model, conversation(run_id, record.seq), called) | {"stream": True}
 
 

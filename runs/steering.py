@@ -6,7 +6,6 @@ from approvals.actors import Actor, Permission
 from approvals.errors import Conflict, Invalid, NotFound
 from runs import journal, rejudging, tree, upgrading
 from runs.actions import run_get
-from runs.config import catalog
 from runs.core import entries as e
 from runs.core import interruptions, planning
 from runs.core.builtins import ASK_NODE
@@ -41,10 +40,7 @@ def why_not_resume(state: State) -> Conflict | None:
         return Conflict("wrong_state", "This run is over. Its caller's next call opens a new one.")
     if has_ended and not (state.has_versions or state.is_external):
         return Conflict("wrong_state", "A try of a tool is not resumed. Try the tool again.")
-    if has_ended and catalog.current().is_deleted(state.agent):
-        noun = "flow" if state.is_flow else "agent"
-        return Conflict("wrong_state", f"The {noun} {state.agent} was deleted. Restore it first.")
-    return None
+    return repair.lost_agent(state) if has_ended else None
 
 
 def run_pause(actor: Actor, run_id: uuid.UUID | str, reason: str = "") -> Run:
@@ -114,8 +110,8 @@ def why_not_retry(state: State, name: str) -> Conflict | None:
         return Conflict("wrong_state", "None of its items has failed.")
     if state.cancel or (state.reason == "node_failed" and not is_fatal):
         return Conflict("wrong_state", "Resume the flow first.")
-    if catalog.current().is_deleted(state.agent):
-        return Conflict("wrong_state", f"The flow {state.agent} was deleted. Restore it first.")
+    if refusal := repair.lost_agent(state):
+        return refusal
     if items.is_dropped or (state.above and state.status in ENDED):
         return Conflict("wrong_state", "Nothing is waiting for these items any more.")
     if not items.failed and (node.has_ended and not is_fatal):

@@ -202,6 +202,10 @@ def flow_version(digest: str) -> FlowConfig:
     return _parse(FlowConfig, blob(digest))
 
 
+def model_version(digest: str) -> ModelConfig:
+    return _parse(ModelConfig, blob(digest))
+
+
 @lru_cache(maxsize=512)
 def tool_version(digest: str) -> Tool:
     text = blob(digest)

@@ -13,7 +13,7 @@ PDF = "application/pdf"
 # What one request to Claude may hold. Past 20 images, each must also be smaller.
 MOST_FILES, MOST_PAGES, MOST_BYTES = 20, 100, 20 * 2**20
 CANNOT_SEE = "[You cannot see PDFs or images, but you can pass them to a tool.]"
-_AN_ID = {"type": "string", "pattern": f"^{ID.pattern}$"}
+AN_ID = {"type": "string", "pattern": f"^{ID.pattern}$"}
 
 
 @dataclass
@@ -86,7 +86,7 @@ def taking_ids(schema: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
         limits = {key: declared[key] for key in ("minItems", "maxItems") if key in declared}
         what = "Give the ids of files" if is_list else "Give the id of a file"
         said = f"{declared.get('description', '')} {what} of this run, never the content."
-        shape = {"type": "array", "items": _AN_ID, **limits} if is_list else _AN_ID
+        shape = {"type": "array", "items": AN_ID, **limits} if is_list else AN_ID
         properties[name] = shape | {"description": said.strip()}
     return schema | {"properties": properties}
 

@@ -38,7 +38,7 @@ DEFINITIONS: dict[str, dict[str, Any]] = {
         "Read more of an earlier result that was cut short (`call`), or open a file (`file`).",
         [],
         call={"type": "string", "pattern": "^[0-9a-f]{12}$"},
-        file={"type": "string", "pattern": f"^{attachments.ID.pattern}$"},
+        file=attachments.AN_ID,
         offset={"type": "integer", "minimum": 0},
     ),
     SLEEP: _tool(
@@ -54,7 +54,7 @@ DEFINITIONS: dict[str, dict[str, Any]] = {
         task={"description": "Text, or JSON that fits that agent's schema."},
         files={
             "type": "array",
-            "items": {"type": "string", "pattern": f"^{attachments.ID.pattern}$"},
+            "items": attachments.AN_ID,
             "maxItems": 100,
         },
     ),

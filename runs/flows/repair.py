@@ -8,6 +8,7 @@ from runs.config import catalog
 from runs.core import entries as e
 from runs.core import interruptions, lending, planning
 from runs.core.graph import Vertex
+from runs.core.state import State
 from runs.core.states import Status
 from runs.models import Loan
 
@@ -72,14 +73,18 @@ def _resume_next(parent: journal.Tip, name: str) -> bool:
 
 
 def lost_definition(runs: tree.Tree) -> Conflict | None:
-    config = catalog.current()
+    deleted_models = catalog.current().deleted.models
     for state in (tip.state for tip in (runs.tip, *runs.below)):
-        if config.is_deleted(state.agent):
-            noun = "flow" if state.is_flow else "agent"
-            return Conflict(
-                "wrong_state", f"The {noun} {state.agent} was deleted. Restore it first."
-            )
-        if (model := catalog.agent_version(state.agent_version).model) in config.deleted.models:
+        if refusal := lost_agent(state):
+            return refusal
+        if (model := catalog.agent_version(state.agent_version).model) in deleted_models:
             message = f"Its model {model} was deleted. Move it to its agent's current version."
             return Conflict("wrong_state", message)
     return None
+
+
+def lost_agent(state: State) -> Conflict | None:
+    if not catalog.current().is_deleted(state.agent):
+        return None
+    noun = "flow" if state.is_flow else "agent"
+    return Conflict("wrong_state", f"The {noun} {state.agent} was deleted. Restore it first.")

@@ -60,12 +60,12 @@ class Pool:
         return f"{self.shown(self.config.ceiling)}{unit} per {self.config.period}"
 
     @property
-    def is_empty(self) -> str:
+    def shortage(self) -> str:
         return f"The pool {self.name} ({self.allowance}) has too little left."
 
     @property
     def holds_a_run(self) -> str:
-        return f"{self.is_empty} The run goes on by itself when it has room."
+        return f"{self.shortage} The run goes on by itself when it has room."
 
     def shown(self, amount: Decimal) -> str:
         return dollars(amount) if self.config.cost is not None else f"{amount.normalize():,f}"
@@ -76,7 +76,7 @@ class Pool:
 
     def raise_notice(self) -> None:
         period = self.share(Decimal(0)).period
-        notices.raise_once("pool", self.key, period, self.is_empty, pool=self.name)
+        notices.raise_once("pool", self.key, period, self.shortage, pool=self.name)
 
 
 def left(share: e.Share, draft: Draft | None = None) -> Decimal:
@@ -126,12 +126,12 @@ def usage(catalog: Catalog, hidden: Collection[str] = ()) -> list[Use]:
 
 
 def rooms_for_model(catalog: Catalog, draft: Draft) -> list[Room]:
-    return [
-        Room(share, _left_for_a_model(share, draft), pool.key, pool.holds_a_run)
-        for pool in Pool.all(catalog)
-        if pool.config.cost is not None and any(map(pool.config.covers_agent, draft.state.agents))
-        if (share := pool.share(Decimal(0)))
-    ]
+    rooms = []
+    for pool in Pool.all(catalog):
+        if pool.config.cost is not None and any(map(pool.config.covers_agent, draft.state.agents)):
+            share = pool.share(Decimal(0))
+            rooms.append(Room(share, _left_for_a_model(share, draft), pool.key, pool.holds_a_run))
+    return rooms
 
 
 def forget_what_was_left() -> None:
@@ -168,6 +168,6 @@ def share_of(pool: Pool, **context: Any) -> e.Share:
 
 
 def check_per(pool: Pool, share: e.Share, room: Decimal) -> None:
-    if pool.config.per and share.amount > room:
+    if share.amount > room:
         limit = f"{pool.allowance} for each `{pool.config.per}`"
         raise CannotBook(f"it would pass the limit of the pool {pool.name} ({limit})")
