@@ -26,27 +26,19 @@ def export(actor: Actor, run_id: uuid.UUID | str, write: Callable[[bytes], objec
     actor.require(Permission.SEE_ALL)
     root, digest, count = actions.run_get(actor, run_id), hashlib.sha256(), 0
     with verification.snapshot():
-        runs = _tree(root.id)
+        runs, hidden = _tree(root.id), catalog.current().hidden_from(actor)
+        verifier = verification.Verifier()
         for run in runs:
-            if run.agent in catalog.current().hidden_from(actor):
+            if run.agent in hidden:
                 raise Forbidden("not_in_group", "One of its children is not yours to see.")
-            if problems := verification.Verifier().problems_in(run):
+            if problems := verifier.problems_in(run):
                 raise Conflict("tampered", f"Run {run.id} fails verification: {problems[0]}.")
-        for count, line in enumerate(_lines(actor, runs), 1):  # noqa: B007
+        for line in _lines(actor, runs):
             digest.update(text := _encoded(line))
             write(text)
+            count += 1
     signature = signing.sign(_statement(count, digest.hexdigest()))
-    write(
-        _encoded(
-            {
-                "type": "end",
-                "lines": count,
-                "sha256": digest.hexdigest(),
-                "key": signature.key,
-                "signature": signature.value,
-            }
-        )
-    )
+    write(_end_line(count, digest.hexdigest(), signature))
 
 
 def _tree(root: uuid.UUID) -> list[Run]:
@@ -117,6 +109,11 @@ def _lines(actor: Actor, runs: list[Run]) -> Iterator[Line]:
 def _encoded(line: Line) -> bytes:
     """ASCII, so that no program finds the end of a line inside one."""
     return json.dumps(line, separators=(",", ":")).encode() + b"\n"
+
+
+def _end_line(lines: int, digest: str, signature: signing.Signature) -> bytes:
+    about = {"type": "end", "lines": lines, "sha256": digest}
+    return _encoded(about | {"key": signature.key, "signature": signature.value})
 
 
 def _statement(lines: int, digest: str) -> str:
@@ -225,20 +222,11 @@ class Checker:
         return None
 
     def _end(self, line: Line, count: int, digest: str, text: bytes) -> str | None:
-        expected = {
-            "type": "end",
-            "lines": count,
-            "sha256": digest,
-            "key": line["key"],
-            "signature": line["signature"],
-        }
-        if text + b"\n" != _encoded(expected):
-            return "a line was changed, added, removed or moved"
-        if line["key"] not in self.trusted:
-            return f"its key, {line['key']!a}, is not trusted; give the right one with --key"
         signature = signing.Signature(line["key"], line["signature"])
-        return (
-            None
-            if signing.is_valid(_statement(count, digest), signature, self.trusted)
-            else "its signature does not match"
-        )
+        if text + b"\n" != _end_line(count, digest, signature):
+            return "a line was changed, added, removed or moved"
+        if signature.key not in self.trusted:
+            return f"its key, {signature.key!a}, is not trusted; give the right one with --key"
+        if not signing.is_valid(_statement(count, digest), signature, self.trusted):
+            return "its signature does not match"
+        return None
