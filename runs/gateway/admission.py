@@ -4,7 +4,7 @@ It is passed when a call is proposed, and again just before the call leaves.
 """
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from difflib import get_close_matches
 from typing import Any
 
@@ -51,6 +51,18 @@ class Admission:
         return bool(self.why) and not (
             has_it and {*self.entry.asks.values()} <= {*call.approved_asks}
         )
+
+
+@dataclass
+class _Asking:
+    """The reasons for which a person must approve a call, as they are found."""
+
+    asks: dict[str, str] = field(default_factory=dict)
+    why: str = ""
+
+    def also(self, name: str, version: str, why: str) -> None:
+        self.asks[name] = version
+        self.why = f"{why} {self.why}".strip()
 
 
 def admit(run: RunContext, call: Call) -> None:
@@ -216,8 +228,7 @@ def _validated(run: RunContext, call: Call) -> tuple[Tool | None, dict[str, Any]
     schema = tool.shown_schema if tool else builtins.DEFINITIONS[call.tool]["input_schema"]
     arguments = _arguments(call, schema)
     # A person's refusal beats any rule, but not that person's own approval of a twin.
-    is_declined = jsontext.fingerprint(call.tool, call.arguments) in run.state.declined
-    if is_declined and not (call.approved_digest or call.node):
+    if _was_declined(run, call) and not (call.approved_digest or call.node):
         raise Refused("A person already declined this same call. Do not propose it again.")
     return tool, arguments
 
@@ -228,45 +239,21 @@ def _judge(run: RunContext, call: Call, tool: Tool | None, arguments: dict[str, 
     effect: e.CallKind = tool.effect if tool else "builtin"
     ruling = _ruling(run, call, arguments, "ask" if effect in e.EFFECTS else "allow")
 
-    asks, why, related = {}, None, []
+    asking = _Asking()
     if ruling.then == "ask":
-        asks, why = ruling.rules, "This tool changes something, and no rule allows this call."
-        why = f"Stopped by the {ruling.why}." if asks else why
+        no_rule = "This tool changes something, and no rule allows this call."
+        why = f"Stopped by the {ruling.why}." if ruling.rules else no_rule
+        asking = _Asking(dict(ruling.rules), why)
     if tool:
         shares_of(run, call)
-    earlier = unique_of(run, call, tool)[1] if tool and needs_unique(call, tool) else None
-    if earlier and earlier.repeat_allowed_by:
-        asks = asks | {e.REPEAT: f"{earlier.run}/{earlier.call}"}
-        why = (
-            f"This repeats an effect of run {earlier.run}, sent on {earlier.sent_at:%Y-%m-%d}; "
-            f"{earlier.repeat_allowed_by} allowed one repeat. "
-            + shorten(_outcome_of(run, earlier), 400)
-        )
-
-    if (
-        effect in e.EFFECTS
-        and (journal.state_of_id(run.root) if run.state.above else run.state).has_relatives
-        and (made := lineage.may_repeat(run.root, run.tip, call))
-    ):
-        asks = asks | {e.REPEAT: " ".join([asks.get(e.REPEAT, ""), *(each.name for each in made)])}
-        why = f"This may repeat an effect of a related run. {why or ''}".strip()
-        related = [{"run": str(each.run), "effect": str(each)} for each in made[-5:]]
-    # A flow cannot think again as a model can, so its call is asked about and not refused.
-    is_declined = (
-        call.node and jsontext.fingerprint(call.tool, call.arguments) in run.state.declined
-    )
-    if is_declined or (call.again and effect in e.EFFECTS):
-        asks = asks | {e.REPEAT: f"{asks.get(e.REPEAT, '')} {call.node}"}
-        why = f"{call.again or 'A person declined this same call before.'} {why or ''}".strip()
+    related = _ask_about_repeats(run, call, tool, asking)
     # In the digest too, so that a card which does not show the event approves nothing.
     event = [call.event] if call.event and effect in e.EFFECTS else []
     if event:
-        asks = asks | {e.EVENT: str(call.event)}
         since = "the flow started" if call.node else "the agent had decided on this"
-        why = f"An event came in after {since}. {why or ''}".strip()
-    if why and call.preview:
-        asks = asks | {e.PREVIEW: call.preview.watched}
-
+        asking.also(e.EVENT, str(call.event), f"An event came in after {since}.")
+    if asking.why and call.preview:
+        asking.asks[e.PREVIEW] = call.preview.watched
     request = _request(run, call, tool, arguments) if tool else {}
     admitted = e.CallAdmitted(
         call=call.id,
@@ -275,10 +262,42 @@ def _judge(run: RunContext, call: Call, tool: Tool | None, arguments: dict[str, 
         summary=_summary(call, tool, _with_file_names(arguments, tool, request)),
         request=request,
         digest=jsontext.digest(jsontext.dumps([call.tool, effect, arguments, request, *event])),
-        asks=asks,
+        asks=asking.asks,
         allowed_by=ruling.rules if ruling.then == "allow" else {},
     )
-    return Admission(admitted, why, related)
+    return Admission(admitted, asking.why or None, related)
+
+
+def _ask_about_repeats(
+    run: RunContext, call: Call, tool: Tool | None, asking: _Asking
+) -> list[dict[str, str]]:
+    """Whatever the rules allow. Returns the effects of related runs that it may repeat."""
+    is_effect, related = tool is not None and tool.effect in e.EFFECTS, []
+    earlier = unique_of(run, call, tool)[1] if tool and needs_unique(call, tool) else None
+    if earlier and earlier.repeat_allowed_by:
+        asking.asks[e.REPEAT] = f"{earlier.run}/{earlier.call}"
+        asking.why = (
+            f"This repeats an effect of run {earlier.run}, sent on {earlier.sent_at:%Y-%m-%d}; "
+            f"{earlier.repeat_allowed_by} allowed one repeat. "
+            + shorten(_outcome_of(run, earlier), 400)
+        )
+    if (
+        is_effect
+        and (journal.state_of_id(run.root) if run.state.above else run.state).has_relatives
+        and (made := lineage.may_repeat(run.root, run.tip, call))
+    ):
+        names = " ".join([asking.asks.get(e.REPEAT, ""), *(each.name for each in made)])
+        asking.also(e.REPEAT, names, "This may repeat an effect of a related run.")
+        related = [{"run": str(each.run), "effect": str(each)} for each in made[-5:]]
+    # A flow cannot think again as a model can, so its call is asked about and not refused.
+    if (call.node and _was_declined(run, call)) or (call.again and is_effect):
+        names = f"{asking.asks.get(e.REPEAT, '')} {call.node}"
+        asking.also(e.REPEAT, names, call.again or "A person declined this same call before.")
+    return related
+
+
+def _was_declined(run: RunContext, call: Call) -> bool:
+    return jsontext.fingerprint(call.tool, call.arguments) in run.state.declined
 
 
 def _tool(run: RunContext, call: Call) -> Tool | None:
