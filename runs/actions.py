@@ -1,4 +1,4 @@
-"""What people and programs may do to a run. Each checks authority, locks, writes and enqueues."""
+"""Which runs, requests and lines of the audit an actor may see, and cancelling a run."""
 
 import uuid
 

@@ -1,4 +1,4 @@
-"""Trying a tool or a model. Each try is a small run, so it passes the doors like any other."""
+"""Trying a tool, a model or a notification. The first two are small runs, and pass the doors."""
 
 import uuid
 from typing import Any

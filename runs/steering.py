@@ -1,4 +1,4 @@
-"""Steering a run that is under way. Each action checks authority, locks, writes and enqueues."""
+"""Pausing, resuming and otherwise steering a run. Each action checks authority and locks it."""
 
 import uuid
 

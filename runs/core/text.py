@@ -1,4 +1,4 @@
-"""Cutting text to size."""
+"""Small helpers for the sentences that people and models read."""
 
 
 def shorten(text: str, limit: int = 240) -> str:

@@ -83,7 +83,7 @@ class Firing:
         return delivery
 
     def fail(self, why: str) -> None:
-        """People hear of it once a day at most."""
+        """For as long as it keeps failing, people hear of it once a day at most."""
         name, self.row.error = self.row.name, shorten(jsontext.clean_text(why), 600)
         logger.warning("The trigger %s failed: %s", name, self.row.error)
         summary, today = f"The trigger {name} is failing.", clock.moment().date()
