@@ -226,7 +226,8 @@ def _request(state: State, entry: e.Entry) -> State | None:
                 return state
             if entry.state == "expired":
                 return replace(state, approval_expired=True)
-            return fold_calls.no_longer_asked(state, closed.call)
+            call = state.find_call(closed.call)
+            return fold_calls.no_longer_asked(state, call) if call else state
     return None
 
 

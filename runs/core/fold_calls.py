@@ -92,9 +92,9 @@ def asked(state: State, call_id: str, facts: dict[str, Any]) -> State:
     return _change(state, call_id, phase=Phase.ASKING, quorum=quorum or None, voters=())
 
 
-def no_longer_asked(state: State, call_id: str | None) -> State:
+def no_longer_asked(state: State, call: Call) -> State:
     """Unless it is ended next, it is judged afresh."""
-    return _change(state, state.call(call_id).id, phase=Phase.PROPOSED)
+    return _change(state, call.id, phase=Phase.PROPOSED)
 
 
 def with_stale_previews(state: State) -> State:
