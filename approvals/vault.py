@@ -31,6 +31,12 @@ def decrypt(token: str) -> bytes:
         raise WrongSecretKey from None
 
 
+def use(keys: list[str]) -> None:
+    """For a command that learns the keys only after it has started."""
+    settings.SECRET_KEY, *settings.SECRET_KEY_FALLBACKS = keys
+    _cipher.cache_clear()
+
+
 @cache
 def _cipher() -> MultiFernet:
     keys = [settings.SECRET_KEY, *settings.SECRET_KEY_FALLBACKS]

@@ -9,7 +9,7 @@ from difflib import get_close_matches
 import django
 from django.core.management import execute_from_command_line, get_commands
 
-from console.environment import SetupError
+from console.environment import NO_KEY, SetupError, given_keys
 
 COMMANDS = {
     "up": "Start everything: Postgres, the web console and a worker.",
@@ -23,6 +23,8 @@ COMMANDS = {
     "token": "Print a new API token for a user.",
     "secret": "Store the value on standard input as a secret.",
     "verify": "Check every journal and signature, or an exported file.",
+    "backup": "Write the whole installation to one file. It may be running.",
+    "restore": "Bring a backup into an empty home, with effects and triggers halted.",
     "rotate-key": "Make a new signing key, and encrypt everything under the newest secret key.",
 }
 
@@ -36,7 +38,10 @@ def main() -> None:
     os.environ["DJANGO_SETTINGS_MODULE"] = "console.settings"
     if name == "verify" and any(each.startswith("--key") for each in arguments):
         # An auditor's machine has no home, and must not be given one.
-        os.environ["LOOPWARDEN_SECRET_KEY"] = "nothing-is-decrypted"
+        os.environ["LOOPWARDEN_SECRET_KEY"] = NO_KEY
+    if name in ("backup", "restore") and not given_keys():
+        # They find the key themselves. None may be generated in a home that is empty.
+        os.environ["LOOPWARDEN_SECRET_KEY"] = NO_KEY
     os.umask(0o022)
     # The default collects hundreds of times during the imports alone.
     gc.set_threshold(20_000, 20, 20)

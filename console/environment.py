@@ -16,6 +16,8 @@ from psycopg import ProgrammingError
 from psycopg.conninfo import conninfo_to_dict
 
 SHORTEST_SECRET_KEY = 16
+# Lets the settings load without generating a key.
+NO_KEY = "nothing-is-decrypted"
 # A Unix socket's path has room for about 100 bytes, its own name included.
 LONGEST_SOCKET_FOLDER = 80
 
@@ -107,9 +109,13 @@ def database() -> dict[str, str]:
     return parameters
 
 
+def given_keys() -> list[str]:
+    return os.environ.get("LOOPWARDEN_SECRET_KEY", "").replace(",", " ").split()
+
+
 def secret_keys() -> list[str]:
     """Newest first."""
-    keys = os.environ.get("LOOPWARDEN_SECRET_KEY", "").replace(",", " ").split()
+    keys = given_keys()
     if any(len(key) < SHORTEST_SECRET_KEY for key in keys):
         raise SetupError(
             f"Each key in LOOPWARDEN_SECRET_KEY needs {SHORTEST_SECRET_KEY} characters or more. "

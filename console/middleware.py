@@ -8,6 +8,7 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.utils import timezone
 
 from console import errors
+from console.stack import schema
 from runs.models import Worker
 
 Handler = Callable[[HttpRequest], HttpResponse]
@@ -28,6 +29,7 @@ def health(get_response: Handler) -> Handler:
             return get_response(request)
         try:
             status = "ok" if Worker.any_alive() else "no_worker"
+            status = "newer_database" if schema.unknown(schema.applied()) else status
         except Error:
             status = "no_database"
         response = JsonResponse({"status": status}, status=200 if status == "ok" else 503)

@@ -43,7 +43,7 @@ def of_run(run_id: uuid.UUID, agent: str, done: Iterable[acts.Act]) -> None:
                 also=call.arguments,
                 at=act.at,
                 id=act.attempt,
-                outcome="sent",
+                outcome=act.outcome,
                 subject=call.id,
                 tool=call.tool,
                 rules=call.allowed_by,

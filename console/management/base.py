@@ -14,7 +14,7 @@ from approvals.actors import Actor, Role
 from approvals.errors import Refusal
 from console.cli import COMMANDS
 from console.environment import SetupError
-from console.stack import database
+from console.stack import database, schema
 
 _DJANGO_OPTIONS = ("version", "verbosity", "settings", "pythonpath", "traceback")
 
@@ -22,6 +22,7 @@ _DJANGO_OPTIONS = ("version", "verbosity", "settings", "pythonpath", "traceback"
 class LoopwardenCommand(BaseCommand):
     requires_system_checks = ()
     needs_database = True
+    runs_until_stopped = False
 
     def create_parser(self, prog_name: str, subcommand: str, **kwargs: Any) -> CommandParser:
         name = subcommand.replace("_", "-")
@@ -35,7 +36,10 @@ class LoopwardenCommand(BaseCommand):
     def handle(self, *args: Any, **options: Any) -> None:
         try:
             self.prepare(**options)
-            with database.ready() if self.needs_database else nullcontext():
+            with (
+                database.ready() if self.needs_database else nullcontext(),
+                schema.watched() if self.runs_until_stopped else nullcontext(),
+            ):
                 self.run(**options)
         except Refusal as refusal:
             raise SetupError(refusal.message) from None

@@ -12,6 +12,7 @@ from runs.config import catalog
 from runs.config.problems import InvalidDocument, explain
 from runs.limits import halts
 from runs.models import Halt
+from runs.restoring import RESTORER
 
 LIFTED_SHOWN = 20
 
@@ -21,6 +22,7 @@ def halt_list(request: HttpRequest, actor: Actor) -> HttpResponse:
     waiting = actions.runs_for(actor).filter(blocked_on__gt="", blocked_on__startswith="halt ")
     held = dict(waiting.values_list("blocked_on").annotate(Count("id")))
     lifted = Halt.objects.exclude(lifted_at=None).order_by("-lifted_at")
+    unknown = actions.requests_for(actor).filter(state="pending", kind="unknown_outcome")
     context = {
         "in_force": [
             (halt, held.get(f"halt {halt.id}", 0))
@@ -28,6 +30,8 @@ def halt_list(request: HttpRequest, actor: Actor) -> HttpResponse:
         ],
         "lifted": halts.as_seen_by(actor, lifted[:LIFTED_SHOWN]),
         "targets": halts.targets(actor),
+        "restorer": RESTORER.name,
+        "unknown_count": unknown.count,
     }
     return render(request, "halts/page.html", context)
 

@@ -12,7 +12,7 @@ from django.db.migrations.executor import MigrationExecutor
 from approvals import signing
 from console import environment
 from console.environment import SetupError
-from console.stack import binaries, embedded
+from console.stack import binaries, embedded, schema
 from console.stack.progress import step
 from runs import hints, tracing, wakeups
 
@@ -21,11 +21,18 @@ _MIGRATION_LOCK = 0x6C6F6F70
 
 @contextmanager
 def ready() -> Iterator[None]:
+    with running():
+        _migrate()
+        yield
+
+
+@contextmanager
+def running() -> Iterator[None]:
+    """As it is: it may be empty, older or newer."""
     with ExitStack() as stack:
         if environment.is_embedded():
             stack.enter_context(embedded.using(environment.home(), settings.DATABASE_CONNINFO))
         stack.callback(_disconnect)
-        _migrate()
         yield
 
 
@@ -34,7 +41,9 @@ def keep_running() -> None:
         embedded.ensure_keeper(environment.home())
 
 
-def _migrate() -> None:
+@contextmanager
+def exclusively() -> Iterator[psycopg.Connection]:
+    """No other process starts on this database meanwhile."""
     try:
         guard = psycopg.connect(settings.DATABASE_CONNINFO, autocommit=True)
     except psycopg.Error as error:
@@ -47,7 +56,13 @@ def _migrate() -> None:
             raise SetupError("The database must use UTF8. Create one with `createdb -E UTF8`.")
         # Several processes may start at once on a new database.
         guard.execute("SELECT pg_advisory_lock(%s)", [_MIGRATION_LOCK])
+        yield guard
+
+
+def _migrate() -> None:
+    with exclusively() as guard:
         try:
+            schema.refuse_newer()
             executor = MigrationExecutor(connection)
             if executor.migration_plan(executor.loader.graph.leaf_nodes()):
                 with step("Preparing the tables"):

@@ -1,6 +1,6 @@
 """What each entry adds to the audit: effects with their fate, and what people did to a run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from runs.core import entries as e
 from runs.core.budget import DIMENSIONS, describe
@@ -12,6 +12,7 @@ class Sent:
     at: int
     attempt: str
     call: Call
+    outcome: str = "sent"
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +41,8 @@ def of(before: State, at: int, entry: e.Entry) -> Act | None:
     if isinstance(entry, e.LateReceipt) and entry.ok is not None:
         return Ended(entry.call, entry.attempt, "done" if entry.ok else "error", entry.text)
     call = before.find_call(getattr(entry, "call", None))
+    if isinstance(entry, e.CallDoubted) and call and not call.doubts:
+        return Sent(at, entry.attempt, replace(call, summary=entry.summary), "unknown")
     return _of_effect(call, at, entry) if call and call.is_effect else _of_person(at, entry)
 
 

@@ -47,6 +47,14 @@ def of(before: State, entry: e.Entry) -> list[Booking]:
             return [PoolChange(s, entry.charged.cost - s.amount) for s in called.shares]
         case e.LateUsage():
             return [PoolChange(s, entry.charged.cost - s.amount) for s in entry.shares]
+        case e.CallDoubted():
+            booked = [PoolChange(s, s.amount) for s in entry.shares]
+            if entry.unique:
+                booked.append(UniqueTaken(entry.unique, entry.call, must_be_free=False))
+            return booked
+        case e.RequestDecided(verdict="not_happened") if given := before.call(entry.call).presumed:
+            booked = [PoolChange(s, -s.amount) for s in given.shares]
+            return [*booked, UniqueSettled(given.unique, None)] if given.unique else booked
         case e.RequestOpened(request_kind="unknown_outcome"):
             unique = before.call(entry.call).unique
             doubt = "Its answer was lost, so it may have happened. A person has been asked."

@@ -558,6 +558,25 @@ class CallAbandoned(Entry):
     attempt: str
 
 
+@stored_as("call_doubted")
+class CallDoubted(Entry):
+    """A backup was restored, and the installation that it came from may have sent this since.
+
+    It takes what an intent would, whatever the limits, until a person says that it did not happen.
+    """
+
+    call: str
+    attempt: str
+    # The call may not have been admitted yet.
+    tool_version: str
+    effect: Effect
+    summary: str
+    shares: tuple[Share, ...] = ()
+    unique: Unique | None = None
+    # Why a person must approve it before it leaves, whatever the rules say by then.
+    again: str = ""
+
+
 @stored_as("call_not_found")
 class CallNotFound(Entry):
     """A look-up found no trace of an effect. With `look_again_at`, it was too early to tell."""

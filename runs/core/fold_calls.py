@@ -74,6 +74,8 @@ def fold(state: State, entry: e.Entry) -> State | None:
             return _change(
                 state, entry.call, phase=phase, error=error, doubted_attempt=entry.attempt
             )
+        case e.CallDoubted():
+            return _doubted(state, entry)
         case e.CallNotFound(look_again_at=None):
             return _ruled_out(state, entry.call, not_before=0)
         case e.CallNotFound():
@@ -126,7 +128,8 @@ def decided(state: State, entry: e.RequestDecided) -> State:
         case "not_happened":
             everyone = tuple(dict.fromkeys((*call.approved_by, *agreeing)))
             state = _change(state, call.id, failures=0, approved_by=everyone)
-            return _ruled_out(state, call.id, not_before=entry.resend_at or 0)
+            state = _ruled_out(state, call.id, not_before=entry.resend_at or 0)
+            return _no_longer_presumed(state, call, call.presumed) if call.presumed else state
     return state
 
 
@@ -148,6 +151,48 @@ def _sent(state: State, entry: e.CallSent) -> State:
         lookup_result_seq=0,
         shares=call.shares + entry.shares,
         unique=call.unique or entry.unique,
+    )
+
+
+def _doubted(state: State, entry: e.CallDoubted) -> State:
+    call = state.call(entry.call)
+    if not call.possible_arrivals:
+        state = replace(state, spent=state.spent + ONE_EFFECT)
+    # A restored installation may itself be backed up and restored before anyone has answered.
+    is_new = not call.presumed
+    return _change(
+        state,
+        call.id,
+        phase=Phase.IN_DOUBT,
+        presumed=call.presumed or entry,
+        tool_version=entry.tool_version,
+        effect=entry.effect,
+        summary=entry.summary,
+        again=call.again or entry.again,
+        deadline=max(call.deadline, state.at),
+        possible_arrivals=call.possible_arrivals + is_new,
+        doubts=call.doubts + is_new,
+        doubted_attempt=call.doubted_attempt if call.doubts else entry.attempt,
+        shares=call.shares + entry.shares,
+        unique=call.unique or entry.unique,
+        preview_is_fresh=False,
+        lookup_result_seq=0,
+    )
+
+
+def _no_longer_presumed(state: State, call: Call, presumed: e.CallDoubted) -> State:
+    """It passed no limit and perhaps no person, so it starts again at the door."""
+    if call.possible_arrivals == 1:
+        state = replace(state, spent=state.spent - ONE_EFFECT)
+    return _change(
+        state,
+        call.id,
+        phase=Phase.PROPOSED,
+        presumed=None,
+        possible_arrivals=call.possible_arrivals - 1,
+        shares=tuple(share for share in call.shares if share not in presumed.shares),
+        unique=None if presumed.unique else call.unique,
+        error="Waiting until an attempt from before the restore can no longer arrive.",
     )
 
 

@@ -133,6 +133,7 @@ def tell(draft: Draft, by: str, text: str, *, pin: bool) -> None:
 def apply_verdict(draft: Draft, decided: e.RequestDecided, answer: str) -> None:
     """Record a decision and its consequences. The caller records a raised budget first."""
     request = next(request for request in draft.state.requests if request.id == decided.request)
+    is_presumed = request.call and draft.state.call(request.call).presumed
     draft.add(decided)
     by = decided.by
     note = f" Their reason: {decided.reason}" if decided.reason else ""
@@ -143,12 +144,13 @@ def apply_verdict(draft: Draft, decided: e.RequestDecided, answer: str) -> None:
         case "question", "answer":
             draft.resolve(draft.state.call(request.call), "ok", f"{by} answered: {answer}")
         case "unknown_outcome", "happened":
-            text = f"The service's reply was lost, but {by} confirmed that this happened.{note}"
+            lost = "The record of this call" if is_presumed else "The service's reply"
+            text = f"{lost} was lost, but {by} confirmed that this happened.{note}"
             draft.resolve(draft.state.call(request.call), "happened", text)
         case "unknown_outcome", "not_happened" if draft.state.status in ENDED:
             text = f"{by} confirmed that this did not happen. It was not sent again.{note}"
             draft.resolve(draft.state.call(request.call), "cancelled", text)
-        case "unknown_outcome", "not_happened" if decided.reason:
+        case "unknown_outcome", "not_happened" if decided.reason and not is_presumed:
             text = f"“{request.summary}” did not happen, so it is sent again. {decided.reason}"
             draft.add(e.ModelTold(text=text, by=by, pin=True))
         case ("stuck", "stop") | ("budget", "decline"):

@@ -13,6 +13,7 @@ from runs.core.entries import (
     NOTHING,
     Ancestor,
     Blocked,
+    CallDoubted,
     CallerRefused,
     CallKind,
     CallPreviewed,
@@ -91,6 +92,8 @@ class Call:
     doubted_attempt: str = ""
     # The receipt of an earlier attempt, if it arrived while a resend was in flight.
     late_success: str = ""
+    # The attempt that it is presumed to have made after a backup was taken.
+    presumed: CallDoubted | None = None
 
     preview: CallPreviewed | None = None
     preview_is_fresh: bool = False

@@ -14,6 +14,7 @@ KINDS = (
     e.RequestOpened,
     e.RequestDecided,
     e.CallSent,
+    e.CallDoubted,
     e.CallReceipt,
     e.CallResolved,
     e.LateReceipt,
@@ -30,6 +31,8 @@ class Past:
     verdict: str = "pending"
     outcome: str = "pending"
     was_sent: bool = False
+    # Only a restore says that it may have been sent.
+    is_presumed: bool = False
     is_earlier_turn: bool = False
     text: str | None = None
     output: str | None = None
@@ -110,6 +113,10 @@ def _update(past: Past, entry: e.Entry) -> None:
             past.verdict = "approved"
         case e.CallSent():
             past.was_sent, past.outcome = True, "pending"
+        case e.CallDoubted() if not past.was_sent:
+            past.is_effect = past.was_sent = past.is_presumed = True
+        case e.RequestDecided(verdict="not_happened") if past.is_presumed:
+            past.was_sent, past.is_presumed, past.outcome = False, False, "pending"
         case e.CallReceipt():
             # An effect whose answer failed the gate still happened.
             past.outcome = "done" if entry.went_well or (entry.ok and past.is_effect) else "error"

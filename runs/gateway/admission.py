@@ -4,11 +4,13 @@ It is passed when a call is proposed, and again just before the call leaves.
 """
 
 import json
-from dataclasses import asdict, dataclass, field
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
 from difflib import get_close_matches
 from typing import Any
 
 from runs import clock, journal, lineage
+from runs.config import catalog
 from runs.config.tool import Tool
 from runs.context import RunContext
 from runs.core import attachments, builtins, expressions, http_requests, jsontext, rules, schemas
@@ -210,15 +212,52 @@ def shares_of(run: RunContext, call: Call) -> list[tuple[pools.Pool, e.Share]]:
         if any(share.pool == pool.name for share in call.shares):
             continue
         try:
-            level = [*map(pool.config.covers_agent, run.state.agents)].index(True)
-            task = run.input_for([pool.config.sum, pool.config.per], level)
-            share = pools.share_of(pool, args=json.loads(call.arguments), input=task)
+            share = _share(run, call, pool)
             if pool.config.per:
                 pools.check_per(pool, share, pools.left(share, run.tip))
         except pools.CannotBook as error:
             raise Refused(f"The call was not sent, because {error}.", "denied") from None
         shares.append((pool, share))
     return shares
+
+
+def _share(run: RunContext, call: Call, pool: pools.Pool) -> e.Share:
+    level = [*map(pool.config.covers_agent, run.state.agents)].index(True)
+    task = run.input_for([pool.config.sum, pool.config.per], level)
+    return pools.share_of(pool, args=json.loads(call.arguments), input=task)
+
+
+def as_if_sent(run: RunContext, call: Call) -> e.CallDoubted | None:
+    """For a restore, and past every limit. None if it is no effect, or never could have left."""
+    if not call.is_effect:
+        try:
+            known, arguments = _validated(run, call)
+        except Refused:
+            return None
+        if not known:
+            return None
+        version = run.catalog.digests["tools", call.tool]
+        call = replace(call, tool_version=version, summary=_summary(call, known, arguments))
+    if (tool := catalog.tool_version(call.tool_version)).effect == "read":
+        return None
+    shares, unique, held = [], None, {share.pool for share in call.shares}
+    for pool in () if call.doubts else pools.covering(run.catalog, run.state.agents, call.tool):
+        with suppress(pools.CannotBook):
+            shares += [] if pool.name in held else [_share(run, call, pool)]
+    try:
+        unique = unique_of(run, call, tool)[0] if needs_unique(call, tool) else None
+    except Refused as refusal:
+        # Whichever of two twins happened, the value stays taken.
+        unique = refusal.repeats and replace(refusal.repeats, nth=refusal.repeats.nth + 1)
+    return e.CallDoubted(
+        call=call.id,
+        attempt=run.tip.new_id(),
+        tool_version=call.tool_version,
+        effect=tool.effect,
+        summary=call.summary,
+        shares=tuple(shares),
+        unique=unique,
+    )
 
 
 def _validated(run: RunContext, call: Call) -> tuple[Tool | None, dict[str, Any]]:

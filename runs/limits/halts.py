@@ -20,7 +20,7 @@ from runs.core.state import CHECKPOINT_VERSION, Call, Phase, State
 from runs.core.text import shorten
 from runs.models import Halt, Revision, Run
 
-Scope = Literal["all", "effects", "agent", "tool", "model"]
+Scope = Literal["all", "effects", "triggers", "agent", "tool", "model"]
 
 
 class NewHalt(Strict):
@@ -30,7 +30,7 @@ class NewHalt(Strict):
 
     @model_validator(mode="after")
     def _is_named_if_need_be(self) -> Self:
-        if (self.scope in ("all", "effects")) == bool(self.name):
+        if (self.scope in ("all", "effects", "triggers")) == bool(self.name):
             raise ValueError(
                 "needs a `name` for the scopes agent, tool and model, and for no other"
             )
@@ -44,6 +44,8 @@ def covers(halt: Halt, state: State, call: Call | None) -> bool:
             return halt.name in state.agents
         case "effects":
             return call is not None and call.is_effect
+        case "triggers":
+            return False
         case "tool":
             return call is not None and call.tool == halt.name
         case "model":
@@ -56,6 +58,10 @@ def holding(config: catalog.Catalog, state: State, call: Call | None) -> e.RunWa
         detail = f"{halt.by} halted {halt.subject}: {shorten(halt.reason)}"
         return e.RunWaiting(reason="halted", detail=detail, blocked=e.Blocked(f"halt {halt.id}"))
     return None
+
+
+def of_triggers(config: catalog.Catalog) -> Halt | None:
+    return next((halt for halt in config.halts if halt.scope == "triggers"), None)
 
 
 def targets(actor: Actor) -> dict[str, list[str]]:

@@ -24,7 +24,7 @@ class Halt(models.Model):
 
     @property
     def subject(self) -> str:
-        whole = {"all": "everything", "effects": "all effects"}
+        whole = {"all": "everything", "effects": "all effects", "triggers": "all triggers"}
         return whole.get(self.scope) or f"the {self.scope} {self.name}"
 
 

@@ -5,13 +5,15 @@ from django.db.models.functions import Now
 
 from runs import clock
 from runs.config import catalog
+from runs.limits import halts
 from runs.models import Trigger
 from runs.triggers import polls, schedules
 from runs.triggers.deliveries import Firing
 
 
 def due() -> list[str]:
-    return list(Trigger.objects.filter(next_at__lte=Now()).values_list("name", flat=True))
+    names = list(Trigger.objects.filter(next_at__lte=Now()).values_list("name", flat=True))
+    return [] if names and halts.of_triggers(catalog.current()) else names
 
 
 @transaction.atomic

@@ -13,6 +13,7 @@ from runs.triggers.deliveries import Firing
 MISSED_AFTER = timedelta(minutes=1)
 # So that a long absence of a frequent schedule is caught up over several sweeps.
 MOST_AT_ONCE = 5000
+_WHILE = "came while no worker was alive or triggers were halted"
 
 
 def fire(firing: Firing) -> None:
@@ -23,9 +24,9 @@ def fire(firing: Firing) -> None:
     earlier, tick = last[0] if last else (0, row.next_at)
     row.next_at = next(config.ticks_after(tick))
     if row.next_at <= now:
-        firing.record("skipped", f"{counted(earlier + 1, 'tick')} came while no worker was alive.")
+        firing.record("skipped", f"{counted(earlier + 1, 'tick')} {_WHILE}.")
         return
-    note = f"{counted(earlier, 'earlier tick')} came while no worker was alive." if earlier else ""
+    note = f"{counted(earlier, 'earlier tick')} {_WHILE}." if earlier else ""
     if config.missed == "skip" and now - tick > MISSED_AFTER:
         firing.record("skipped", f"It was missed by over a minute. {note}".strip())
         return

@@ -10,11 +10,12 @@ from django.db import transaction
 from django.db.models.functions import Now
 from standardwebhooks import Webhook
 
-from approvals.errors import Forbidden, Invalid, NotFound
+from approvals.errors import Forbidden, Invalid, NotFound, TooBusy
 from runs.config import catalog
 from runs.config.trigger import TriggerConfig
 from runs.core import jsontext
 from runs.core.http_requests import fill_secrets
+from runs.limits import halts
 from runs.models import Delivery, Trigger
 from runs.triggers.deliveries import Firing
 
@@ -40,13 +41,15 @@ def receive(name: str, headers: Mapping[str, str], body: bytes) -> Delivery:
         sent_as = _proven(
             trigger, fill_secrets(trigger.secret or "", config.secret).strip(), headers, body
         )
+        if halts.of_triggers(config):
+            raise TooBusy("halted", "Triggers are halted, so this was not taken. Send it later.")
         shown = {
             k: config.redact(v)
             for k, v in headers.items()
             if not any(w in k for w in _NOT_FOR_EXPRESSIONS)
         }
         event = {"body": _read(config, headers, body), "headers": jsontext.clean(shown)}
-    except (Forbidden, Invalid) as refusal:
+    except (Forbidden, Invalid, TooBusy) as refusal:
         # Only the last: anyone can send these, and they must not push real deliveries off the page.
         Trigger.objects.filter(name=name).update(refusal=refusal.message, refused_at=Now())
         raise

@@ -13,6 +13,8 @@ from console.stack.supervisor import Child, Supervisor
 
 
 class Command(LoopwardenCommand):
+    runs_until_stopped = True
+
     def add_arguments(self, parser: CommandParser) -> None:
         add_address_options(parser)
         parser.add_argument("--no-demo", action="store_true", help="Leave out the demo.")

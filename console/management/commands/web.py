@@ -9,6 +9,8 @@ from console.stack import address, orphans
 
 
 class Command(LoopwardenCommand):
+    runs_until_stopped = True
+
     def add_arguments(self, parser: CommandParser) -> None:
         add_address_options(parser)
 

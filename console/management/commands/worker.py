@@ -8,6 +8,8 @@ from console.stack import orphans
 
 
 class Command(LoopwardenCommand):
+    runs_until_stopped = True
+
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument(
             "--concurrency",

@@ -108,6 +108,9 @@ class CallView:
             case e.CallAbandoned():
                 self.status, self.tone = "No answer", "attention"
                 line = "Its worker stopped waiting."
+            case e.CallDoubted():
+                self.summary, self.effect, self.voters = entry.summary, entry.effect, []
+                line = "A backup was restored. This may have been sent after it was taken."
             case e.CallNotFound():
                 too_early = ", but it could still arrive" if entry.look_again_at else ""
                 line = f"A look-up found no trace of it{too_early}."

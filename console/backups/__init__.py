@@ -1,0 +1,1 @@
+"""The whole installation in one file. docs/backups.md describes the format."""

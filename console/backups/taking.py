@@ -1,0 +1,61 @@
+"""Taking a backup. It changes nothing, and so does not migrate: it is what an upgrade needs."""
+
+from importlib.metadata import version
+from pathlib import Path
+from typing import get_args
+
+from django.db import connection, transaction
+
+from approvals.vault import WrongSecretKey
+from console import environment
+from console.backups import archive, keys, tables
+from console.environment import SetupError
+from console.stack import database, schema
+from console.stack.progress import step
+from runs.core.state import CHECKPOINT_VERSION
+
+
+def backup_take(path: Path) -> archive.Manifest:
+    home = environment.home()
+    if not archive.may_be_replaced(path):
+        raise SetupError(f"{path} exists and is not a backup. Choose another name, or remove it.")
+    # Or a mistyped home would replace a good backup with an empty one.
+    if environment.is_embedded() and not (home.data / "PG_VERSION").exists():
+        raise SetupError(f"There is no installation in {home.path}. Check LOOPWARDEN_HOME.")
+    with database.running():
+        # Not in the middle of another process's migrations, or of a restore.
+        with database.exclusively():
+            schema.refuse_newer()
+            if not (migrations := schema.applied()):
+                raise SetupError("The database is empty, so there is nothing to back up.")
+        names = tables.as_of(migrations)
+        with archive.writing(path) as file, transaction.atomic(), step(f"Writing {path}"):
+            tables.take_snapshot(names)
+            if schema.applied() != migrations:
+                raise SetupError("The database was being upgraded. Try again.")
+            return _write(file, migrations, names)
+
+
+def _write(file: archive.Archive, migrations: list[str], names: list[str]) -> archive.Manifest:
+    own_key = None if keys.given() else keys.in_the_home()
+    if not keys.open_the_data([own_key] if own_key else keys.given()):
+        raise WrongSecretKey
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT now(), current_setting('server_version_num')::int / 10000")
+        taken_at, postgres = cursor.fetchone()
+    manifest = archive.Manifest(
+        taken_at=taken_at,
+        loopwarden=version("loopwarden"),
+        postgres=postgres,
+        checkpoint_version=CHECKPOINT_VERSION,
+        migrations=migrations,
+        tables={name: tables.dump(name, file) for name in names},
+        home=[],
+    )
+    for name in get_args(archive.HomeFile):
+        source = environment.home().path / name
+        if source.exists() and (own_key or name != "secret-key"):
+            file.add_home_file(name, source.read_bytes())
+            manifest.home.append(name)
+    file.add_manifest(manifest)
+    return manifest

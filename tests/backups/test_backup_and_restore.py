@@ -1,0 +1,194 @@
+import json
+import resource
+import sys
+import zipfile
+
+import pytest
+from django.conf import settings
+from django.db import connection
+from django.db.migrations.recorder import MigrationRecorder
+
+from approvals.models import Request
+from console import environment
+from console.accounts.users import user_add
+from console.backups import tables
+from console.backups.restoring import backup_restore
+from console.backups.taking import backup_take
+from console.environment import SetupError
+from console.stack import database, schema
+from runs import files, steering
+from runs.config import catalog
+from runs.limits import halts
+from runs.models import Activity, Lease, Worker
+from tests.support.clients import Api, signed_in
+from tests.support.pages import words
+from tests.support.processes import command
+from tests.support.restoring import assert_all_verify, elsewhere
+from tests.support.servers import calls
+from tests.support.world import ADMIN, OPERATOR, PAY, SHOP_TOKEN
+
+
+def contents(names):
+    with connection.cursor() as cursor:
+        for name in names:
+            cursor.execute(f"SELECT row::text FROM {name} AS row")
+            yield name, {row for (row,) in cursor.fetchall()}
+
+
+def altered(source, target, members=None, **manifest):
+    with zipfile.ZipFile(source) as old, zipfile.ZipFile(target, "w") as new:
+        every = {name: old.read(name) for name in old.namelist()} | (members or {})
+        every["manifest.json"] = json.dumps(json.loads(every["manifest.json"]) | manifest)
+        for name, content in every.items():
+            if content is not None:
+                new.writestr(name, content)
+    return target
+
+
+def manifest_of(path):
+    with zipfile.ZipFile(path) as members:
+        return json.loads(members.read("manifest.json"))
+
+
+def test_a_payment_made_after_the_backup_is_not_sent_again(world, tmp_path):
+    note = files.file_upload(OPERATOR, "note.txt", "tab\t \\N \\.\n\\.\r\nü".encode())
+    run = world.run(calls(PAY), input="\t\\N\n\\.\n😀", files=[note.id])
+    api, backup = Api(OPERATOR), tmp_path / "backup"
+    world.worker.leases.heartbeat()
+    before = dict(contents(tables.as_of(schema.applied())))
+    taken = command("backup", backup)
+    assert (taken.returncode, backup.stat().st_mode & 0o777) == (0, 0o600), taken.stderr
+    # A table that a migration makes with SQL would be missed.
+    left_out = {*connection.introspection.table_names()} - before.keys()
+    assert left_out == {*tables.LEFT_OUT, "console_cache", "django_migrations"}
+    world.approve_and_work(run)
+
+    with elsewhere(tmp_path / "home") as variables:
+        restored = command("restore", backup, **variables)
+        assert "Restored 1 run" in restored.stdout, restored.stderr
+        assert environment.home().secret_key() == settings.SECRET_KEY
+        changed = {name for name, rows in contents(before) if not rows >= before[name]}
+        assert changed == {"runs_run", "runs_revision", "approvals_request"}
+        assert not (Worker.objects.exists() or Lease.objects.exists())
+        assert catalog.current().secret("shop") == SHOP_TOKEN
+        assert [h["scope"] for h in api.get("/halts").json()["items"]] == ["effects", "triggers"]
+        assert Activity.objects.filter(summary__startswith="Restored the backup").exists()
+        page = words(signed_in(ADMIN).get("/halts"))
+        assert "was restored" in page and "1 unknown outcome" in page
+        user_add(ADMIN, "after", OPERATOR.role, ["a-new-group"])
+        with pytest.raises(Exception, match="append-only"), connection.cursor() as cursor:
+            cursor.execute("DELETE FROM runs_journalentry")
+
+        for halt in catalog.current().halts:
+            halts.halt_lift(ADMIN, halt.id)
+        world.work(steering.run_resume(OPERATOR, run.id))
+        assert world.standing(run) == ("needs_human", "unknown_outcome")
+        (arrival,) = world.service.at("/pay")
+        assert Request.objects.get(state="pending").facts["key"] == arrival.key
+        world.decide(run, "happened")
+        assert world.standing(world.work(run))[0] == "succeeded"
+        assert len(world.service.at("/pay")) == 1
+        assert_all_verify()
+
+        with pytest.raises(SetupError, match="is not empty"):
+            backup_restore(ADMIN, backup)
+        assert world.standing(run)[0] == "succeeded"
+
+
+def test_a_backup_that_cannot_be_written_leaves_what_was_there(world, tmp_path):
+    backup, letter = tmp_path / "backup", tmp_path / "letter"
+    backup_take(backup)
+    backup_take(backup)
+    letter.write_text("Dear")
+    good = backup.read_bytes()
+    for path, said in {
+        letter: "is not a backup",
+        tmp_path: "is not a backup",
+        tmp_path / "no" / "folder": "cannot be written: No such file",
+    }.items():
+        with pytest.raises(SetupError, match=said):
+            backup_take(path)
+
+    # To a writer, this is a disk that fills up.
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (len(good) // 2, limits[1]))
+    try:
+        with pytest.raises(SetupError, match="cannot be written: File too large"):
+            backup_take(backup)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    with elsewhere(tmp_path / "home"), pytest.raises(SetupError, match="nothing to back up"):
+        backup_take(backup)
+    assert {p.name: p.read_bytes() for p in tmp_path.iterdir()} == {
+        "backup": good,
+        "letter": b"Dear",
+    }
+
+
+def test_a_refused_or_killed_restore_leaves_room_for_another_try(
+    world, spawn, tmp_path, monkeypatch
+):
+    world.run(calls(PAY))
+    good, bad, key = tmp_path / "good", tmp_path / "bad", settings.SECRET_KEY
+    backup_take(good)
+    whole, migrations = good.read_bytes(), manifest_of(good)["migrations"]
+    at = whole.index(b"tables/runs_journalentry.tsv") + 200
+
+    def refused(said):
+        with pytest.raises(SetupError, match=said):
+            backup_restore(ADMIN, bad)
+        assert not tables.are_there_any()
+        assert not (tmp_path / "home").exists()
+
+    with elsewhere(tmp_path / "home") as variables:
+        refused("cannot be read")
+        for content in (b"", b"Dear", whole[:-30], whole[:at] + b"flip" + whole[at + 4 :]):
+            bad.write_bytes(content)
+            refused("damaged")
+        for changes, said in [
+            ({"format": "another"}, "not a Loopwarden backup"),
+            ({"version": 2, "tables": "unheard of"}, "newer version"),
+            ({"migrations": [*migrations, "runs.9999_later"]}, "newer version"),
+            ({"checkpoint_version": 9999}, "newer version"),
+            ({"tables": None}, "manifest cannot be read"),
+            ({"members": {"tables/runs_run.tsv": None}}, "runs_run.tsv is missing"),
+            ({"members": {"tables/runs_secret.tsv": b""}}, "runs_secret has 0 rows"),
+            ({"home": []}, "Set LOOPWARDEN_SECRET_KEY as it was"),
+        ]:
+            altered(good, bad, **changes)
+            refused(said)
+        monkeypatch.setenv("LOOPWARDEN_SECRET_KEY", "not-the-key-of-this-backup")
+        refused("No key that was given opens")
+        monkeypatch.delenv("LOOPWARDEN_SECRET_KEY")
+
+        # Killed at its last step, as it moves the key into the home.
+        doom = "import os; os.replace = lambda *_: os.kill(os.getpid(), 9); import console.__main__"
+        assert spawn(sys.executable, "-c", doom, "restore", good, **variables).wait() == -9
+        assert not tables.are_there_any()
+
+        # With the right key, and from before the last migration, which is then applied.
+        monkeypatch.setenv("LOOPWARDEN_SECRET_KEY", f"a-newer-key-that-comes-first,{key}")
+        older = [name for name in migrations if name != "runs.0002_append_only"]
+        backup_restore(ADMIN, altered(good, bad, migrations=older, home=[]))
+        assert set(schema.applied()) == set(migrations)
+        assert not (tmp_path / "home" / "secret-key").exists()
+        assert_all_verify()
+
+
+def test_old_code_refuses_a_newer_database_and_stops_if_it_is_running(
+    world, start_worker, tmp_path
+):
+    worker, recorder = start_worker(), MigrationRecorder(connection)
+    health = signed_in(ADMIN)
+    assert health.get("/healthz").status_code == 200
+    recorder.record_applied("runs", "9999_later")
+    try:
+        assert health.get("/healthz").json() == {"status": "newer_database"}
+        with pytest.raises(SetupError, match=r"runs\.9999_later"), database.ready():
+            pass
+        with pytest.raises(SetupError, match="newer version"):
+            backup_take(tmp_path / "backup")
+        assert worker.wait() == 1
+        assert "Error: A newer version of Loopwarden" in worker.output
+    finally:
+        recorder.record_unapplied("runs", "9999_later")

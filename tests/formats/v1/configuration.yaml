@@ -1,0 +1,185 @@
+version: 1
+models:
+  model:
+    id: claude-sonnet-5-6
+    label: Sample
+    base_url: http://127.0.0.1:38675
+    api_key: ${secret:model}
+servers:
+  shop:
+    url: http://127.0.0.1:46411
+    tools:
+      look:
+        effect: read
+      pay: {}
+tools:
+  ledger:
+    description: /ledger
+    effect: read
+    input_schema:
+      type: object
+      properties: {}
+      required: []
+    http:
+      method: GET
+      url: http://127.0.0.1:37535/ledger
+      headers:
+        Authorization: Bearer ${secret:shop}
+  pay:
+    description: /pay
+    effect: write
+    summary: Pay {args.cents} cents
+    input_schema:
+      type: object
+      properties:
+        cents:
+          type: integer
+      required:
+        - cents
+    unique: args.cents
+    http:
+      method: POST
+      url: http://127.0.0.1:37535/pay
+      headers:
+        Authorization: Bearer ${secret:shop}
+  read:
+    description: /read/{item}
+    effect: read
+    input_schema:
+      type: object
+      properties:
+        item:
+          type: string
+      required:
+        - item
+    http:
+      method: GET
+      url: http://127.0.0.1:37535/read/{item}
+      headers:
+        Authorization: Bearer ${secret:shop}
+  send:
+    description: Sample
+    effect: write
+    summary: Send {args.text}
+    input_schema:
+      type: object
+      properties:
+        text:
+          type: string
+          title: Sample
+          description: Sample
+          examples:
+            - Sample
+        tone:
+          enum:
+            - Sample
+            - dry
+      required:
+        - text
+    preview:
+      tool: read
+      arguments:
+        item: "'a'"
+    http:
+      method: POST
+      url: http://127.0.0.1:37535/send
+      headers:
+        Authorization: Bearer ${secret:shop}
+skills:
+  manners:
+    description: Sample
+    instructions: Sample
+rules:
+  large:
+    tools:
+      - pay
+    when: args.cents > 500
+    then: ask
+    description: Sample
+    approvals: 2
+    group: finance
+agents:
+  agent:
+    model: model
+    instructions: Sample
+    description: Sample
+    constraints:
+      - Sample
+    title: About {input.text}
+    input_schema:
+      type: object
+      properties:
+        text:
+          type: string
+          title: Sample
+          description: Sample
+          examples:
+            - Sample
+        tone:
+          enum:
+            - Sample
+            - dry
+    tools:
+      - read
+      - pay
+      - send
+    retry:
+      attempts: 3
+      first_seconds: 0.01
+  boss:
+    model: model
+    instructions: You are boss.
+    delegates:
+      - agent
+flows:
+  flow:
+    nodes:
+      look:
+        tool: read
+        arguments:
+          item: "'a'"
+      each:
+        after:
+          - look
+        for_each: "[{'text': 'a'}]"
+        agent: agent
+      pay:
+        after:
+          - each
+        tool: pay
+        arguments:
+          cents: '20'
+pools:
+  paid:
+    tools:
+      - pay
+    period: month
+    sum: args.cents
+    limit: 100000
+  spend:
+    period: month
+    cost: 100
+triggers:
+  hook:
+    agent: agent
+    auth: bearer
+    secret: ${secret:shop}
+  yearly:
+    agent: agent
+    cron: 0 2 1 1 *
+    input: "{'text': time}"
+notifications:
+  hook:
+    url: ${secret:notifications.hook.url}
+identity_providers:
+  acme:
+    label: Sample
+    issuer: http://127.0.0.1:1
+    client_id: Sample
+    client_secret: ${secret:shop}
+    roles:
+      manager:
+        - Sample
+roles:
+  manager:
+    require_totp: false
