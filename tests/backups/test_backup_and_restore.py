@@ -125,7 +125,7 @@ def test_a_backup_that_cannot_be_written_leaves_what_was_there(world, tmp_path):
     }
 
 
-def test_a_refused_or_killed_restore_leaves_room_for_another_try(
+def test_a_refused_or_killed_restore_can_be_tried_again(
     world, spawn, tmp_path, monkeypatch
 ):
     world.run(calls(PAY))
