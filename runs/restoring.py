@@ -41,9 +41,8 @@ def installation_hold(actor: Actor, taken_at: datetime) -> None:
     _drop_news_of_withdrawn_requests()
 
     # Last: a transaction that has changed the configuration no longer caches it.
-    lead = f"The backup of {taken} was restored."
-    effects = f"{lead} It knows nothing of what was sent after that."
-    triggers = f"{lead} Events that came after that may start their runs a second time."
+    effects = f"This is the backup of {taken}, and more may have been sent since."
+    triggers = f"Events since {taken} could start their runs a second time."
     halts.halt_create(RESTORER, halts.NewHalt(scope="effects", reason=effects))
     halts.halt_create(RESTORER, halts.NewHalt(scope="triggers", reason=triggers))
     audit.of_person(actor, "halt", f"Restored the backup of {taken}")

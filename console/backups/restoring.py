@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import psycopg
-from django.core.management import call_command
 from django.db import Error, transaction
 
 from approvals.actors import Actor
@@ -39,7 +38,7 @@ def backup_restore(actor: Actor, path: Path) -> archive.Manifest:
                     tables.load(file, manifest)
                     if not keys.open_the_data(chosen):
                         raise _needs_its_key(path, has_one=bool(own))
-                    call_command("migrate", verbosity=0, skip_checks=True)
+                    tables.migrate()
                     installation_hold(actor, manifest.taken_at)
                     # Before the commit, or a kill could leave the data without its key.
                     _fill_the_home(file, manifest)

@@ -73,7 +73,7 @@ def load(archive: Archive, manifest: Manifest) -> None:
     """Into an empty database, in the caller's transaction, with the schema of the backup's day."""
     raw = _raw()
     raw.execute(_SETTINGS)
-    _create(manifest.migrations)
+    migrate(only=manifest.migrations)
     _compare(manifest)
     # Checked once for each table, rather than queued in the server's memory for each row.
     foreign_keys = raw.execute(_FOREIGN_KEYS).fetchall()
@@ -91,12 +91,16 @@ def load(archive: Archive, manifest: Manifest) -> None:
         raw.execute(_alter(table, "ADD CONSTRAINT {} {}", Identifier(key), SQL(definition)))
 
 
-def _create(migrations: Collection[str]) -> None:
-    executor, wanted = MigrationExecutor(connection), set(map(_key, migrations))
-    everything = executor.migration_plan(executor.loader.graph.leaf_nodes(), clean_start=True)
-    plan = [step for step in everything if (step[0].app_label, step[0].name) in wanted]
-    executor.migrate(None, plan=plan)
-    _raw().execute("SET CONSTRAINTS ALL IMMEDIATE; SET CONSTRAINTS ALL DEFERRED")
+def migrate(only: Collection[str] | None = None) -> None:
+    """In the caller's transaction."""
+
+    def as_at_a_commit(*_: object) -> None:
+        # Postgres alters no table with checks outstanding, such as an earlier migration's.
+        _raw().execute("SET CONSTRAINTS ALL IMMEDIATE; SET CONSTRAINTS ALL DEFERRED")
+
+    executor = MigrationExecutor(connection, as_at_a_commit)
+    plan = executor.migration_plan(executor.loader.graph.leaf_nodes())
+    executor.migrate(None, [step for step in plan if only is None or str(step[0]) in only])
 
 
 def _compare(manifest: Manifest) -> None:

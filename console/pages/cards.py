@@ -26,7 +26,8 @@ from runs.core.budget import DIMENSIONS, Dimension, describe
 from runs.core.builtins import ASK_NODE, DEFINITIONS, DELEGATE
 from runs.core.jsontext import dumps, fingerprint
 from runs.limits import pools
-from runs.models import Breaker, Run
+from runs.models import Breaker, Halt, Run
+from runs.restoring import RESTORER
 
 RECENT_STEPS, MOST_FILES = 10, 100
 REPEATS_THAT_LOOK_LIKE_A_LOOP = 3
@@ -108,6 +109,12 @@ class Card(BaseCard):
             return None
         is_this_one = call.digest == request.digest or request.kind == "unknown_outcome"
         return call.request if is_this_one else None
+
+    @property
+    def predates_a_restore(self) -> bool:
+        return Halt.objects.filter(
+            by=RESTORER.name, created_at__gt=self.request.created_at
+        ).exists()
 
     @property
     def follow_up(self) -> Request | None:

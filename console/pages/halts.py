@@ -12,7 +12,6 @@ from runs.config import catalog
 from runs.config.problems import InvalidDocument, explain
 from runs.limits import halts
 from runs.models import Halt
-from runs.restoring import RESTORER
 
 LIFTED_SHOWN = 20
 
@@ -30,7 +29,6 @@ def halt_list(request: HttpRequest, actor: Actor) -> HttpResponse:
         ],
         "lifted": halts.as_seen_by(actor, lifted[:LIFTED_SHOWN]),
         "targets": halts.targets(actor),
-        "restorer": RESTORER.name,
         "unknown_count": unknown.count,
     }
     return render(request, "halts/page.html", context)

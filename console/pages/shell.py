@@ -15,6 +15,7 @@ from runs import actions, clock
 from runs.config import catalog
 from runs.limits import halts
 from runs.models import Breaker, Destination, Worker
+from runs.restoring import RESTORER
 
 
 def context(request: HttpRequest) -> dict[str, Any]:
@@ -28,6 +29,7 @@ def context(request: HttpRequest) -> dict[str, Any]:
         "pending_count": lambda: actions.requests_for(user.actor).in_state("pending").count(),
         "worker_is_alive": Worker.any_alive,
         "halts": lambda: halts.as_seen_by(user.actor, catalog.current().halts),
+        "restorer": RESTORER.name,
         "open_breakers": Breaker.objects.exclude(opened_at=None).order_by("opened_at"),
         "failing_destinations": _failing_destinations,
         "troubled_tools": lambda: sorted(catalog.current().troubled_tools),

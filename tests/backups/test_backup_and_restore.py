@@ -27,6 +27,8 @@ from tests.support.restoring import assert_all_verify, elsewhere
 from tests.support.servers import calls
 from tests.support.world import ADMIN, OPERATOR, PAY, SHOP_TOKEN
 
+LATER = ("console.0002", "socialaccount.0006")
+
 
 def contents(names):
     with connection.cursor() as cursor:
@@ -74,7 +76,7 @@ def test_a_payment_made_after_the_backup_is_not_sent_again(world, tmp_path):
         assert [h["scope"] for h in api.get("/halts").json()["items"]] == ["effects", "triggers"]
         assert Activity.objects.filter(summary__startswith="Restored the backup").exists()
         page = words(signed_in(ADMIN).get("/halts"))
-        assert "was restored" in page and "1 unknown outcome" in page
+        assert "The restore halted all effects" in page and "1 unknown outcome" in page
         user_add(ADMIN, "after", OPERATOR.role, ["a-new-group"])
         with pytest.raises(Exception, match="append-only"), connection.cursor() as cursor:
             cursor.execute("DELETE FROM runs_journalentry")
@@ -125,9 +127,7 @@ def test_a_backup_that_cannot_be_written_leaves_what_was_there(world, tmp_path):
     }
 
 
-def test_a_refused_or_killed_restore_can_be_tried_again(
-    world, spawn, tmp_path, monkeypatch
-):
+def test_a_refused_or_killed_restore_can_be_tried_again(world, spawn, tmp_path, monkeypatch):
     world.run(calls(PAY))
     good, bad, key = tmp_path / "good", tmp_path / "bad", settings.SECRET_KEY
     backup_take(good)
@@ -166,11 +166,12 @@ def test_a_refused_or_killed_restore_can_be_tried_again(
         assert spawn(sys.executable, "-c", doom, "restore", good, **variables).wait() == -9
         assert not tables.are_there_any()
 
-        # With the right key, and from before the last migration, which is then applied.
+        # With the right key, and from before two migrations, which are then applied.
         monkeypatch.setenv("LOOPWARDEN_SECRET_KEY", f"a-newer-key-that-comes-first,{key}")
-        older = [name for name in migrations if name != "runs.0002_append_only"]
+        older = [name for name in migrations if not name.startswith(LATER)]
         backup_restore(ADMIN, altered(good, bad, migrations=older, home=[]))
-        assert set(schema.applied()) == set(migrations)
+        assert set(schema.applied()[-2:]) == set(migrations) - set(older)
+        assert "console_cache" in connection.introspection.table_names()
         assert not (tmp_path / "home" / "secret-key").exists()
         assert_all_verify()
 
