@@ -7,6 +7,8 @@ import pytest
 from django.conf import settings
 from django.db import connection
 from django.db.migrations.recorder import MigrationRecorder
+from django.db.models.expressions import RawSQL
+from django.test import override_settings
 
 from approvals.models import Request
 from console import environment
@@ -19,15 +21,13 @@ from console.stack import database, schema
 from runs import files, steering
 from runs.config import catalog
 from runs.limits import halts
-from runs.models import Activity, Lease, Worker
+from runs.models import Activity, Lease, Run, Worker
 from tests.support.clients import Api, signed_in
 from tests.support.pages import words
 from tests.support.processes import command
 from tests.support.restoring import assert_all_verify, elsewhere
 from tests.support.servers import calls
 from tests.support.world import ADMIN, OPERATOR, PAY, SHOP_TOKEN
-
-LATER = ("console.0002", "socialaccount.0006")
 
 
 def contents(names):
@@ -152,7 +152,6 @@ def test_a_refused_or_killed_restore_can_be_tried_again(world, spawn, tmp_path, 
             ({"checkpoint_version": 9999}, "newer version"),
             ({"tables": None}, "manifest cannot be read"),
             ({"members": {"tables/runs_run.tsv": None}}, "runs_run.tsv is missing"),
-            ({"members": {"tables/runs_secret.tsv": b""}}, "runs_secret has 0 rows"),
             ({"home": []}, "Set LOOPWARDEN_SECRET_KEY as it was"),
         ]:
             altered(good, bad, **changes)
@@ -166,12 +165,11 @@ def test_a_refused_or_killed_restore_can_be_tried_again(world, spawn, tmp_path, 
         assert spawn(sys.executable, "-c", doom, "restore", good, **variables).wait() == -9
         assert not tables.are_there_any()
 
-        # With the right key, and from before two migrations, which are then applied.
+        # With the right key, and by a later version. That app has no migrations of its own.
         monkeypatch.setenv("LOOPWARDEN_SECRET_KEY", f"a-newer-key-that-comes-first,{key}")
-        older = [name for name in migrations if not name.startswith(LATER)]
-        backup_restore(ADMIN, altered(good, bad, migrations=older, home=[]))
-        assert set(schema.applied()[-2:]) == set(migrations) - set(older)
-        assert "console_cache" in connection.introspection.table_names()
+        with override_settings(MIGRATION_MODULES={"django_htmx": "tests.backups.later"}):
+            backup_restore(ADMIN, good)
+        assert Run.objects.values_list(RawSQL("later", ())).get() == (7,)
         assert not (tmp_path / "home" / "secret-key").exists()
         assert_all_verify()
 

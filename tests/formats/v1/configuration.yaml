@@ -3,11 +3,11 @@ models:
   model:
     id: claude-sonnet-5-6
     label: Sample
-    base_url: http://127.0.0.1:38675
+    base_url: http://127.0.0.1:41835
     api_key: ${secret:model}
 servers:
   shop:
-    url: http://127.0.0.1:46411
+    url: http://127.0.0.1:41811
     tools:
       look:
         effect: read
@@ -22,7 +22,7 @@ tools:
       required: []
     http:
       method: GET
-      url: http://127.0.0.1:37535/ledger
+      url: http://127.0.0.1:38795/ledger
       headers:
         Authorization: Bearer ${secret:shop}
   pay:
@@ -36,10 +36,11 @@ tools:
           type: integer
       required:
         - cents
+    settle_seconds: 0.01
     unique: args.cents
     http:
       method: POST
-      url: http://127.0.0.1:37535/pay
+      url: http://127.0.0.1:38795/pay
       headers:
         Authorization: Bearer ${secret:shop}
   read:
@@ -54,7 +55,7 @@ tools:
         - item
     http:
       method: GET
-      url: http://127.0.0.1:37535/read/{item}
+      url: http://127.0.0.1:38795/read/{item}
       headers:
         Authorization: Bearer ${secret:shop}
   send:
@@ -82,7 +83,7 @@ tools:
         item: "'a'"
     http:
       method: POST
-      url: http://127.0.0.1:37535/send
+      url: http://127.0.0.1:38795/send
       headers:
         Authorization: Bearer ${secret:shop}
 skills:

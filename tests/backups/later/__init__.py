@@ -1,0 +1,1 @@
+"""The migrations of a version that comes after any backup."""
