@@ -7,7 +7,7 @@ from runs.core import interruptions
 from runs.core.draft import Draft
 from runs.core.states import STOPPED, Status
 
-_UNDECIDED = "Nobody had approved it when the backup was taken."
+_UNDECIDED = "It was awaiting approval when the backup was taken."
 
 
 def drop_flights(draft: Draft) -> None:
