@@ -16,7 +16,6 @@ from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import Any, TypeVar
 
 import httpx2
-import uvloop
 
 CONNECT_SECONDS = 10
 # A process that was frozen past a deadline may have the answer waiting in its socket.
@@ -106,6 +105,6 @@ def _is_local(host: str) -> bool:
 
 @cache
 def _loop() -> asyncio.AbstractEventLoop:
-    loop = uvloop.new_event_loop()
+    loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, name="outside-calls", daemon=True).start()
     return loop

@@ -299,7 +299,8 @@ def test_an_ordinary_step_takes_two_commits_of_one_statement_each(world):
         run, seen = world.start(), []
         with connection.execute_wrapper(lambda go, sql, *rest: seen.append(sql) or go(sql, *rest)):
             world.worker.advance(run.id)
-        return len(seen)
+        # The signing key is read again every few seconds, whatever the run does.
+        return sum("approvals_signingkey" not in sql for sql in seen)
 
     statements(1)
     assert statements(12) - statements(2) == 2 * 10
