@@ -64,7 +64,7 @@ class Stack:
     def kill_the_web_process(self) -> None:
         self._web.signal(signal.SIGKILL)
         self._web.wait()
-        self._web = self._start("web", "--port", self._port)
+        self._web = self._start("web", "--port", self._port).says("The web console is at")
 
     def crash_postgres(self) -> None:
         crash_postgres()
