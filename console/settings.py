@@ -68,15 +68,12 @@ _database = {
     "application_name": APPLICATION_NAME,
 }
 DATABASE_CONNINFO = make_conninfo(**_database)
-# A frozen process must not hold a run's lock for long, and nobody waits on one for ever.
-_TIMEOUTS = "-c idle_in_transaction_session_timeout=10s -c lock_timeout=15s"
 DATABASES: dict[str, dict[str, Any]] = {
     "default": {
         "ENGINE": "console.backend",
         "NAME": _database.pop("dbname"),
         "OPTIONS": {
             **_database,
-            "options": f"{_TIMEOUTS} {_database.get('options', '')}".strip(),
             # Only the journal's commit binds on the server, so only that is prepared.
             "prepare_threshold": 2,
             "pool": {"min_size": 1, "max_size": 10, "timeout": 10, "reconnect_timeout": 4},

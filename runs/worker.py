@@ -31,8 +31,9 @@ logger = logging.getLogger(__name__)
 
 
 class RunWorker:
-    def __init__(self, threads: int) -> None:
+    def __init__(self, threads: int, wake: Callable[[], None] = wakeups.wake) -> None:
         self.leases = Leaseholder(threads)
+        self._wake = wake
         self._choosing = threading.Lock()
         self._last_served: dict[str, float] = {}
         self._not_purged: set[uuid.UUID] = set()
@@ -79,7 +80,7 @@ class RunWorker:
     def sweep(self) -> None:
         has_overdue = sweeper.sweep(held=[hold.run_id for hold in self.leases.holds])
         if has_overdue and self._claimable():
-            wakeups.wake()
+            self._wake()
 
     def fire_triggers(self) -> None:
         for name in clockwork.due():
@@ -111,7 +112,7 @@ class RunWorker:
                         self._last_served[head.agent] = time.monotonic()
                         if head.is_overdue:
                             # Its own wake-up is spent or lost, and so may be those behind it.
-                            wakeups.wake()
+                            self._wake()
                         return claimed
         return None
 

@@ -4,6 +4,15 @@ from typing import Any
 import psycopg
 from django.db.backends.postgresql import base
 
+# A frozen process must not hold a run's lock for long, and nobody waits on one for ever. They are
+# not startup options, which PgBouncer refuses or drops. Those of DATABASE_URL still win.
+_SET_TIMEOUTS = """
+SELECT set_config(name, wanted, false) FROM pg_settings
+JOIN (VALUES ('idle_in_transaction_session_timeout', '10s'), ('lock_timeout', '15s'))
+    AS ours (name, wanted) USING (name)
+WHERE source <> 'client'
+"""
+
 
 class DatabaseWrapper(base.DatabaseWrapper):
     """In place of CONN_HEALTH_CHECKS, which costs every commit a round trip and, after Postgres
@@ -16,6 +25,11 @@ class DatabaseWrapper(base.DatabaseWrapper):
             pool.putconn(connection)
             return super().get_new_connection(conn_params)
         return connection
+
+    def _configure_connection(self, connection: psycopg.Connection) -> bool:
+        super()._configure_connection(connection)  # type: ignore[misc]
+        connection.execute(_SET_TIMEOUTS)
+        return True
 
 
 def _is_alive(connection: psycopg.Connection) -> bool:

@@ -12,7 +12,7 @@ from django.db.migrations.executor import MigrationExecutor
 from approvals import signing
 from console import environment
 from console.environment import SetupError
-from console.stack import binaries, embedded, schema
+from console.stack import binaries, embedded, pooling, schema
 from console.stack.progress import step
 from runs import hints, tracing, wakeups
 
@@ -54,6 +54,7 @@ def exclusively() -> Iterator[psycopg.Connection]:
             raise SetupError(f"The database must be Postgres {binaries.OLDEST} or newer.")
         if guard.info.parameter_status("server_encoding") != "UTF8":
             raise SetupError("The database must use UTF8. Create one with `createdb -E UTF8`.")
+        pooling.check_keeps_sessions(guard)
         # Several processes may start at once on a new database.
         guard.execute("SELECT pg_advisory_lock(%s)", [_MIGRATION_LOCK])
         yield guard

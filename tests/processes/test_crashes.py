@@ -2,7 +2,9 @@
 
 import signal
 
+import psycopg
 import pytest
+from django.conf import settings
 from django.db import connection
 
 from runs import wakeups
@@ -117,11 +119,13 @@ def test_sigterm_lets_a_write_finish_and_hands_the_run_back(world, start_worker)
     assert len(world.entries(run, e.CallReceipt)) == len(world.service.arrivals) == 1
 
 
-def test_a_run_advances_once_though_its_wake_ups_were_lost(world, start_worker, monkeypatch):
+def test_a_run_advances_once_though_no_process_can_use_the_queue(world, start_worker, monkeypatch):
     start_worker()
     monkeypatch.setattr(app, "send_task", lambda *_: 1 / 0)
     world.model.plays(calls(READ))
-    assert stops(world, world.start())[0] == "succeeded"
+    with psycopg.connect(settings.DATABASE_CONNINFO) as jamming:
+        jamming.execute("LOCK pgmq.q_loopwarden")
+        assert stops(world, world.start())[0] == "succeeded"
     assert len(world.service.arrivals) == 1
 
 
