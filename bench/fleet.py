@@ -23,6 +23,7 @@ from tests.support.processes import MANAGE, ROOT, Process, free_port
 from tests.support.waiting import until
 
 PASSWORD = "a long passphrase"
+START_SECONDS = 240
 # Postgres and PgBouncer refuse to run as root.
 _UNPRIVILEGED = {"user": "nobody", "extra_groups": []} if is_root() else {}
 
@@ -56,7 +57,13 @@ def submit(browser: httpx2.Client, url: str, **fields: str) -> httpx2.Response:
 @contextmanager
 def fleet() -> Iterator["Fleet"]:
     with ExitStack() as stack:
-        yield Fleet(stack)
+        machines = Fleet(stack)
+        try:
+            yield machines
+        except Exception:
+            for process in machines.processes:
+                print(f"--- {' '.join(process.popen.args[2:])}\n{process.output[-2000:]}")
+            raise
 
 
 class Fleet:
@@ -69,6 +76,8 @@ class Fleet:
         self._password = secrets.token_hex(16)
         self._postgres_port, self._redis_port = free_port(), free_port()
         self._start_postgres()
+        direct = psycopg.connect(self._url(self._postgres_port), autocommit=True)
+        self._database = stack.enter_context(direct)
         self.start_redis()
         self.variables["DATABASE_URL"] = self._url(self._postgres_port)
         self.variables["CELERY_BROKER_URL"] = f"redis://127.0.0.1:{self._redis_port}/0"
@@ -83,7 +92,7 @@ class Fleet:
 
     def command(self, *arguments: object) -> str:
         process = self.start(*arguments)
-        assert process.wait() == 0, process.output
+        assert process.popen.wait(START_SECONDS) == 0, process.output
         return process.output.strip()
 
     def apply(self, config: dict[str, object]) -> None:
@@ -91,8 +100,7 @@ class Fleet:
         self.command("apply", path)
 
     def rows(self, query: str) -> list[tuple]:
-        with psycopg.connect(self._url(self._postgres_port)) as database:
-            return database.execute(query).fetchall()
+        return self._database.execute(query).fetchall()
 
     def serve(self, port: int, *arguments: object, **options: object) -> subprocess.Popen[bytes]:
         log = self.folder / f"{port}.log"

@@ -40,7 +40,7 @@ def venv_with(requirement: object, folder: Path) -> Path:
 def build(folder: Path) -> Path:
     run("git", "clone", ROOT, clone := folder / "clone", cwd=folder)
     tracked = set(run("git", "ls-files", cwd=clone).splitlines())
-    (clone / ".env").write_text("LOOPWARDEN_SECRET_KEY=left lying about\n")
+    (clone / "keys.txt").write_text("LOOPWARDEN_SECRET_KEY=left lying about\n")
     # With no option, it makes the sdist and then the wheel from that.
     run(venv_with("build", folder / "builder") / "python", "-m", "build", cwd=clone)
     (sdist,), (wheel,) = clone.glob("dist/*.tar.gz"), clone.glob("dist/*.whl")

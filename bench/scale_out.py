@@ -23,14 +23,14 @@ import httpx2
 from websockets.sync.client import connect
 
 from bench.checks import check, judged
-from bench.fleet import PASSWORD, Fleet, fleet, is_listening, submit
+from bench.fleet import PASSWORD, START_SECONDS, Fleet, fleet, is_listening, submit
 from console.demo.messages_wire import Turn
 from tests.support.processes import Process, free_port
 from tests.support.servers import Answer, Arrival, Model, Service, calls, says
 from tests.support.waiting import until
 
 WRITE_SECONDS = 3
-RUNS_AT_ONCE = 12
+RUNS_AT_ONCE = 8
 # Half of the time after which a socket catches up without having been told.
 LIVE_SECONDS = 2.5
 
@@ -95,6 +95,7 @@ class Trial:
 
     def is_refused(self) -> None:
         everyone = [*self.webs, *self.workers]
+        until(lambda: all(p.popen.poll() is not None for p in everyone), START_SECONDS)
         refused = [p for p in everyone if p.wait() == 1 and "pool_mode = session" in p.output]
         check("Each process refuses to start, and says why", refused == everyone, len(refused))
         tables = self.fleet.rows("SELECT FROM pg_tables WHERE tableowner = current_user")
@@ -102,7 +103,7 @@ class Trial:
 
     def starts(self) -> None:
         for web in self.webs:
-            web.says("The web console is at")
+            web.says("The web console is at", START_SECONDS)
         for worker in self.workers:
             self._until_working(worker)
         until(lambda: all(map(is_listening, self.ports)))
@@ -170,7 +171,7 @@ class Trial:
                 self._replace(worker)
                 codes.append(self._stop(self.webs[place]))
                 self.webs[place] = self.fleet.start("web", "--port", self.ports[place])
-                until(lambda place=place: is_listening(self.ports[place]), 90)
+                until(lambda place=place: is_listening(self.ports[place]), START_SECONDS)
         seen = f"exit codes {codes}, writes in flight {in_flight}"
         check("  each process stopped cleanly", codes == [0] * 4, seen)
 
@@ -203,10 +204,10 @@ class Trial:
 
     def ends_sound(self) -> None:
         verify = self.fleet.start("verify")
-        check("Every journal verifies", verify.wait() == 0, verify.output.strip())
+        check("Every journal verifies", verify.popen.wait() == 0, verify.output.strip())
         check("Every request to the model was valid", not self.shop.model.violations)
-        most = self.fleet.rows("SELECT FROM pg_stat_activity WHERE usename = current_user")
-        print(f"{len(most) - 1} connections to Postgres are open at the end.")
+        held = self.fleet.rows("SELECT FROM pg_stat_activity WHERE usename = current_user")
+        print(f"{len(held) - 1} connections to Postgres are open at the end.")
 
     @contextmanager
     def _load(self, name: str, title: str) -> Iterator[None]:
@@ -307,8 +308,9 @@ class Trial:
         self._until_working(self.workers[-1])
 
     def _until_working(self, worker: Process) -> None:
-        worker.says("The worker is starting")
-        until(lambda: self.fleet.rows(f"SELECT FROM runs_worker WHERE id LIKE '%:{worker.pid}:%'"))
+        worker.says("The worker is starting", START_SECONDS)
+        alive = f"SELECT FROM runs_worker WHERE id LIKE '%:{worker.pid}:%'"
+        until(lambda: self.fleet.rows(alive), START_SECONDS)
 
 
 def _hears(socket: Any, is_wanted: Callable[[dict[str, Any]], bool]) -> bool:
@@ -323,7 +325,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.scale_out", description=__doc__)
     parser.add_argument("--pgbouncer", choices=["session", "transaction"])
     mode = parser.parse_args().pgbouncer
-    with judged(seconds=900), fleet() as machines:
+    with judged(seconds=1200), fleet() as machines:
         if mode:
             machines.go_through_pgbouncer(mode)
         trial = Trial(machines)

@@ -9,6 +9,7 @@ from pgmq import PGMQueue
 from psycopg_pool import ConnectionPool
 
 QUEUE = "loopwarden"
+SILENCE_SECONDS = 5
 
 
 class PostgresTransport(pgmq.Transport):
@@ -35,8 +36,16 @@ def _configuration() -> dict[str, Any]:
         # Its NOTIFY mode deadlocks under concurrent publishers, so it polls.
         "broker_transport_options": {"wait_time_seconds": 0, "polling_interval": 0.05},
     }
+    elsewhere = {
+        "broker_url": settings.BROKER_URL,
+        # Or a Redis that has gone silent would keep a process from ever stopping.
+        "broker_transport_options": {
+            "socket_timeout": SILENCE_SECONDS,
+            "socket_connect_timeout": SILENCE_SECONDS,
+        },
+    }
     return {
-        **({"broker_url": settings.BROKER_URL} if settings.BROKER_URL else in_postgres),
+        **(elsewhere if settings.BROKER_URL else in_postgres),
         "broker_pool_limit": 2,
         "broker_connection_max_retries": None,
         "broker_connection_retry_on_startup": True,

@@ -1,12 +1,17 @@
-"""What a pooler changes. `python -m bench.scale_out --pgbouncer MODE` tries the real one."""
+"""An outside pooler and broker. `python -m bench.scale_out` tries the real ones."""
+
+import socket
 
 import psycopg
 import pytest
+from celery import Celery
 from django.conf import settings
 from django.db import connection
+from kombu.exceptions import OperationalError
 
 from console.environment import SetupError
 from console.stack import pooling
+from runs import broker
 
 
 def test_the_timeouts_need_no_startup_option_and_yield_to_one(installation):
@@ -38,3 +43,12 @@ def test_a_pooler_is_refused_unless_it_keeps_the_session(installation, monkeypat
         pytest.raises(SetupError, match="pool_mode = session"),
     ):
         pooling.check_keeps_sessions(forgetful)
+
+
+def test_a_silent_redis_is_given_up_on(monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        monkeypatch.setattr(settings, "BROKER_URL", f"redis://127.0.0.1:{silent.getsockname()[1]}")
+        monkeypatch.setattr(broker, "SILENCE_SECONDS", 0.1)
+        app = Celery(set_as_current=False, fixups=[], changes=broker._configuration())
+        with app.connection_for_write() as redis, pytest.raises(OperationalError, match="Timeout"):
+            redis.ensure_connection(max_retries=0)
