@@ -5,7 +5,6 @@ import re
 import secrets
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 import tempfile
@@ -19,7 +18,7 @@ import redis
 
 from console.environment import is_root
 from console.stack import binaries
-from tests.support.processes import MANAGE, ROOT, Process, free_port
+from tests.support.processes import MANAGE, ROOT, Process, free_port, is_listening
 from tests.support.waiting import until
 
 PASSWORD = "a long passphrase"
@@ -40,11 +39,6 @@ def example(name: str, changes: dict[str, object]) -> str:
         assert old in text, f"deploy/{name} no longer has {old}"
         text = text.replace(old, str(new))
     return text
-
-
-def is_listening(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def submit(browser: httpx2.Client, url: str, **fields: str) -> httpx2.Response:

@@ -23,8 +23,7 @@ from console.accounts.users import user_add
 from console.stack import database
 from runs.models import JournalEntry, Run
 from tests.support.clients import signed_in
-from tests.support.fixtures import is_listening
-from tests.support.processes import MANAGE, Process, free_port
+from tests.support.processes import MANAGE, Process, free_port, is_listening
 from tests.support.servers import calls
 from tests.support.waiting import until
 from tests.support.world import ADMIN, CAST, FINANCE, World, read

@@ -15,17 +15,8 @@ import httpx2
 from websockets.sync.client import connect
 
 from bench.checks import check, judged
-from bench.fleet import (
-    PASSWORD,
-    START_SECONDS,
-    Fleet,
-    example,
-    fleet,
-    is_listening,
-    program,
-    submit,
-)
-from tests.support.processes import free_port
+from bench.fleet import PASSWORD, START_SECONDS, Fleet, example, fleet, program, submit
+from tests.support.processes import free_port, is_listening
 from tests.support.servers import Gate, Model, paused, says
 from tests.support.waiting import until
 

@@ -23,9 +23,9 @@ import httpx2
 from websockets.sync.client import connect
 
 from bench.checks import check, judged
-from bench.fleet import PASSWORD, START_SECONDS, Fleet, fleet, is_listening, submit
+from bench.fleet import PASSWORD, START_SECONDS, Fleet, fleet, submit
 from console.demo.messages_wire import Turn
-from tests.support.processes import Process, free_port
+from tests.support.processes import Process, free_port, is_listening
 from tests.support.servers import Answer, Arrival, Model, Service, calls, says
 from tests.support.waiting import until
 

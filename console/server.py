@@ -1,16 +1,21 @@
-"""daphne, which would otherwise store a body of any size before the application sees it."""
+"""daphne, which would otherwise store a body of any size, and cut requests off when it stops."""
 
 import asyncio
 import json
+import time
 from typing import Any
 
 from daphne import http_protocol, server
+from twisted.internet.defer import Deferred
 
 from console import limits
 from console.doors import gateway
 
 # A sender that is cut off in mid-body sees a broken pipe, and not the answer.
 _LINGER_SECONDS = 5
+_DRAIN_SECONDS = 8
+# Their callers may wait for minutes, so a stop does not wait for them.
+_DOORS = (b"/agui/", b"/gateway/", b"/mcp/")
 
 
 class _Request(http_protocol.WebRequest):  # type: ignore[misc]
@@ -51,7 +56,29 @@ class _Request(http_protocol.WebRequest):  # type: ignore[misc]
 
 class Server(server.Server):  # type: ignore[misc]
     def run(self) -> None:
+        self._ports: list[Any] = []
         # Its factory is made inside `run`, and names the request's class itself.
         http_protocol.WebRequest = _Request
         super().run()
         gateway.settle_the_rest()
+
+    def listen_success(self, port: Any) -> None:
+        self._ports.append(port)
+        super().listen_success(port)
+
+    def kill_all_applications(self) -> Any:
+        for port in self._ports:
+            port.stopListening()
+        kill = super().kill_all_applications
+        return Deferred.fromFuture(asyncio.ensure_future(self._drain())).addBoth(lambda _: kill())
+
+    async def _drain(self) -> None:
+        give_up_at = time.monotonic() + _DRAIN_SECONDS
+        while time.monotonic() < give_up_at and any(
+            isinstance(request, _Request)
+            and "application_instance" in details
+            and not details["application_instance"].done()
+            and not request.path.startswith(_DOORS)
+            for request, details in self.connections.items()
+        ):
+            await asyncio.sleep(0.05)

@@ -17,8 +17,7 @@ from runs.models import Output, Run
 from tests.doors.conftest import Caller, next_request
 from tests.support import samples
 from tests.support.clients import Api, signed_in, token_of
-from tests.support.fixtures import is_listening
-from tests.support.processes import MANAGE, free_port
+from tests.support.processes import MANAGE, free_port, is_listening
 from tests.support.servers import Edited, Gate, Refuses, paused, says
 from tests.support.waiting import until
 from tests.support.world import MODEL_KEY, OPERATOR, SERVICE, pay

@@ -1,5 +1,7 @@
-"""An outside pooler and broker. `python -m bench.scale_out` tries the real ones."""
+"""What a pooler, a broker and a balancer need. `python -m bench.scale_out` tries it all."""
 
+import http.client
+import signal
 import socket
 
 import psycopg
@@ -12,6 +14,8 @@ from kombu.exceptions import OperationalError
 from console.environment import SetupError
 from console.stack import pooling
 from runs import broker
+from tests.support.processes import MANAGE, free_port, is_listening
+from tests.support.waiting import until
 
 
 def test_the_timeouts_need_no_startup_option_and_yield_to_one(installation):
@@ -52,3 +56,19 @@ def test_a_silent_redis_is_given_up_on(monkeypatch):
         app = Celery(set_as_current=False, fixups=[], changes=broker._configuration())
         with app.connection_for_write() as redis, pytest.raises(OperationalError, match="Timeout"):
             redis.ensure_connection(max_retries=0)
+
+
+def test_sigterm_closes_the_port_and_lets_a_request_finish(installation, spawn):
+    web = spawn(*MANAGE, "web", "--port", port := free_port()).says("The web console is at")
+    until(lambda: is_listening(port))
+    client = http.client.HTTPConnection("127.0.0.1", port)
+    with psycopg.connect(settings.DATABASE_CONNINFO) as holding:
+        holding.execute("LOCK console_token")
+        client.request("GET", "/api/v1/runs", headers={"Authorization": "Bearer lw_unknown"})
+        waiting = "SELECT FROM pg_locks WHERE relation = 'console_token'::regclass AND NOT granted"
+        until(lambda: holding.execute(waiting).rowcount)
+        web.signal(signal.SIGTERM)
+        until(lambda: not is_listening(port))
+    assert client.getresponse().status == 401
+    assert web.wait() == 0
+    assert "Traceback" not in web.output

@@ -1,4 +1,3 @@
-import socket
 import sys
 
 import pytest
@@ -14,7 +13,7 @@ from runs.models import Run, Worker
 from runs.verification import Verifier
 from tests.support import chromium
 from tests.support.clients import signed_in
-from tests.support.processes import MANAGE, Process, free_port
+from tests.support.processes import MANAGE, Process, free_port, is_listening
 from tests.support.waiting import until
 from tests.support.world import ADMIN, CAST, OPERATOR, World, as_superuser
 
@@ -92,11 +91,6 @@ def web(installation):
     process.url, process.socket_url = f"http://127.0.0.1:{port}", f"ws://127.0.0.1:{port}"
     yield process
     process.end()
-
-
-def is_listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 @pytest.fixture(scope="module")

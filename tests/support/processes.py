@@ -21,6 +21,11 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 def variables(**changes):
     inherited = {k: v for k, v in os.environ.items() if not k.startswith("DJANGO_")}
     return inherited | {name: str(value) for name, value in changes.items()}

@@ -10,8 +10,7 @@ import pytest
 
 from runs.config.changes import secret_set
 from runs.core import entries as e
-from tests.support.fixtures import is_listening
-from tests.support.processes import free_port
+from tests.support.processes import free_port, is_listening
 from tests.support.servers import calls
 from tests.support.waiting import until
 from tests.support.world import ADMIN
