@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 import secrets
+import shutil
 import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
@@ -20,6 +21,8 @@ SHORTEST_SECRET_KEY = 16
 NO_KEY = "nothing-is-decrypted"
 # A Unix socket's path has room for about 100 bytes, its own name included.
 LONGEST_SOCKET_FOLDER = 80
+# Postgres stops when it cannot make the next segment of its log, which is this large.
+LEAST_FREE_BYTES = 16 * 2**20
 
 
 class SetupError(Exception):
@@ -46,6 +49,10 @@ class Home:
         inside = self.path / "sockets"
         fits = len(bytes(inside)) <= LONGEST_SOCKET_FOLDER and not re.search('[,"]', str(inside))
         return inside if fits and not is_root() else Path(f"/tmp/loopwarden-{os.geteuid()}-{name}")
+
+    @property
+    def is_full(self) -> bool:
+        return shutil.disk_usage(self.path).free < LEAST_FREE_BYTES
 
     def file(self, name: str) -> Path:
         """A path in the home, which is created if need be."""
@@ -87,6 +94,11 @@ def home() -> Home:
 
 def is_embedded() -> bool:
     return not os.environ.get("DATABASE_URL")
+
+
+def is_disk_full() -> bool:
+    """Of an outside Postgres, only its errors tell."""
+    return is_embedded() and home().is_full
 
 
 def database() -> dict[str, str]:

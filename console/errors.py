@@ -1,14 +1,18 @@
 """Every error, in the form that its reader expects: JSON, a line for htmx, or a page."""
 
+import errno
+import sys
 from http import HTTPStatus
 
 from django.conf import settings
 from django.core.exceptions import DisallowedHost, RequestDataTooBig, TooManyFilesSent
+from django.db import InterfaceError, OperationalError
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.template.loader import render_to_string
+from psycopg.errors import DiskFull
 
 from approvals.errors import Conflict, Forbidden, Invalid, NotFound, Refusal, TooBusy, TooLarge
-from console import limits
+from console import environment, limits
 
 _FOR_PROGRAMS = ("/api/", "/hooks/", "/metrics", "/agui/", "/mcp/", "/gateway/")
 _STATUS = {Forbidden: 403, NotFound: 404, Conflict: 409, TooLarge: 413, Invalid: 422, TooBusy: 429}
@@ -38,6 +42,16 @@ def refuse(request: HttpRequest, refusal: Refusal) -> HttpResponse:
     return response
 
 
+def outage(error: BaseException | None) -> tuple[str, str] | None:
+    """The code and the message of a 503, if trying again later may help."""
+    is_away = isinstance(error, OperationalError | InterfaceError)
+    if (isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)) or (
+        error and is_away and (isinstance(error.__cause__, DiskFull) or environment.is_disk_full())
+    ):
+        return "disk_full", "The server's disk is full. Try again once an admin has made room."
+    return ("no_database", "The database is away. Try again.") if is_away else None
+
+
 def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
     if isinstance(exception, RequestDataTooBig):
         return respond(request, 413, "too_large", limits.too_large(limits.LARGEST_BODY_BYTES))
@@ -59,6 +73,8 @@ def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
 
 
 def server_error(request: HttpRequest) -> HttpResponse:
+    if cause := outage(sys.exception()):
+        return respond(request, 503, *cause)
     message = "Something went wrong on our side. The server's log has the cause."
     return respond(request, 500, "server_error", message)
 

@@ -7,7 +7,7 @@ from django.db import Error
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.utils import timezone
 
-from console import errors
+from console import environment, errors
 from console.stack import schema
 from runs.models import Worker
 
@@ -28,8 +28,12 @@ def health(get_response: Handler) -> Handler:
                 request.META.setdefault("HTTP_X_FORWARDED_PROTO", "https")
             return get_response(request)
         try:
-            status = "ok" if Worker.any_alive() else "no_worker"
-            status = "newer_database" if schema.unknown(schema.applied()) else status
+            if environment.is_disk_full():
+                # Heartbeats need no room, so they go on while every new row is refused.
+                status = "disk_full"
+            else:
+                status = "ok" if Worker.any_alive() else "no_worker"
+                status = "newer_database" if schema.unknown(schema.applied()) else status
         except Error:
             status = "no_database"
         response = JsonResponse({"status": status}, status=200 if status == "ok" else 503)

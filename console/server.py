@@ -1,12 +1,15 @@
 """daphne, which would otherwise store a body of any size before the application sees it."""
 
 import asyncio
+import io
 import json
+from contextlib import suppress
+from http import HTTPStatus
 from typing import Any
 
 from daphne import http_protocol, server
 
-from console import limits
+from console import errors, limits
 from console.doors import gateway
 
 # A sender that is cut off in mid-body sees a broken pipe, and not the answer.
@@ -15,20 +18,43 @@ _LINGER_SECONDS = 5
 
 class _Request(http_protocol.WebRequest):  # type: ignore[misc]
     _received, _is_refused = 0, False
+    content: Any
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        # Twisted would parse each form too, whole and in memory, and refuse some with an empty 400.
+        super().__init__(*args, **kwargs, parsePOSTFormSubmission=False)
 
     def gotLength(self, length: int | None) -> None:
         # Twisted tells a request its path only once the body is in.
-        self._limit = limits.largest_body(self.channel._path)
-        super().gotLength(length)
+        self._target = self.channel._path
+        self._limit = limits.largest_body(self._target)
+        try:
+            super().gotLength(length)
+        except OSError as error:
+            self.handle_exception(error)
         if length and length > self._limit:
-            self._refuse()
+            self._refuse(413, "too_large", limits.too_large(self._limit))
 
     def handleContentChunk(self, data: bytes) -> None:
         self._received += len(data)
-        if self._received > self._limit and not self._is_refused:
-            self._refuse()
+        if self._received > self._limit:
+            self._refuse(413, "too_large", limits.too_large(self._limit))
         if not self._is_refused:
-            super().handleContentChunk(data)
+            try:
+                super().handleContentChunk(data)
+                self.content.flush()
+            except OSError as error:
+                self.handle_exception(error)
+
+    def handle_exception(self, exception: BaseException) -> None:
+        """A large body is put in a file here, and again by Django before any view runs."""
+        if self.startedWriting or not (outage := errors.outage(exception)):
+            super().handle_exception(exception)
+            return
+        unwritten, self.content = self.content, io.BytesIO()
+        with suppress(OSError, AttributeError):
+            unwritten.close()
+        self._refuse(503, *outage)
 
     def requestReceived(self, *args: Any) -> None:
         if self._is_refused:
@@ -36,16 +62,19 @@ class _Request(http_protocol.WebRequest):  # type: ignore[misc]
         else:
             super().requestReceived(*args)
 
-    def _refuse(self) -> None:
-        self._is_refused, message = True, limits.too_large(self._limit)
+    def _refuse(self, status: int, code: str, message: str) -> None:
+        if self._is_refused:
+            return
+        self._is_refused = True
         kind, body = "text/plain", message
-        if self.channel._path.startswith((b"/api/", b"/agui/", b"/mcp/", b"/hooks/")):
+        if self._target.startswith((b"/api/", b"/agui/", b"/mcp/", b"/hooks/")):
             kind = "application/json"
-            body = json.dumps({"error": {"code": "too_large", "message": message}})
-        elif self.channel._path.startswith(b"/gateway/"):
-            kind, body = "application/json", json.dumps(gateway.error_body(413, message))
+            body = json.dumps({"error": {"code": code, "message": message}})
+        elif self._target.startswith(b"/gateway/"):
+            kind, body = "application/json", json.dumps(gateway.error_body(status, message))
         head = f"Content-Type: {kind}\r\nContent-Length: {len(body)}\r\nConnection: close"
-        self.transport.write(f"HTTP/1.1 413 Content Too Large\r\n{head}\r\n\r\n{body}".encode())
+        line = f"HTTP/1.1 {status} {HTTPStatus(status).phrase}"
+        self.transport.write(f"{line}\r\n{head}\r\n\r\n{body}".encode())
         asyncio.get_event_loop().call_later(_LINGER_SECONDS, self.transport.loseConnection)
 
 

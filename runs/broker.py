@@ -20,6 +20,8 @@ class PostgresTransport(pgmq.Transport):
             min_size=1,
             max_size=1,
             timeout=5,
+            # Or its pauses would double, and outlast an outage by as long again.
+            reconnect_timeout=4,
             open=True,
             kwargs={"autocommit": True},
         )

@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import Any
 
 from django.core.exceptions import RequestDataTooBig, TooManyFilesSent
-from django.db import InterfaceError, OperationalError
 from django.http import HttpRequest, HttpResponse
 from django.http.multipartparser import MultiPartParserError
 from ninja import NinjaAPI
@@ -65,8 +64,8 @@ def _any_error(request: HttpRequest, error: Exception) -> HttpResponse:
     if isinstance(cause, AuthenticationError):
         message = "Send `Authorization: Bearer TOKEN` with a token from `loopwarden token NAME`."
         return errors.respond(request, 401, "unauthorized", message)
-    if isinstance(cause, OperationalError | InterfaceError):
-        return errors.respond(request, 503, "no_database", "The database is away. Try again.")
+    if outage := errors.outage(cause):
+        return errors.respond(request, 503, *outage)
     raise error
 
 

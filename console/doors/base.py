@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, MutableMapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, ClassVar, ParamSpec, TypeVar
 
-from django.db import InterfaceError, OperationalError, connection
+from django.db import connection
 
 from approvals.actors import Actor, Permission
 from approvals.errors import Refusal, TooBusy
@@ -79,9 +79,9 @@ class Door:
             await self.serve()
         except Refusal as refusal:
             await self.refuse(refusal)
-        except (OperationalError, InterfaceError):
-            await self.fail(503, "no_database", "The database is away. Try again.")
-        except Exception:
+        except Exception as error:
+            if outage := errors.outage(error):
+                return await self.fail(503, *outage)
             logger.exception("%s failed.", self.scope["path"])
             await self.fail(500, "server_error", "Something went wrong on our side.")
 

@@ -15,6 +15,7 @@ from console.stack.cluster import Cluster
 LOG_BYTES = 10 * 2**20
 # Recovery after a crash replays the log, which can take a while.
 START_SECONDS = 300
+START_SECONDS_IF_FULL = 10
 
 _keepers: list[subprocess.Popen[bytes]] = []
 
@@ -59,12 +60,14 @@ def _has_keeper(home: Home) -> bool:
 
 
 def _wait_for_connection(home: Home, conninfo: str) -> None:
-    give_up_at = time.monotonic() + START_SECONDS
+    give_up_at = time.monotonic() + (START_SECONDS_IF_FULL if home.is_full else START_SECONDS)
     while _has_keeper(home) and time.monotonic() < give_up_at:
         try:
             return psycopg.connect(conninfo).close()
         except psycopg.OperationalError:
             time.sleep(0.05)
+    if home.is_full:
+        raise SetupError(f"Postgres did not start: the disk of {home.path} is full.")
     log = home.file("postgres.log")
     ending = "\n  ".join(log.read_text(errors="replace").splitlines()[-4:])
     raise SetupError(f"Postgres did not start. {log} ends with:\n  {ending}")

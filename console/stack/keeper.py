@@ -28,6 +28,10 @@ def keep(cluster: Cluster, keeper_lock: int) -> None:
             time.sleep(POLL_SECONDS)
             if server.poll() is not None:
                 failed_starts = failed_starts + 1 if time.monotonic() - started_at < 5 else 0
+                if cluster.home.is_full:
+                    # It will start once there is room, and nobody else would start it.
+                    failed_starts = 0
+                    time.sleep(1)
                 if failed_starts >= FAILED_STARTS:
                     sys.exit("Postgres keeps stopping.")
                 time.sleep(2 * POLL_SECONDS)

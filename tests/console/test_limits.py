@@ -58,3 +58,9 @@ def test_error_pages_look_like_the_product(world, monkeypatch, path, status):
     assert answer.status_code == status
     assert "console.css" in answer.text and "Go to the console" in answer.text
     assert "unsafe" not in answer["Content-Security-Policy"]
+
+
+def test_a_broken_form_is_answered_by_the_api_and_not_by_the_server(web):
+    head = "POST /api/v1/files HTTP/1.1\nHost: 127.0.0.1\nContent-Length: 7\n"
+    answer = answer_to(web, f"{head}Content-Type: multipart/form-data; boundary=a", b"--a--\r\n")
+    assert (" 401 " in answer, "application/json" in answer) == (True, True)

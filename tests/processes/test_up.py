@@ -4,6 +4,7 @@ import re
 import shutil
 import signal
 import socket
+import subprocess
 import urllib.request
 from contextlib import suppress
 from urllib.parse import quote
@@ -13,7 +14,7 @@ import pytest
 from django.db import connection
 
 from console import environment
-from console.stack import address, binaries
+from console.stack import address, binaries, keeper, locks
 from console.stack.cluster import Cluster
 from tests.support.processes import MANAGE, command, free_port
 from tests.support.servers import Model
@@ -165,3 +166,20 @@ def test_without_postgres_or_a_way_to_fetch_it_one_command_is_named(tmp_path, mo
     monkeypatch.setattr(shutil, "which", lambda name: name == "dnf" or None)
     with pytest.raises(environment.SetupError, match=r"dnf install postgresql|brew install"):
         binaries.find_or_fetch(tmp_path, None)
+
+
+def test_the_keeper_does_not_give_postgres_up_while_the_disk_is_full(tmp_path, monkeypatch):
+    user, starts = locks.shared(tmp_path / "users.lock"), []
+
+    class Failing(Cluster):
+        def start(self, log):
+            starts.append(subprocess.Popen(["false"]))
+            if len(starts) == 2:
+                user.close()
+            return starts[-1]
+
+    monkeypatch.setattr(keeper, "FAILED_STARTS", 1)
+    monkeypatch.setattr(environment, "LEAST_FREE_BYTES", 2**62)
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    keeper.keep(Failing(environment.Home(tmp_path), tmp_path), os.open(os.devnull, os.O_RDONLY))
+    assert len(starts) == 2
