@@ -9,12 +9,12 @@ from typing import Any
 
 from ruamel.yaml import YAML, MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
-from ruamel.yaml.scalarstring import LiteralScalarString
+from ruamel.yaml.scalarstring import DoubleQuotedScalarString, LiteralScalarString
 
 from approvals.errors import Invalid
 from runs.config.document import parse
 from runs.config.problems import InvalidDocument, Path
-from runs.core.jsontext import MAX_DEPTH
+from runs.core.jsontext import MAX_DEPTH, UnusableJson, check
 
 # Counted after aliases are expanded: a few lines of them can stand for billions of values.
 MAX_VALUES = 500_000
@@ -59,7 +59,8 @@ class YamlFile:
             raise self._refusal((line, _syntax_error(error))) from None
         except RecursionError:
             raise self._refusal((0, _TOO_MUCH)) from None
-        except YAMLError as error:
+        # The others come from an escape such as \U99999999, or a version that it does not know.
+        except (YAMLError, ValueError, OverflowError, AssertionError) as error:
             cause = str(error).partition("\n")[0]
             raise self._refusal((0, f"This is not valid YAML: {cause}.")) from None
         if root is None:
@@ -83,8 +84,17 @@ class YamlFile:
             )
         assert isinstance(node, ScalarNode)
         if node.style or (path in self._as_text and node.value):
-            return node.value
+            return self._text(node)
         return _plain(node.value)
+
+    def _text(self, node: ScalarNode) -> str:
+        """JSON writes an emoji as two escapes, which YAML leaves as two halves."""
+        text: str = node.value.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+        try:
+            check(text)
+        except UnusableJson as error:
+            raise self._refusal((node.start_mark.line + 1, f"This {error}.")) from None
+        return text
 
     def _pairs(self, node: MappingNode, depth: int) -> dict[str, tuple[int, Node]]:
         own: dict[str, tuple[int, Node]] = {}
@@ -95,11 +105,10 @@ class YamlFile:
                 raise self._refusal(
                     (line, "A value that starts with `{` or `[` needs quotes here.")
                 )
-            if key.value in own:
-                first = own[key.value][0]
-                raise self._refusal((line, f"`{key.value}` is also on line {first}; keep one."))
-            if key.value != "<<":
-                own[key.value] = (line, item)
+            if (name := self._text(key)) in own:
+                raise self._refusal((line, f"`{name}` is also on line {own[name][0]}; keep one."))
+            if name != "<<" or key.style:
+                own[name] = (line, item)
                 continue
             for base in item.value if isinstance(item, SequenceNode) else [item]:
                 if not isinstance(base, MappingNode) or depth > 8:
@@ -183,7 +192,8 @@ def _syntax_error(error: MarkedYAMLError) -> str:
 
 def dump(data: dict[str, Any]) -> str:
     yaml, text = YAML(), io.StringIO()
-    yaml.width = 4096
+    # It folds a long line in ways that change its spaces.
+    yaml.width = 2**31
     yaml.indent(mapping=2, sequence=4, offset=2)
     yaml.dump(_with_blocks(data), text)
     return text.getvalue()
@@ -192,10 +202,16 @@ def dump(data: dict[str, Any]) -> str:
 def _with_blocks(value: Any) -> Any:
     """Text of several lines is written as lines, so that a diff shows the one that changed."""
     if isinstance(value, dict):
-        return {key: _with_blocks(item) for key, item in value.items()}
+        return {_exact(key): _with_blocks(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_with_blocks(item) for item in value]
     is_block = isinstance(value, str) and "\n" in value and value[0] not in " \n"
-    return (
-        LiteralScalarString(value) if is_block and value.replace("\n", "").isprintable() else value
-    )
+    if is_block and value.replace("\n", "").isprintable():
+        return LiteralScalarString(value)
+    return _exact(value)
+
+
+def _exact(value: Any) -> Any:
+    """Only double quotes have escapes. Elsewhere, U+0085 would be read back as a space."""
+    needs_escapes = isinstance(value, str) and not value.isprintable()
+    return DoubleQuotedScalarString(value) if needs_escapes else value

@@ -12,7 +12,7 @@ from approvals.errors import Invalid
 from console import configfile
 from runs.config.problems import explain
 from runs.config.tool import ToolConfig
-from runs.core import schemas
+from runs.core import jsontext, schemas
 from runs.core.http_requests import SECRET
 from runs.core.text import shorten
 
@@ -57,7 +57,10 @@ class Operation:
     def as_tool(self, base_url: str | None, secret: str) -> Json:
         try:
             tool = self._tool(base_url, secret)
+            jsontext.check({"tools": {self.name: tool}})
             ToolConfig.model_validate(tool)
+        except jsontext.UnusableJson as error:
+            raise CannotImport(str(error)) from None
         except ValidationError as error:
             problems = " ".join(map(str, explain(error, ToolConfig)))
             raise CannotImport(f"does not make a valid tool: {problems.rstrip('.')}") from None
@@ -101,7 +104,7 @@ class Operation:
             self._resolved, [*self.shared.get("parameters", []), *self.spec.get("parameters", [])]
         )
         for (name, place), parameter in {(p["name"], p["in"]): p for p in listed}.items():
-            is_required = place == "path" or parameter.get("required", False)
+            is_required = place == "path" or bool(parameter.get("required"))
             # After GET and DELETE the other arguments go in the query by themselves.
             goes_by_itself = place == "query" and self.method in ("get", "delete")
             part = self._schema(parameter.get("schema", {}))

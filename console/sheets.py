@@ -202,7 +202,7 @@ def _header(rows: Rows, known: dict[str, str]) -> tuple[int, int, list[str]]:
 
 
 def _field_for(heading: str, known: dict[str, str]) -> str:
-    without_its_unit = re.sub(r"\s*[(\[].*[)\]]$", "", heading)
+    without_its_unit = re.split(r"[(\[]", heading)[0] if heading.endswith((")", "]")) else heading
     return known.get(_plain(heading)) or known.get(_plain(without_its_unit), "")
 
 

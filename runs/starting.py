@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Annotated, Any
 
 from django.db import IntegrityError, transaction
-from pydantic import Field, StrictBool
+from pydantic import ConfigDict, Field, StrictBool
 
 from approvals.actors import Actor, Permission
 from approvals.errors import Conflict, Forbidden, Invalid, TooBusy
@@ -26,7 +26,16 @@ MOST_FILES, MOST_FILES_OF_A_FLOW = 100, 10_000
 Label = Annotated[str, Field(max_length=200)]
 
 
+def _with_flow(schema: dict[str, Any]) -> None:
+    """Pydantic describes only the first of a key's names."""
+    schema["properties"]["flow"] = {"type": "string", "description": "In place of `agent`."}
+    del schema["required"]
+    schema["oneOf"] = [{"required": ["agent"]}, {"required": ["flow"]}]
+
+
 class NewRun(Strict):
+    model_config = ConfigDict(json_schema_extra=_with_flow)
+
     agent: AgentOrFlow
     input: Any = Field(
         default=None,

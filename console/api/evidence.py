@@ -8,7 +8,7 @@ from approvals import signing
 from approvals.actors import Permission
 from console import transfers
 from console.api.access import TokenAuth
-from console.api.schemas import Authorized, Page, RunOut, Words, replies
+from console.api.schemas import Authorized, Page, RunOut, Words, download, replies
 from runs import actions, forking, replay
 from runs.config.fields import Count, Strict
 
@@ -28,7 +28,8 @@ class KeyOut(BaseModel):
 
 @router.get(
     "/runs/{id}/export",
-    response=replies(bytes),
+    response=replies(None),
+    openapi_extra=download("application/jsonl"),
     operation_id="run_export",
     auth=TokenAuth(Permission.SEE_ALL),
 )

@@ -6,7 +6,7 @@ from ninja import File, Router, Status, UploadedFile
 from approvals.actors import Permission
 from console import transfers
 from console.api.access import TokenAuth
-from console.api.schemas import Authorized, FileOut, Page, replies
+from console.api.schemas import Authorized, FileOut, Page, download, replies
 from runs import actions, files
 
 router = Router(tags=["files"])
@@ -33,7 +33,11 @@ def file_list(request: Authorized, id: str) -> Page[FileOut]:
 
 
 @router.get(
-    "/runs/{id}/files/{file}", response=replies(bytes), operation_id="file_get", auth=TokenAuth()
+    "/runs/{id}/files/{file}",
+    response=replies(None),
+    openapi_extra=download("*/*"),
+    operation_id="file_get",
+    auth=TokenAuth(),
 )
 def file_get(request: Authorized, id: str, file: str) -> HttpResponse:
     """The file's own bytes."""

@@ -243,4 +243,9 @@ def refuse_other_filters(request: HttpRequest, *known: str) -> None:
 
 
 def replies(body: Any, status: int = 200) -> dict[Any, Any]:
-    return {status: body, frozenset({401, 403, 404, 409, 413, 422, 429}): ErrorOut}
+    return {status: body, (400, 401, 403, 404, 409, 413, 422, 429, 503): ErrorOut}
+
+
+def download(media_type: str) -> dict[str, Any]:
+    """For `openapi_extra`, with `replies(None)`: Ninja would describe any body as JSON."""
+    return {"responses": {200: {"content": {media_type: {}}}}}

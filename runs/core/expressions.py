@@ -10,6 +10,8 @@ import cel
 
 from runs.core import jsontext
 
+# Each of the parser's errors quotes the whole line, so its memory grows with the square of this.
+LONGEST = 5000
 _MIXED_NUMBERS = "CEL does not mix whole and decimal numbers: write double(x)"
 
 
@@ -19,6 +21,8 @@ class ExpressionError(ValueError):
 
 @lru_cache(maxsize=4096)
 def _compile(source: str) -> Any:
+    if len(source) > LONGEST:
+        raise ExpressionError(f"`{source[:40]}…` is over {LONGEST:,} characters long")
     try:
         return cel.compile(source)
     except ValueError as error:

@@ -12,6 +12,7 @@ REDACTED = "[redacted]"
 SHORTEST_FRAGMENT = 8
 # JSON inside JSON doubles its backslashes.
 _BACKSLASHES = r"\\{1,4}"
+_A_BACKSLASH = r"(?i:\\(?:u005c)?|%(?:25)?5c|&#0*92;|&#x0*5c;)"
 
 
 def passwords_in(address: str) -> list[str]:
@@ -25,11 +26,17 @@ class Redactor:
         whole = [secret for secret in secrets if secret.strip()]
         parts = [p for secret in whole for p in passwords_in(secret) if len(p) >= SHORTEST_FRAGMENT]
         forms = {form for secret in (*whole, *parts) for form in _forms(secret)}
-        patterns = ["".join(map(_spellings, form)) for form in sorted(forms, key=len, reverse=True)]
+        patterns = [_pattern_of(form) for form in sorted(forms, key=len, reverse=True)]
         self._pattern = re.compile("|".join(patterns)) if patterns else None
 
     def __call__(self, text: str) -> str:
-        return self._pattern.sub(REDACTED, text) if self._pattern else text
+        parts, start, end = [], 0, 0
+        # From within each match too: the end of one secret may be the start of another.
+        while self._pattern and (found := self._pattern.search(text, start)):
+            if found.start() >= end:
+                parts += [text[end : found.start()], REDACTED]
+            start, end = found.start() + 1, max(end, found.end())
+        return "".join([*parts, text[end:]])
 
 
 def _forms(secret: str) -> Iterator[str]:
@@ -44,17 +51,33 @@ def _forms(secret: str) -> Iterator[str]:
         yield from (fragment for fragment in fragments if len(fragment) >= SHORTEST_FRAGMENT)
 
 
-def _spellings(character: str) -> str:
+def _pattern_of(form: str) -> str:
+    """A run of backslashes is taken whole, as the ways to share them out grow exponentially."""
+    parts, escape = [], _BACKSLASHES
+    for piece in re.findall(r"(?s)\\+|.", form):
+        if piece[0] == "\\":
+            parts.append(f"{_A_BACKSLASH}{{{len(piece)},{8 * len(piece) + 4}}}+")
+        else:
+            parts.append(_spellings(piece, escape))
+        # It has then taken those of the next character's escape too.
+        escape = "" if piece[0] == "\\" else _BACKSLASHES
+    return "".join(parts)
+
+
+def _spellings(character: str, escape: str) -> str:
     """Encoders disagree on which characters to escape, so each one may be in any form."""
     if character.isascii() and character.isalnum():
         return character
     units, code = character.encode("utf-16-be").hex(" ", 2).split(), ord(character)
     escapes = [
-        "".join(f"{_BACKSLASHES}u{unit}" for unit in units),
+        "".join(f"{_BACKSLASHES if n else escape}u{unit}" for n, unit in enumerate(units)),
         "".join(f"%(?:25)?{byte:02x}" for byte in character.encode()),
         f"&#0*{code};|&#x0*{code:x};",
     ]
-    plain = [re.escape(form) for form in (html.escape(character), character)]
-    after_backslash = _BACKSLASHES + re.escape(json.dumps(character, ensure_ascii=False)[-2])
+    named = html.escape(character) if character != "'" else character
+    plain = [re.escape(form) for form in (named, character)]
+    after_backslash = escape + re.escape(json.dumps(character, ensure_ascii=False)[-2])
     space = [r"\+"] if character == " " else []
-    return f"(?:(?i:{'|'.join(escapes)})|{'|'.join([after_backslash, *plain, *space])})"
+    # Each only once: a spelling that matches twice doubles the time that a near miss takes.
+    others = dict.fromkeys([after_backslash, *plain, *space])
+    return f"(?:(?i:{'|'.join(escapes)})|{'|'.join(others)})"

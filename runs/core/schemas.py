@@ -31,8 +31,11 @@ def check_usable(schema: Schema) -> None:
     if flaw := _flaw(json.dumps(schema, default=str)):
         raise ValueError(f"is not a valid JSON Schema: {flaw}")
     for part in _subschemas(schema):
-        if "$ref" in part and _follow(schema, part["$ref"]) is None:
-            raise ValueError(f"refers to {part['$ref']}, which is not inside this schema")
+        for reference in (part[key] for key in ("$ref", "$dynamicRef") if key in part):
+            if (target := _follow(schema, reference)) is None:
+                raise ValueError(f"refers to {reference}, which is not inside this schema")
+            if _flaw(json.dumps(target, default=str)):
+                raise ValueError(f"refers to {reference}, which is not a schema")
 
 
 def check_spelling(schema: Schema) -> None:
@@ -94,6 +97,16 @@ def problem(schema: Schema, value: Any, *, closed: bool = False) -> str | None:
         errors = list(_validator(json.dumps(schema), closed).iter_errors(value))
     except RecursionError:
         return "the schema refers to itself without end"
+    except (
+        ArithmeticError,
+        AttributeError,
+        TypeError,
+        ValueError,
+        Unresolvable,
+        re.error,
+    ) as error:
+        # Such as a number too large for `multipleOf`, or a part that names another draft.
+        return shorten(f"the schema cannot be applied to it ({error})", 300)
     # A declared property that is invalid is reported as unevaluated too.
     errors = [e for e in errors if e.validator != "unevaluatedProperties"] or errors
     errors = [best_match([error]) for error in errors]
@@ -106,6 +119,8 @@ def _flaw(text: str) -> str | None:
         Draft202012Validator.check_schema(json.loads(text))
     except SchemaError as error:
         return _explain(error)
+    except (OverflowError, RecursionError):
+        return "it, or a pattern in it, is too large"
     return None
 
 

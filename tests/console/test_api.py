@@ -1,7 +1,9 @@
 import pytest
+from django.db import connection
 
 from console.api import runs as run_routes
 from console.models import User
+from runs.core import schemas
 from runs.models import Run
 from tests.support.clients import Api, assert_valid_stream, refusal, signed_in
 from tests.support.servers import Refuses, calls, says
@@ -181,6 +183,16 @@ def test_openapi_describes_every_route(world):
     assert len(document["paths"]) >= 9
     (header,) = document["paths"]["/api/v1/runs"]["post"]["parameters"]
     assert header["name"] == "Idempotency-Key"
+    export = document["paths"]["/api/v1/runs/{id}/export"]["get"]["responses"]
+    assert (list(export["200"]["content"]), "503" in export) == (["application/jsonl"], True)
+    new = {"$ref": "#/components/schemas/NewRun"} | document
+    for body, fits in (
+        ({"flow": "a"}, True),
+        (NEW, True),
+        (NEW | {"flow": "a"}, False),
+        ({}, False),
+    ):
+        assert (schemas.problem(new, body) is None) == fits
 
 
 def test_healthz_needs_a_live_worker(world):
@@ -188,3 +200,19 @@ def test_healthz_needs_a_live_worker(world):
     assert client.get("/healthz", headers={"Host": "any.name"}).status_code == 503
     world.worker.leases.heartbeat()
     assert client.get("/healthz", headers={"Host": "any.name"}).status_code == 200
+
+
+def test_a_full_disk_is_named_to_probes_people_and_programs(world, monkeypatch):
+    def refuse(*_):
+        with connection.cursor() as cursor:
+            cursor.execute("DO $$ BEGIN RAISE disk_full; END $$")
+
+    api, person = Api(OPERATOR), signed_in(OPERATOR, raise_request_exception=False)
+    monkeypatch.setattr("runs.actions.runs_for", refuse)
+    assert refusal(api.get("/runs")) == (503, "disk_full")
+    page = person.get("/runs")
+    assert (page.status_code, "disk is full" in page.text) == (503, True)
+    world.worker.leases.heartbeat()
+    monkeypatch.setattr("console.environment.LEAST_FREE_BYTES", 2**62)
+    health = api.client.get("/healthz")
+    assert (health.status_code, health.json()) == (503, {"status": "disk_full"})

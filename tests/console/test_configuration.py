@@ -1,10 +1,11 @@
+import json
 import re
 
 import pytest
 from django.db import transaction
 
 from approvals.errors import Invalid
-from console.configfile import ConfigFile, dump
+from console.configfile import ConfigFile, YamlFile, dump
 from runs.config import catalog
 from runs.config.changes import config_apply, config_export, secret_set
 from runs.models import Blob, Definition
@@ -183,3 +184,15 @@ def test_a_file_of_aliases_that_would_explode_is_refused(world):
     ):
         with pytest.raises(Invalid, match="nested too deeply, or its aliases expand too far"):
             apply(text)
+
+
+@pytest.mark.parametrize("text", [r'a: "\U99999999"', r'a: "\ud800"', "%YAML 1.7\n---\na: 1"])
+def test_what_yaml_cannot_hold_is_refused(text):
+    with pytest.raises(Invalid, match="could not be read"):
+        YamlFile("a", text.encode()).data()
+
+
+def test_odd_text_is_read_as_it_was_written_in_yaml_or_json():
+    data = {"<<": "a\x85b", "😀\x85": ["😀", f"a{' ' * 5000}b"]}
+    for text in (dump(data), json.dumps(data)):
+        assert YamlFile("a", text.encode()).data() == data

@@ -253,3 +253,8 @@ def test_dates_the_wrong_way_round_and_a_label_with_an_equals_sign_find_their_ru
     for query in (f"from={today + timedelta(2)}&to={today - timedelta(2)}", "label=a=b=c=d"):
         assert listed(manager, f"/runs?{query}") == {str(run.id)}
     assert f"1 run, {dollars(charged([run]))}." in manager.get("/runs?when=spent&range=7d").text
+
+
+def test_a_filter_that_can_match_nothing_gives_an_empty_dashboard(manager):
+    for query in ("label=a", "q=%3F"):
+        assert manager.get(f"/dashboard?{query}").status_code == 200

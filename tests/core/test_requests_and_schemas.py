@@ -123,3 +123,28 @@ def test_an_echoed_secret_is_struck_out(echo):
     left = Redactor([SECRET])(f"<{echo}>")
     assert "[redacted]" in left
     assert len(left.replace("[redacted]", "")) <= 12
+
+
+@pytest.mark.parametrize(
+    "part", [{"$ref": "#/required"}, {"$dynamicRef": "#a"}, {"pattern": "a{99999999999}"}]
+)
+def test_a_schema_that_could_judge_no_value_is_refused(part):
+    with pytest.raises(ValueError, match=r"not a schema|not inside|too large"):
+        schemas.check_usable({"properties": {"a": part}, "required": ["a"]})
+
+
+def test_a_value_is_refused_if_its_schema_cannot_be_applied():
+    schema = {"$ref": "#/default", "default": {"$ref": "#/nowhere"}}
+    assert "cannot be applied" in schemas.problem(schema, 1)
+
+
+def test_a_long_expression_is_refused_before_its_errors_fill_the_memory():
+    with pytest.raises(expressions.ExpressionError, match="over 5,000 characters"):
+        expressions.check("#" * 5001, ("args",))
+
+
+def test_secrets_that_overlap_or_are_full_of_punctuation_are_struck_out_in_time():
+    assert Redactor(["user:abc", "abc-and-more"])("a user:abc-and-more b") == "a [redacted] b"
+    secret = "a" + "-a" * 60 + "\\" * 60 + '"é\\é-and-more'
+    nearly, whole = json.dumps(secret[:-1]), json.dumps(json.dumps(secret))
+    assert Redactor([secret])(nearly + whole) == nearly + r'"\"[redacted]\""'

@@ -99,3 +99,8 @@ def test_another_windows_encoding_is_chosen_and_a_round_amount_stays_decimal():
     sheet = sheets.read("invoice,Amount (PLN)\nŁódź,100".encode("cp1250"), ROWS, encoding="cp1250")
     assert repr(sheet.items) == "[{'invoice': 'Łódź', 'amount': 100.0}]"
     assert sheet.notes == ["It is not Unicode, and was read as Central European."]
+
+
+def test_a_heading_of_brackets_or_spaces_is_read_in_time():
+    junk = "".join(f"a{each * 60_000}a\n" for each in "[( ")
+    assert sheets.read((junk + PLAIN).encode(), ROWS).items == ITEMS

@@ -122,3 +122,9 @@ def test_parameters_that_cannot_be_sent_as_they_are_cost_only_themselves():
         "ids": {"type": "string", "description": "Several values, joined by ','."}
     }
     assert operation.notes == ["Left out the query parameter `page[size]`."]
+
+
+def test_a_parameter_is_required_once_whatever_number_says_so():
+    get = {"parameters": [{"name": "a", "in": "query", "required": 2**64}]}
+    (operation,) = operations({"openapi": "3.0.3", "paths": {"/a": {"get": get}}})
+    assert operation.as_tool("https://shop.test", "api")["input_schema"]["required"] == ["a"]

@@ -152,7 +152,9 @@ class Figures:
         return [self.whole, self.by_column[index], self.by_part[name], self.by_both[index, name]]
 
     def _rows(self, statement: str) -> list[tuple[Any, ...]]:
-        period, (runs, values) = self.chosen.period, self._runs.query.sql_with_params()
+        # Or Django raises for a filter that it knows to match nothing.
+        compiler = self._runs.query.get_compiler(connection=connection, elide_empty=False)
+        period, (runs, values) = self.chosen.period, compiler.as_sql()
         known = {f"v{index}": value for index, value in enumerate(values)}
         runs %= tuple(f"%({name})s" for name in known)
         known |= {
