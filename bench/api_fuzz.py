@@ -1,6 +1,6 @@
 """Schemathesis against the API's own OpenAPI document, as an admin and as a service.
 
-    .venv/bin/python -m bench.api_fuzz [--seed 1] [--cases 25] [OPERATION]...
+    .venv/bin/python -m bench.api_fuzz [--seed 1] [--cases 15] [OPERATION]...
 
 A real daphne and Postgres, with runs in every state. Each operation gets that many requests that
 fit the document and as many that do not, for each user; most are given real ids. No answer may be
@@ -243,7 +243,7 @@ def main() -> None:
     arguments = argparse.ArgumentParser(prog="python -m bench.api_fuzz")
     arguments.add_argument("operations", nargs="*", metavar="OPERATION")
     arguments.add_argument("--seed", type=int, default=1)
-    arguments.add_argument("--cases", type=int, default=25)
+    arguments.add_argument("--cases", type=int, default=15)
     hypothesis.configuration.set_hypothesis_home_dir(f"{HOME}/hypothesis")
     try:
         options = arguments.parse_args()

@@ -125,6 +125,7 @@ def http_request(given: tuple[int, Any]) -> None:
 
 def _an_answer(chance: Chance) -> tuple[int, dict[str, str], bytes]:
     headers = HEADERS | {"content-type": f"text/plain; charset={chance.choice(CHARSETS)}"}
+    headers["content-disposition"] = f"inline; filename*={chance.choice(CHARSETS)}''a"
     headers, name = dict(chance.choice((headers, *[HEADERS] * 4))), chance.choice(list(HEADERS))
     headers[name] = chance.changed_text(headers[name]).replace("\r", "").replace("\n", "")
     page = {"items": [{"id": 1}], "next": "b"}

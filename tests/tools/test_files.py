@@ -227,3 +227,11 @@ def test_the_models_copy_looks_like_the_file(world):
     (exif := Image.Exif())[0x0112] = 6
     assert copy_of(Image.new("RGB", (40, 30)), "JPEG", exif=exif).size == (30, 40)
     assert files.keep("a.pdf", samples.pdf(2, password="", owner="bank")).shown.pages == 2
+
+
+@pytest.mark.parametrize("name", ["filename*=idna''a", "filename*=a; filename*0=b"])
+def test_a_download_whose_name_cannot_be_read_is_named_after_its_address(world, name):
+    headers = {"Content-Disposition": f"attachment; {name}"}
+    world.service.answers("/read", Answer(body=samples.pdf(), headers=headers))
+    run = world.run(calls(READ))
+    assert [file.name for file in files.of_run(run.id).values()] == ["a"]

@@ -142,7 +142,11 @@ def _file_name(exchange: http.Exchange, url: str) -> str | None:
     if not (exchange.content.startswith(_SIGNATURES) or (is_bytes and not claims_text)):
         return None
     last = unquote(url.partition("?")[0].rpartition("/")[2])
-    return head.get_filename() or (last if "${" not in last else "") or "download"
+    # The parser raises for a name in some character sets, or with its parts numbered wrongly.
+    with suppress(ValueError, TypeError):
+        if given := head.get_filename():
+            return given
+    return (last if "${" not in last else "") or "download"
 
 
 def _with_head(exchange: http.Exchange, response: Response, include: IncludeConfig) -> str:
