@@ -22,6 +22,7 @@ def supervise(client: Client, task: plan.Task) -> None:
         client.wait(task.patience)
         _meddle(client, task, run, action)
     if _ending(client, run) == "failed" and task.number % 4 == 1:
+        client.notes.repaired.add(task.number)
         client.post(f"/runs/{run}/resume", {"reason": "Once more."})
         _ending(client, run)
 

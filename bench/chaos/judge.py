@@ -176,11 +176,10 @@ def _lost_decisions(seen: Evidence) -> Iterator[str]:
         is_approved = (
             decision.body["verdict"] == "approve" and decision.reply.get("state") == "decided"
         )
-        run = seen.runs.get(decision.request["run"], {})
-        went_on = (
-            run.get("state") == "succeeded" and not seen.tasks[plan.number_in(call.ref)].meddling
-        )
-        if is_approved and went_on and call not in arrived:
+        number, run = plan.number_in(call.ref), seen.runs.get(decision.request["run"], {})
+        was_cut_short = seen.tasks[number].meddling or number in seen.notes.repaired
+        has_succeeded = run.get("state") == "succeeded" and not was_cut_short
+        if is_approved and has_succeeded and call not in arrived:
             yield f"{call} was approved and never sent"
     for number in seen.notes.cancelled_at:
         if seen.runs.get(seen.notes.roots[number], {}).get("state") != "cancelled":

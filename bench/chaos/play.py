@@ -28,6 +28,7 @@ STUCK_SECONDS = 90
 class Outcome:
     seen: judge.Evidence
     faults: Counter[str]
+    messages: Counter[str]
     log: str
 
     @property
@@ -65,7 +66,7 @@ class Round:
             threads.shutdown()
             self._bank.stop()
             self._model.stop()
-        return Outcome(seen, self._stack.faults, log)
+        return Outcome(seen, self._stack.faults, self._stack.messages, log)
 
     def _misbehave(self, threads: ThreadPoolExecutor, tell: Callable[[str], None]) -> bool:
         """Some tasks and then a fault, in turn, so that a slow machine meets as many as a fast."""

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
-from django.db import Error, connection
+from django.db import OperationalError, connection
 
 from bench.chaos.services import Bank, Model, Service
 from tests.support.postgres import crash_postgres
@@ -25,8 +25,10 @@ class Stack:
     def __init__(self, source: Path, bank: Bank, model: Model) -> None:
         self.url = f"http://127.0.0.1:{(port := free_port())}"
         self.faults: Counter[str] = Counter()
+        self.messages: Counter[str] = Counter()
         self._source, self._port, self._bank, self._model = source, port, bank, model
         self._started: list[Process] = []
+        self._killed: list[Process] = []
         self._web = self._start("web", "--port", port)
         self._workers = [self._start("worker"), self._start("worker")]
 
@@ -50,32 +52,32 @@ class Stack:
         return name
 
     def kill_a_worker_during_an_effect(self) -> None:
-        self._replace(self._strike(self._bank, signal.SIGKILL))
+        self._replace(self._freeze(self._bank))
 
     def kill_a_worker_during_a_reply(self) -> None:
-        self._replace(self._strike(self._model, signal.SIGKILL))
+        self._replace(self._freeze(self._model))
 
     def freeze_a_worker_during_an_effect(self) -> None:
-        self._thaw(self._strike(self._bank, signal.SIGSTOP))
+        self._thaw(self._freeze(self._bank))
 
     def freeze_a_worker_during_a_reply(self) -> None:
-        self._thaw(self._strike(self._model, signal.SIGSTOP))
+        self._thaw(self._freeze(self._model))
 
     def kill_the_web_process(self) -> None:
-        self._web.signal(signal.SIGKILL)
-        self._web.wait()
+        self._kill(self._web)
         self._web = self._start("web", "--port", self._port).says("The web console is at")
 
     def crash_postgres(self) -> None:
         crash_postgres()
 
     def empty_the_queue(self) -> None:
-        self._to_the_queue("SELECT pgmq.purge_queue('loopwarden')")
+        self._to_the_queue("dropped", "SELECT pgmq.purge_queue('loopwarden')")
 
     def duplicate_the_queue(self) -> None:
         self._to_the_queue(
-            "SELECT pgmq.send('loopwarden', message) FROM (SELECT message FROM pgmq.q_loopwarden "
-            "LIMIT 5) AS some_of_it"
+            "repeated",
+            "SELECT count(*) FROM (SELECT message FROM pgmq.q_loopwarden LIMIT 5) AS few, "
+            "pgmq.send('loopwarden', message)",
         )
 
     def take_a_service_down(self) -> None:
@@ -83,48 +85,54 @@ class Stack:
         service.down_until = time.time() + 2
 
     def verify(self) -> tuple[int, str]:
-        verifier = self._start("verify")
+        verifier = Process([sys.executable, self._source / "manage.py", "verify"], self._source)
         return verifier.popen.wait(600), verifier.output
 
     @property
     def died_by_themselves(self) -> list[str]:
-        alive = [self._web, *self._workers]
-        return [each.output[-500:] for each in alive if each.popen.poll() is not None]
+        return [each.output[-500:] for each in self._started if each.popen.poll() is not None]
 
     def stop(self) -> str:
         """Returns all that its processes wrote."""
-        for process in self._started:
-            process.signal(signal.SIGKILL)
-            process.wait()
-        return "".join(process.output for process in self._started)
+        for process in list(self._started):
+            self._kill(process)
+        return "".join(process.output for process in (*self._killed, *self._started))
 
     def _start(self, *arguments: object) -> Process:
         command = [sys.executable, self._source / "manage.py", *arguments]
         self._started.append(Process(command, self._source, LOOPWARDEN_LEASE_SECONDS=LEASE_SECONDS))
         return self._started[-1]
 
-    def _strike(self, service: Service, number: int) -> Process:
-        """Signals the worker that is waiting for that service, or else the older one."""
+    def _freeze(self, service: Service) -> Process:
+        """Stops the worker that is waiting for that service, or else the older one."""
         port, released = service.catch(6) or (0, threading.Event())
         worker = max(self._workers, key=lambda each: port in _ports_of(each))
-        worker.signal(number)
+        worker.signal(signal.SIGSTOP)
         released.set()
         return worker
 
     def _replace(self, worker: Process) -> None:
-        worker.wait()
+        self._kill(worker)
         self._workers.remove(worker)
         self._workers.append(self._start("worker"))
+
+    def _kill(self, process: Process) -> None:
+        if process.popen.poll() is None:
+            self._started.remove(process)
+            self._killed.append(process)
+            process.signal(signal.SIGKILL)
+            process.wait()
 
     def _thaw(self, worker: Process) -> None:
         time.sleep(LEASE_SECONDS + 2)
         worker.signal(signal.SIGCONT)
 
-    def _to_the_queue(self, statement: str) -> None:
+    def _to_the_queue(self, fate: str, statement: str) -> None:
         """Many times in a second, because it is usually empty."""
         for _ in range(30):
-            with suppress(Error), connection.cursor() as cursor:
+            with suppress(OperationalError), connection.cursor() as cursor:
                 cursor.execute(statement)
+                self.messages[fate] += cursor.fetchone()[0]
             connection.close()
             time.sleep(0.03)
 

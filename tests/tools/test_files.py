@@ -229,7 +229,7 @@ def test_the_models_copy_looks_like_the_file(world):
     assert files.keep("a.pdf", samples.pdf(2, password="", owner="bank")).shown.pages == 2
 
 
-@pytest.mark.parametrize("name", ["filename*=idna''a", "filename*=a; filename*0=b"])
+@pytest.mark.parametrize("name", ["filename*=idna''a", "filename*=a; filename*0=a"])
 def test_a_download_whose_name_cannot_be_read_is_named_after_its_address(world, name):
     headers = {"Content-Disposition": f"attachment; {name}"}
     world.service.answers("/read", Answer(body=samples.pdf(), headers=headers))
