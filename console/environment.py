@@ -96,6 +96,12 @@ def is_embedded() -> bool:
     return not os.environ.get("DATABASE_URL")
 
 
+def require_an_installation() -> None:
+    """For commands that would otherwise report success on a home that was mistyped."""
+    if is_embedded() and not (home().data / "PG_VERSION").exists():
+        raise SetupError(f"There is no installation in {home().path}. Check LOOPWARDEN_HOME.")
+
+
 def is_disk_full() -> bool:
     """Of an outside Postgres, only its errors tell."""
     return is_embedded() and home().is_full

@@ -19,6 +19,7 @@ services:
   web:
     <<: *loopwarden
     ports: ["127.0.0.1:8000:8000"]
+    stop_grace_period: 30s
 
   worker:
     <<: *loopwarden

@@ -37,7 +37,7 @@ def report(outcome: Outcome) -> None:
         if each.status == 200
     )
     print(f"Faults: {tally(outcome.faults.elements())}")
-    print(f"Messages in the queue: {tally(outcome.messages.elements())}")
+    print(f"They met: {tally(outcome.hits.elements())}")
     print(f"Runs, with children: {tally(run['state'] for run in seen.runs.values())}")
     print(f"Decisions: {tally(verdicts)}; {len(seen.notes.pool_raises)} raises of a pool")
     print(f"Answers to decisions: {tally(f'× {d.status}' for d in seen.notes.decisions)}")

@@ -28,7 +28,8 @@ def supervise(client: Client, task: plan.Task) -> None:
 
 
 def _meddle(client: Client, task: plan.Task, run: str, action: str) -> None:
-    client.notes.cancelled_at.pop(task.number, None)
+    if action == "resume":
+        client.notes.resumed_at[task.number] = time.time()
     answer = client.post(f"/runs/{run}/{action}", {"reason": "To see what happens."})
     if action == "cancel" and answer.is_success:
         client.notes.cancelled_at[task.number] = time.time()
@@ -116,6 +117,8 @@ class OutsideLoop:
 
     def _heard(self, answer: Any) -> None:
         notes = self._client.notes
+        if answer.status_code == 500:
+            notes.server_errors.append(f"500 for {answer.url.path}")
         if run := answer.headers.get("Loopwarden-Run-Id"):
             notes.roots[self._task.number], notes.task_of[run] = run, self._task.number
             if answer.status_code == 403 and self._client.get(f"/runs/{run}")["state"] in ENDED:

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
+from math import inf
 from typing import Any
 
 from bench.chaos import plan
@@ -26,7 +27,7 @@ class Evidence:
     runs: dict[str, Json]
     requests: dict[str, Json]
     verify: tuple[int, str]
-    dead_processes: list[str]
+    failures: list[str]
 
     @property
     def effects(self) -> list[Arrival]:
@@ -47,9 +48,10 @@ def verdict(seen: Evidence) -> dict[str, list[str]]:
             seen.told_done - {effect.call.ref for effect in seen.effects}
         ),
         "every request to the model valid": seen.invalid_requests,
+        "work that nobody stopped gets done": list(_left_undone(seen)),
         "every run stops with a reason": list(_unfinished(seen)),
         "every journal verifies": [seen.verify[1]] if seen.verify[0] else [],
-        "no process fails by itself": seen.dead_processes + seen.notes.server_errors,
+        "no process fails by itself": seen.failures + seen.notes.server_errors,
     }
 
 
@@ -97,8 +99,9 @@ def _repeated(seen: Evidence) -> Iterator[str]:
 def _after_a_cancel(seen: Evidence) -> Iterator[str]:
     """One that was in flight may still arrive, for as long as its tool allows."""
     for arrival in seen.arrivals:
-        cancelled_at = seen.notes.cancelled_at.get(plan.number_in(arrival.call.ref), arrival.at)
-        if arrival.at > cancelled_at + plan.TOOL_SECONDS + plan.SETTLE_SECONDS:
+        number, grace = plan.number_in(arrival.call.ref), plan.TOOL_SECONDS + plan.SETTLE_SECONDS
+        cancelled_at = seen.notes.cancelled_at.get(number, inf)
+        if cancelled_at + grace < arrival.at < seen.notes.resumed_at.get(number, inf):
             yield str(arrival.call)
 
 
@@ -126,6 +129,14 @@ def _over_budget(seen: Evidence) -> Iterator[str]:
         # A reply counts as a step once a later request shows that it was kept.
         if bill.step:
             steps.setdefault((bill.task, bill.part, bill.step), bill.at)
+    # So was the last one, if its run has succeeded.
+    succeeded = {str(run["input"]) for run in seen.runs.values() if run["state"] == "succeeded"}
+    for bill in seen.bills:
+        task = seen.tasks[bill.task]
+        if task.words(bill.part) in succeeded or (
+            not bill.part and _ending(seen, task) == "succeeded"
+        ):
+            steps[bill.task, bill.part, 0] = bill.at
     for (number, *_), at in steps.items():
         uses[number, "steps"].append((at, 1))
     for effect in seen.effects:
@@ -181,9 +192,35 @@ def _lost_decisions(seen: Evidence) -> Iterator[str]:
         has_succeeded = run.get("state") == "succeeded" and not was_cut_short
         if is_approved and has_succeeded and call not in arrived:
             yield f"{call} was approved and never sent"
-    for number in seen.notes.cancelled_at:
+    for number in seen.notes.cancelled_at.keys() - seen.notes.resumed_at.keys():
         if seen.runs.get(seen.notes.roots[number], {}).get("state") != "cancelled":
             yield f"the cancel of task {number}"
+
+
+def _ending(seen: Evidence, task: plan.Task) -> str | None:
+    return seen.runs.get(seen.notes.roots.get(task.number, ""), {}).get("state")
+
+
+def _left_undone(seen: Evidence) -> Iterator[str]:
+    """Or a product that did nothing would keep every other promise."""
+    task_of = {run: number for number, run in seen.notes.roots.items()} | seen.notes.task_of
+    stopped, declined = set(), set()
+    for decision in seen.notes.decisions:
+        if decision.may_count and decision.body["verdict"] == "decline":
+            if decision.request["tool"] in plan.EFFECTS:
+                declined.add(decision.arguments["ref"])
+            else:
+                stopped.add(task_of[decision.request["run"]])
+    made = {effect.call.ref for effect in seen.effects}
+    for task in seen.tasks:
+        if "cancel" in task.meddling or task.number in stopped:
+            continue
+        effects = [call for call in task.calls if call.tool in plan.EFFECTS]
+        refused = [c for c in effects if c.cents >= plan.DENIED_FROM or c.ref in declined]
+        yield from (str(c) for c in effects if c not in refused and c.ref not in made)
+        may_fail = task.kind == "flow" and any(c.tool == "mail" for c in refused)
+        if _ending(seen, task) != "succeeded" and not may_fail:
+            yield f"task {task.number} is {_ending(seen, task)}"
 
 
 def _unfinished(seen: Evidence) -> Iterator[str]:

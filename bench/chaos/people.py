@@ -50,8 +50,9 @@ class Notes:
     # Of every run that anyone has looked at.
     task_of: dict[str, int] = field(default_factory=dict)
     roots: dict[int, str] = field(default_factory=dict)
-    # When a cancel was confirmed, unless someone then tried to resume.
+    # When a cancel was confirmed, and when someone then tried to resume.
     cancelled_at: dict[int, float] = field(default_factory=dict)
+    resumed_at: dict[int, float] = field(default_factory=dict)
     # A flow that fails cancels its children, and with them what was approved but not yet sent.
     repaired: set[int] = field(default_factory=set)
     pool_raises: list[tuple[float, str]] = field(default_factory=list)

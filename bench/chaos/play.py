@@ -28,7 +28,7 @@ STUCK_SECONDS = 90
 class Outcome:
     seen: judge.Evidence
     faults: Counter[str]
-    messages: Counter[str]
+    hits: Counter[str]
     log: str
 
     @property
@@ -62,11 +62,11 @@ class Round:
             seen = self._gather()
         finally:
             self._over.set()
-            log = self._stack.stop()
+            self._stack.stop()
             threads.shutdown()
             self._bank.stop()
             self._model.stop()
-        return Outcome(seen, self._stack.faults, self._stack.messages, log)
+        return Outcome(seen, self._stack.faults, self._stack.hits, self._stack.log)
 
     def _misbehave(self, threads: ThreadPoolExecutor, tell: Callable[[str], None]) -> bool:
         """Some tasks and then a fault, in turn, so that a slow machine meets as many as a fast."""
@@ -120,5 +120,5 @@ class Round:
             told_done=set(self._model.told_done),
             invalid_requests=self._model.invalid,
             notes=self._notes,
-            dead_processes=self._stack.died_by_themselves,
+            failures=self._stack.failures,
         )

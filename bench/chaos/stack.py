@@ -1,5 +1,6 @@
 """The product's processes, and what is done to them."""
 
+import re
 import signal
 import sys
 import threading
@@ -17,6 +18,7 @@ from tests.support.postgres import crash_postgres
 from tests.support.processes import Process, free_port
 
 LEASE_SECONDS = 3
+_UNEXPECTED = re.compile(r".*(?:unexpected error|thread failed|task failed|could not be swept).*")
 
 
 class Stack:
@@ -25,7 +27,8 @@ class Stack:
     def __init__(self, source: Path, bank: Bank, model: Model) -> None:
         self.url = f"http://127.0.0.1:{(port := free_port())}"
         self.faults: Counter[str] = Counter()
-        self.messages: Counter[str] = Counter()
+        # What the faults really met.
+        self.hits: Counter[str] = Counter()
         self._source, self._port, self._bank, self._model = source, port, bank, model
         self._started: list[Process] = []
         self._killed: list[Process] = []
@@ -89,14 +92,17 @@ class Stack:
         return verifier.popen.wait(600), verifier.output
 
     @property
-    def died_by_themselves(self) -> list[str]:
-        return [each.output[-500:] for each in self._started if each.popen.poll() is not None]
+    def failures(self) -> list[str]:
+        dead = [each.output[-500:] for each in self._started if each.popen.poll() is not None]
+        return dead + _UNEXPECTED.findall(self.log)
 
-    def stop(self) -> str:
-        """Returns all that its processes wrote."""
+    @property
+    def log(self) -> str:
+        return "".join(process.output for process in (*self._killed, *self._started))
+
+    def stop(self) -> None:
         for process in list(self._started):
             self._kill(process)
-        return "".join(process.output for process in (*self._killed, *self._started))
 
     def _start(self, *arguments: object) -> Process:
         command = [sys.executable, self._source / "manage.py", *arguments]
@@ -107,6 +113,7 @@ class Stack:
         """Stops the worker that is waiting for that service, or else the older one."""
         port, released = service.catch(6) or (0, threading.Event())
         worker = max(self._workers, key=lambda each: port in _ports_of(each))
+        self.hits["workers in mid-call"] += port in _ports_of(worker)
         worker.signal(signal.SIGSTOP)
         released.set()
         return worker
@@ -128,11 +135,14 @@ class Stack:
         worker.signal(signal.SIGCONT)
 
     def _to_the_queue(self, fate: str, statement: str) -> None:
-        """Many times in a second, because it is usually empty."""
-        for _ in range(30):
+        """Many times, because it is usually empty."""
+        before = self.hits.total()
+        for tries in range(150):
+            if tries >= 30 and self.hits.total() > before:
+                return
             with suppress(OperationalError), connection.cursor() as cursor:
                 cursor.execute(statement)
-                self.messages[fate] += cursor.fetchone()[0]
+                self.hits[f"messages {fate}"] += cursor.fetchone()[0]
             connection.close()
             time.sleep(0.03)
 

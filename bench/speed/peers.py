@@ -3,6 +3,7 @@
 For each line "RUNS STEPS" on standard input, it makes those runs at once and prints the seconds.
 """
 
+import json
 import sys
 import time
 import uuid
@@ -29,10 +30,22 @@ def read(item: str) -> str:
 
 
 def ask(messages: list[Any]) -> list[dict[str, Any]]:
-    with claude.messages.stream(
-        model=MODEL, max_tokens=1000, tools=TOOLS, messages=messages
-    ) as stream:
-        return [block.to_dict() for block in stream.get_final_message().content]
+    """The SDK's cheapest way, as the product uses it: bytes in, and raw events out."""
+    body = {"model": MODEL, "max_tokens": 1000, "tools": TOOLS, "messages": messages}
+    content = json.dumps(body | {"stream": True}).encode()
+    stream = claude.post(
+        "/v1/messages",
+        cast_to=object,
+        content=content,
+        stream=True,
+        stream_cls=anthropic.Stream[object],
+    )
+    with stream:
+        events = [sent.json() for sent in anthropic.Stream.raw_events(stream.response)]
+    block, delta = events[1]["content_block"], events[2]["delta"]
+    is_a_call = block["type"] == "tool_use"
+    rest = {"input": json.loads(delta["partial_json"])} if is_a_call else {"text": delta["text"]}
+    return [block | rest]
 
 
 def loop(task: str, ask: Callable[..., Any] = ask, read: Callable[[str], str] = read) -> int:

@@ -29,6 +29,7 @@ class Table(BaseModel):
 class Manifest(BaseModel):
     format: str = FORMAT
     version: int = VERSION
+    installation: str
     taken_at: AwareDatetime
     loopwarden: str
     postgres: int
@@ -89,14 +90,15 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
             os.close(folder)
 
 
-def may_be_replaced(path: Path) -> bool:
-    """Only nothing, or a backup."""
+def may_be_replaced(path: Path, installation: str) -> bool:
+    """Only nothing, or a backup of the same installation."""
     if not os.path.exists(path):
         return True
     if not path.is_file():
         return False
     with suppress(*_DAMAGE), zipfile.ZipFile(path) as members:
-        return _version_of(members) is not None
+        is_a_backup = _version_of(members) is not None
+        return is_a_backup and json.loads(members.read(MANIFEST))["installation"] == installation
     return path.stat().st_size == 0
 
 

@@ -44,7 +44,10 @@ def are_there_any() -> bool:
 def as_of(migrations: Iterable[str]) -> list[str]:
     """The tables that a backup holds, once these migrations are applied."""
     loader = MigrationLoader(None)
-    nodes = [key for key in map(_key, migrations) if key in loader.graph.nodes]
+    nodes = list(map(_key, migrations))
+    # Leaving it out would leave its tables out.
+    if missing := [".".join(key) for key in nodes if key not in loader.graph.nodes]:
+        raise SetupError(f"This version does not have the migration {missing[0]}.")
     models = loader.project_state(nodes).apps.get_models(include_auto_created=True)
     return sorted({model._meta.db_table for model in models}.difference(LEFT_OUT))
 

@@ -5,35 +5,42 @@ from pathlib import Path
 from typing import get_args
 
 from django.db import connection, transaction
+from django.db.models import Max
 
+from approvals.models import SigningKey
 from approvals.vault import WrongSecretKey
 from console import environment
 from console.backups import archive, keys, tables
 from console.environment import SetupError
 from console.stack import database, schema
 from console.stack.progress import step
-from runs.core.state import CHECKPOINT_VERSION
+from runs.models import Run
 
 
 def backup_take(path: Path) -> archive.Manifest:
-    home = environment.home()
-    if not archive.may_be_replaced(path):
-        raise SetupError(f"{path} exists and is not a backup. Choose another name, or remove it.")
-    # Or a mistyped home would replace a good backup with an empty one.
-    if environment.is_embedded() and not (home.data / "PG_VERSION").exists():
-        raise SetupError(f"There is no installation in {home.path}. Check LOOPWARDEN_HOME.")
+    environment.require_an_installation()
     with database.running():
         # Not in the middle of another process's migrations, or of a restore.
         with database.exclusively():
             schema.refuse_newer()
             if not (migrations := schema.applied()):
                 raise SetupError("The database is empty, so there is nothing to back up.")
+        if not archive.may_be_replaced(path, _installation()):
+            raise SetupError(
+                f"{path} exists and is not a backup of this installation. Choose another name, "
+                "or remove it."
+            )
         names = tables.as_of(migrations)
         with archive.writing(path) as file, transaction.atomic(), step(f"Writing {path}"):
             tables.take_snapshot(names)
             if schema.applied() != migrations:
                 raise SetupError("The database was being upgraded. Try again.")
             return _write(file, migrations, names)
+
+
+def _installation() -> str:
+    """Its first signing key, which rotation keeps."""
+    return str(SigningKey.objects.order_by("created_at").values_list("id", flat=True).first())
 
 
 def _write(file: archive.Archive, migrations: list[str], names: list[str]) -> archive.Manifest:
@@ -44,10 +51,13 @@ def _write(file: archive.Archive, migrations: list[str], names: list[str]) -> ar
         cursor.execute("SELECT now(), current_setting('server_version_num')::int / 10000")
         taken_at, postgres = cursor.fetchone()
     manifest = archive.Manifest(
+        installation=_installation(),
         taken_at=taken_at,
         loopwarden=version("loopwarden"),
         postgres=postgres,
-        checkpoint_version=CHECKPOINT_VERSION,
+        checkpoint_version=Run.objects.aggregate(newest=Max("checkpoint_version", default=0))[
+            "newest"
+        ],
         migrations=migrations,
         tables={name: tables.dump(name, file) for name in names},
         home=[],

@@ -61,7 +61,8 @@ def _pattern_of(form: str) -> str:
             parts.append(_spellings(piece, escape))
         # It has then taken those of the next character's escape too.
         escape = "" if piece[0] == "\\" else _BACKSLASHES
-    return "".join(parts)
+    # A run can also take the secret's own next characters, if they spell a backslash.
+    return "".join(parts) + (f"|{re.escape(form)}" if "\\" in form else "")
 
 
 def _spellings(character: str, escape: str) -> str:

@@ -230,11 +230,12 @@ def _share(run: RunContext, call: Call, pool: pools.Pool) -> e.Share:
 def as_if_sent(run: RunContext, call: Call) -> e.CallDoubted | None:
     """For a restore, and past every limit. None if it is no effect, or never could have left."""
     if not call.is_effect:
-        try:
-            known, arguments = _validated(run, call)
-        except Refused:
+        # Even one that is disabled or not granted: that may have changed since.
+        if not (known := run.catalog.tools.get(call.tool)):
             return None
-        if not known:
+        try:
+            arguments = _arguments(call, known.shown_schema)
+        except Refused:
             return None
         version = run.catalog.digests["tools", call.tool]
         call = replace(call, tool_version=version, summary=_summary(call, known, arguments))

@@ -205,3 +205,12 @@ def test_triggers_wait_past_ticks_are_skipped_and_a_poll_keeps_its_cursor(world)
     lift()
     assert clockwork.due() == ["poll"]
     assert hook().outcome == "started"
+
+
+def test_a_proposed_effect_is_in_doubt_even_if_its_tool_was_disabled_then(world):
+    run = world.start()
+    with journal.locked(run.id) as tip:
+        tip.add(tip.propose("pay", '{"cents": 10}', tool_use_id=None))
+    world.tool("pay", enabled=False)
+    restore()
+    assert [request.tool for request in pending("unknown_outcome")] == ["pay"]

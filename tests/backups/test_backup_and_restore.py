@@ -24,9 +24,10 @@ from runs.limits import halts
 from runs.models import Activity, Lease, Run, Worker
 from tests.support.clients import Api, signed_in
 from tests.support.pages import words
-from tests.support.processes import command
+from tests.support.processes import MANAGE, command
 from tests.support.restoring import assert_all_verify, elsewhere
 from tests.support.servers import calls
+from tests.support.waiting import until
 from tests.support.world import ADMIN, OPERATOR, PAY, SHOP_TOKEN
 
 
@@ -175,13 +176,14 @@ def test_a_refused_or_killed_restore_can_be_tried_again(world, spawn, tmp_path, 
 
 
 def test_old_code_refuses_a_newer_database_and_stops_if_it_is_running(
-    world, start_worker, tmp_path
+    installation, spawn, tmp_path
 ):
-    worker, recorder = start_worker(), MigrationRecorder(connection)
-    health = signed_in(ADMIN)
-    assert health.get("/healthz").status_code == 200
-    recorder.record_applied("runs", "9999_later")
-    try:
+    with elsewhere(tmp_path / "home") as variables:
+        with database.ready():
+            variables["LOOPWARDEN_SECRET_KEY"] = settings.SECRET_KEY
+            worker, health = spawn(*MANAGE, "worker", **variables), Api(None).client
+        until(lambda: health.get("/healthz").status_code == 200, 90)
+        MigrationRecorder(connection).record_applied("runs", "9999_later")
         assert health.get("/healthz").json() == {"status": "newer_database"}
         with pytest.raises(SetupError, match=r"runs\.9999_later"), database.ready():
             pass
@@ -189,5 +191,17 @@ def test_old_code_refuses_a_newer_database_and_stops_if_it_is_running(
             backup_take(tmp_path / "backup")
         assert worker.wait() == 1
         assert "Error: A newer version of Loopwarden" in worker.output
-    finally:
-        recorder.record_unapplied("runs", "9999_later")
+
+
+def test_no_backup_is_written_over_another_installations_or_without_its_tables(world, tmp_path):
+    backup_take(good := tmp_path / "good")
+    altered(good, theirs := tmp_path / "theirs", installation="another")
+    with pytest.raises(SetupError, match="not a backup of this installation"):
+        backup_take(theirs)
+    with pytest.raises(SetupError, match=r"does not have the migration runs\.0000_squashed_away"):
+        tables.as_of(["runs.0000_squashed_away"])
+
+
+def test_verify_does_not_pass_on_a_home_that_is_not_there(tmp_path):
+    result = command("verify", LOOPWARDEN_HOME=tmp_path / "mistyped")
+    assert (result.returncode, "There is no installation" in result.stderr) == (1, True)

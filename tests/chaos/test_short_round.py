@@ -11,16 +11,26 @@ def test_every_promise_holds_under_every_fault_and_the_judge_sees_a_forged_ledge
     outcome = Round(seed=1, count=36, source=ROOT).play(print)
     assert outcome.broken == {}, outcome.log
     assert len(outcome.faults) == 9
+    assert outcome.hits["workers in mid-call"] and outcome.hits["messages repeated"]
 
     seen = outcome.seen
     paid = next(effect for effect in seen.effects if effect.call.cents > plan.ALLOWED_UP_TO)
-    forged = {
-        "no repeated write": paid,
-        "no unapproved effect": replace(paid, at=0, acted=False),
-        "no altered argument": replace(paid, call=replace(paid.call, cents=0), acted=False),
+
+    def arrived(**changes):
+        return {"arrivals": [*seen.arrivals, replace(paid, **changes)]}
+
+    forgeries = {
+        "no repeated write": arrived(),
+        "no unapproved effect": arrived(at=0),
+        "no altered argument": arrived(call=replace(paid.call, cents=0)),
+        "no pool exceeded": arrived(call=replace(paid.call, tool="pay", cents=10**9)),
+        "no budget exceeded": {"bills": [replace(seen.bills[0], output=10**7)]},
+        "no acknowledged decision lost": {"requests": {}},
+        "work that nobody stopped gets done": {"arrivals": []},
+        "every run stops with a reason": {"runs": {}},
     }
-    for promise, arrival in forged.items():
-        assert judge.verdict(replace(seen, arrivals=[*seen.arrivals, arrival]))[promise]
+    for promise, forged in forgeries.items():
+        assert judge.verdict(replace(seen, **forged))[promise]
 
 
 @pytest.mark.parametrize("safeguard", mutants.CUTS)

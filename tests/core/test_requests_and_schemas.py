@@ -148,3 +148,8 @@ def test_secrets_that_overlap_or_are_full_of_punctuation_are_struck_out_in_time(
     secret = "a" + "-a" * 60 + "\\" * 60 + '"é\\é-and-more'
     nearly, whole = json.dumps(secret[:-1]), json.dumps(json.dumps(secret))
     assert Redactor([secret])(nearly + whole) == nearly + r'"\"[redacted]\""'
+
+
+@pytest.mark.parametrize("secret", [r"pass\%5Cword", r"pass\u005cword"])
+def test_a_secret_that_spells_a_backslash_is_struck_out(secret):
+    assert Redactor([secret])(f"a {secret} b") == "a [redacted] b"

@@ -1,4 +1,7 @@
-"""Real Celery workers, killed and frozen. The judge is what the service received."""
+"""Real Celery workers, killed and frozen. The judge is what the service received.
+
+A worker in the tests' own process takes over from them, because each start costs seconds.
+"""
 
 import signal
 
@@ -51,7 +54,7 @@ def test_kill_9_at_each_boundary_of_a_write(world, start_worker, boundary, arriv
     assert doomed.wait() == -signal.SIGKILL
     assert world.fresh(run).state == "running"
 
-    start_worker()
+    world.keep_working()
     assert stops(world, run) == ending
     assert len(world.service.arrivals) == arrivals
     if ending[0] == "needs_human":
@@ -71,7 +74,7 @@ def test_kill_9_while_the_service_holds_a_write_is_settled_by_a_look_up(world, s
     gate.wait()
     worker.signal(signal.SIGKILL)
     gate.open()
-    start_worker()
+    world.keep_working()
     assert stops(world, run)[0] == "succeeded"
     assert len(world.service.at("/pay")) == 1
 
@@ -96,7 +99,7 @@ def test_a_frozen_worker_that_wakes_up_can_start_nothing(world, start_worker, bo
     stops(world, run := world.start())
     world.decide(run, "approve")
     until(frozen.is_frozen)
-    start_worker()
+    world.keep_working()
     ending = stops(world, run)
 
     frozen.signal(signal.SIGCONT)
@@ -158,7 +161,7 @@ def test_kill_9_in_a_model_call_charges_its_reservation_and_asks_again(world, st
     gate.wait()
     worker.signal(signal.SIGKILL)
     gate.open()
-    start_worker()
+    world.keep_working()
     assert stops(world, run)[0] == "succeeded"
     assert run.output == "Again."
     assert run.spent["tokens"] > world.entries(run, e.ModelCalled)[0].reserved.tokens

@@ -6,7 +6,7 @@ from typing import Any
 from django.core.management.base import CommandParser
 
 from approvals import signing
-from console.environment import SetupError
+from console.environment import SetupError, require_an_installation
 from console.management.base import LoopwardenCommand
 from runs import evidence, retention
 from runs.core.text import counted
@@ -31,6 +31,8 @@ class Command(LoopwardenCommand):
         if options["key"] and not options["file"]:
             raise SetupError("--key goes with a FILE.")
         self.needs_database = not options["key"]
+        if self.needs_database:
+            require_an_installation()
 
     def run(self, **options: Any) -> None:
         if options["file"]:
