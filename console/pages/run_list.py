@@ -13,7 +13,7 @@ from console.pages.access import WRITE, is_refresh, page, posted
 from console.pages.periods import RANGE_LABELS
 from console.pages.run_filter import RunFilter
 from console.paging import page_of
-from runs import actions, steering
+from runs import actions, journal, steering
 from runs.config import catalog
 from runs.core import jsontext
 from runs.core.states import Status
@@ -89,7 +89,7 @@ def run_bulk(request: HttpRequest, actor: Actor) -> HttpResponse:
     if verb == "resume":
         actor.require(Permission.RESUME)
     refused: dict[str, list[str]] = defaultdict(list)
-    for run_id in dict.fromkeys(ids):
+    for run_id in _less_those_that_follow(actor, ids) if verb == "resume" else dict.fromkeys(ids):
         try:
             (actions.run_cancel if verb == "cancel" else steering.run_resume)(actor, run_id, reason)
         except Refusal as refusal:
@@ -101,3 +101,15 @@ def run_bulk(request: HttpRequest, actor: Actor) -> HttpResponse:
         "refused": refused,
     }
     return render(request, "runs/_bulk_result.html", context)
+
+
+def _less_those_that_follow(actor: Actor, ids: list[str]) -> list[str]:
+    """A child that was stopped with its parent is resumed with it."""
+    chosen = [actions.parsed_id(each) for each in ids]
+    children = actions.runs_for(actor).filter(id__in=chosen, parent__in=chosen)
+    follow = {
+        run.id
+        for run in children.defer("input_json", "output_json")
+        if not run.is_incompatible and journal.state_of(run).is_held_from_above
+    }
+    return [each for each in dict.fromkeys(ids) if actions.parsed_id(each) not in follow]

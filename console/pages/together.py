@@ -22,6 +22,8 @@ from runs.core.jsontext import dumps, fingerprint
 from runs.models import JournalEntry, Run
 
 MOST_AT_ONCE = 500
+_VERDICTS = ("approve", "decline", "happened", "not_happened")
+_NOT_TOGETHER = "Only approvals, and the unknown outcomes of a restore, are decided together."
 
 
 @page(Permission.DECIDE)
@@ -30,10 +32,13 @@ def batch_review(request: HttpRequest, actor: Actor) -> HttpResponse:
     runs = Run.objects.defer("checkpoint").in_bulk({item.subject for item in items})
     reasons = zip(items, reasons_against(items, actor), strict=True)
     rows = [(item, runs.get(item.subject), why) for item, why in reasons]
+    if any(item.kind == "approval" and not why for item, _, why in rows):
+        apart = "Unknown outcomes are decided apart from approvals."
+        rows = [(item, run, why or apart * (item.kind != "approval")) for item, run, why in rows]
+    covered = [(item, run, quorum.requirements_of(item)) for item, run, why in rows if not why]
     context = {
-        "covered": [
-            (item, run, quorum.requirements_of(item)) for item, run, why in rows if not why
-        ],
+        "covered": covered,
+        "are_outcomes": any(item.kind == "unknown_outcome" for item, *_ in covered),
         "left_out": [row for row in rows if row[2]],
         "queue": Queue(actor, request.GET),
     }
@@ -47,13 +52,13 @@ def batch_decide(request: HttpRequest, actor: Actor) -> HttpResponse:
         posted(request, "reason"),
         _listed(request),
     )
-    if verdict not in ("approve", "decline") or not digests:
+    if verdict not in _VERDICTS or not digests:
         raise Invalid("invalid", "Tick at least one request, and approve or decline.")
     outcomes = []
     for item in _requests(actor, list(digests)):
         try:
-            if item.kind != "approval":
-                raise Invalid("invalid", "Only approvals are decided together.")
+            if not _goes_with_others(item):
+                raise Invalid("invalid", _NOT_TOGETHER)
             decision = Decision(verdict, digests.get(str(item.id), ""), reason)
             is_open = deciding.request_decide(actor, item.id, decision).state == "pending"
             outcomes.append((item, "voted" if is_open else verdict, ""))
@@ -101,6 +106,11 @@ def reasons_against(items: list[Request], actor: Actor) -> list[str]:
     return [_why_not(item, actor, twins) for item in items]
 
 
+def _goes_with_others(item: Request) -> bool:
+    """A restore can leave thousands, most of them never sent. Any other doubt is rare."""
+    return item.kind == "approval" or bool(item.facts.get("is_restored"))
+
+
 def _listed(request: HttpRequest) -> dict[str, str]:
     return dict(text.partition(" ")[::2] for text in request.POST.getlist("item"))
 
@@ -136,8 +146,8 @@ def _with_a_twin(items: list[Request]) -> set[str]:
 def _why_not(item: Request, actor: Actor, twins: set[str]) -> str:
     if item.current_state != "pending":
         return f"It is already {item.current_state}."
-    if item.kind != "approval":
-        return "Only approvals are decided together."
+    if not _goes_with_others(item):
+        return _NOT_TOGETHER
     if item.facts.get("form"):
         return "It has a form to fill in."
     if item.facts.get("preview_changes") or item.facts.get("preview_error"):
@@ -149,7 +159,7 @@ def _why_not(item: Request, actor: Actor, twins: set[str]) -> str:
     if any(vote.verdict == EDIT for vote in item.votes.all()):
         return "Someone has edited it, so it needs a look of its own."
     if any(vote.by == actor.name for vote in item.standing_votes()):
-        return "You have approved it already."
+        return "You have voted on it already."
     try:
         quorum.counts_for(item, actor, timezone.now())
     except Forbidden as refusal:

@@ -41,8 +41,10 @@ Resolution = Literal[
 # The ids of calls that no tool_use block asked for: look-ups, and a plain final answer.
 OURS = "lw-"
 # Listed among the rules that ask, so that an approval covers them: that the call repeats an
-# effect, what its preview showed, an event that came after it was proposed, and a flow's question.
-NOT_RULES = REPEAT, PREVIEW, EVENT, NODE = "(repeat)", "(preview)", "(event)", "(node)"
+# effect, what its preview showed, an event that came after it was proposed, a flow's question, and
+# that it was awaiting approval in a backup.
+NOT_RULES = ("(repeat)", "(preview)", "(event)", "(node)", "(restored)")
+REPEAT, PREVIEW, EVENT, NODE, RESTORED = NOT_RULES
 
 GENESIS = bytes(32)
 NOTHING = Spend()
@@ -573,8 +575,8 @@ class CallDoubted(Entry):
     summary: str
     shares: tuple[Share, ...] = ()
     unique: Unique | None = None
-    # Why a person must approve it before it leaves, whatever the rules say by then.
-    again: str = ""
+    # A person must then approve it before it leaves, whatever the rules say by then.
+    was_undecided: bool = False
 
 
 @stored_as("call_not_found")

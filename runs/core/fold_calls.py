@@ -168,7 +168,7 @@ def _doubted(state: State, entry: e.CallDoubted) -> State:
         tool_version=entry.tool_version,
         effect=entry.effect,
         summary=entry.summary,
-        again=call.again or entry.again,
+        was_undecided=call.was_undecided or entry.was_undecided,
         deadline=max(call.deadline, state.at),
         possible_arrivals=call.possible_arrivals + is_new,
         doubts=call.doubts + is_new,

@@ -7,8 +7,6 @@ from runs.core import interruptions
 from runs.core.draft import Draft
 from runs.core.states import STOPPED, Status
 
-_UNDECIDED = "It was awaiting approval when the backup was taken."
-
 
 def drop_flights(draft: Draft) -> None:
     interruptions.abandon(draft)
@@ -29,7 +27,7 @@ def doubt(draft: Draft, doubted: e.CallDoubted, taken: str) -> None:
         stood = "had no known outcome"
     elif is_undecided:
         stood = "was awaiting approval"
-    draft.add(replace(doubted, again=_UNDECIDED) if is_undecided else doubted)
+    draft.add(replace(doubted, was_undecided=is_undecided))
     call = draft.state.call(call.id)
     draft.ask(
         "unknown_outcome",

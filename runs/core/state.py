@@ -94,6 +94,7 @@ class Call:
     late_success: str = ""
     # The attempt that it is presumed to have made after a backup was taken.
     presumed: CallDoubted | None = None
+    was_undecided: bool = False
 
     preview: CallPreviewed | None = None
     preview_is_fresh: bool = False

@@ -287,6 +287,8 @@ def _judge(run: RunContext, call: Call, tool: Tool | None, arguments: dict[str, 
     if tool:
         shares_of(run, call)
     related = _ask_about_repeats(run, call, tool, asking)
+    if call.was_undecided:
+        asking.also(e.RESTORED, call.id, "It was awaiting approval when the backup was taken.")
     # In the digest too, so that a card which does not show the event approves nothing.
     event = [call.event] if call.event and effect in e.EFFECTS else []
     if event:

@@ -4,6 +4,7 @@ from datetime import timedelta
 
 import pytest
 from django.db import transaction
+from django.urls import reverse
 from django.utils import timezone
 
 from approvals.errors import TooBusy
@@ -14,9 +15,11 @@ from runs.limits import halts
 from runs.models import Activity, Lease, Notification, PoolUse, Run, Trigger, UniqueEffect
 from runs.restoring import installation_hold
 from runs.triggers import clockwork, webhooks
+from tests.support.clients import signed_in
 from tests.support.flows import Flow, pays
 from tests.support.servers import Answer, Gate, calls
 from tests.support.teams import Team, delegate
+from tests.support.waiting import until
 from tests.support.world import (
     ADMIN,
     COLLEAGUE,
@@ -214,3 +217,29 @@ def test_a_proposed_effect_is_in_doubt_even_if_its_tool_was_disabled_then(world)
     world.tool("pay", enabled=False)
     restore()
     assert [request.tool for request in pending("unknown_outcome")] == ["pay"]
+
+
+def test_a_restored_batch_is_settled_resumed_and_approved_together(world):
+    flow, client = Flow(world), signed_in(OPERATOR)
+    world.tool("pay", settle_seconds=0)
+    flow.each_child(lambda task: [calls(pay(task))])
+    flow.has(batch={"for_each": "[1, 2, 3]", "agent": "agent"})
+    flow.run()
+    restore()
+    lift()
+
+    def together(requests, verdict):
+        review = client.get("/inbox/batch", {"id": [request.id for request in requests]}).text
+        listed = [f"{request.id} {request.digest}" for request in requests]
+        assert all(each in review for each in listed) and f'value="{verdict}"' in review
+        client.post("/inbox/batch/decision", {"verdict": verdict, "item": listed})
+
+    first, *others = pending("unknown_outcome")
+    together([first], "happened")
+    together(others, "not_happened")
+    newest_first = Run.objects.order_by("-created_at").values_list("id", flat=True)
+    resume = {"action": "resume", "reason": "Checked.", "id": list(newest_first)}
+    assert "run above" not in client.post(reverse("run_bulk"), resume).text
+    until(lambda: flow.work() and len(pending("approval")) == 2)
+    together(pending("approval"), "approve")
+    assert (flow.work().state, paid(world)) == ("succeeded", [2, 3])
