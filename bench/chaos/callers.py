@@ -4,9 +4,11 @@ import time
 from typing import Any
 
 import anthropic
+from django.db import Error, connection
 
 from bench.chaos import plan
 from bench.chaos.people import Client, Json
+from runs.models import Run
 
 ENDED = ("succeeded", "failed", "cancelled")
 
@@ -45,9 +47,19 @@ def _is_paused(client: Client, run: str) -> bool:
 
 
 def _ending(client: Client, run: str) -> str:
-    while (state := client.get(f"/runs/{run}")["state"]) not in ENDED:
-        client.wait(1.5)
+    while (state := _state(run)) not in ENDED:
+        client.wait(1)
     return str(state)
+
+
+def _state(run: str) -> str | None:
+    """Only for pacing. Through the API, waiting would cost more than all of the work."""
+    try:
+        return Run.objects.filter(id=run).values_list("state", flat=True).first()
+    except Error:
+        return None
+    finally:
+        connection.close()
 
 
 class OutsideLoop:
@@ -97,7 +109,7 @@ class OutsideLoop:
                 self._heard(error.response)
             except anthropic.APIConnectionError:
                 pass
-            self._client.wait(1)
+            self._client.wait(2)
 
     def _call(self, block: Json) -> Json:
         # Half of the callers send no key, and rely on the same arguments meaning the same call.
@@ -113,7 +125,7 @@ class OutsideLoop:
             if result and result["_meta"]["loopwarden/status"] != "pending":
                 told = {"content": result["content"][0]["text"], "is_error": result["isError"]}
                 return {"type": "tool_result", "tool_use_id": block["id"]} | told
-            self._client.wait(0.5)
+            self._client.wait(2)
 
     def _heard(self, answer: Any) -> None:
         notes = self._client.notes
@@ -121,5 +133,5 @@ class OutsideLoop:
             notes.server_errors.append(f"500 for {answer.url.path}")
         if run := answer.headers.get("Loopwarden-Run-Id"):
             notes.roots[self._task.number], notes.task_of[run] = run, self._task.number
-            if answer.status_code == 403 and self._client.get(f"/runs/{run}")["state"] in ENDED:
+            if answer.status_code == 403 and _state(run) in ENDED:
                 raise _Cancelled

@@ -132,10 +132,10 @@ class Operator:
     def work(self) -> None:
         while True:
             inbox = self._client.get("/requests", state="pending")["items"]
-            for request in self._dice.sample(inbox, min(6, len(inbox))):
+            for request in self._dice.sample(inbox, min(10, len(inbox))):
                 if body := self._verdict(request):
                     self._decide(request, body | {"digest": request["digest"]})
-            self._client.wait(0.3)
+            self._client.wait(0.5)
 
     def _decide(self, request: Json, body: Json) -> None:
         client = self._client

@@ -17,7 +17,7 @@ LONGEST_REPLY = 4000
 EFFECTS = ("pay", "mail", "book")
 POOLED = ("pay", "mail")
 # Each pool starts at this, and an admin adds as much whenever it has run dry.
-POOL_STEPS = {"spend": Decimal(6), "cents": Decimal(40_000)}
+POOL_STEPS = {"spend": Decimal(8), "cents": Decimal(60_000)}
 OUTSIDE_BUDGET = {"steps": 3, "tokens": 500_000, "cost": 0.5, "effects": 2}
 _LARGE = {"steps": 500, "tokens": 10**7, "cost": 100, "effects": 100}
 

@@ -19,7 +19,7 @@ from runs.config.document import parse
 from tests.support.waiting import until
 from tests.support.world import ADMIN, COLLEAGUE, LEAD, OPERATOR
 
-TASKS_AT_ONCE, TASKS_FOR_A_FAULT = 40, 12
+TASKS_AT_ONCE, TASKS_FOR_A_FAULT = 50, 12
 # With no fault and no task ending for this long, what is still open is stuck.
 STUCK_SECONDS = 90
 

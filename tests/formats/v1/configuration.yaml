@@ -3,11 +3,11 @@ models:
   model:
     id: claude-sonnet-5-6
     label: Sample
-    base_url: http://127.0.0.1:46343
+    base_url: http://127.0.0.1:44993
     api_key: ${secret:model}
 servers:
   shop:
-    url: http://127.0.0.1:35689
+    url: http://127.0.0.1:35943
     tools:
       look:
         effect: read
@@ -22,7 +22,7 @@ tools:
       required: []
     http:
       method: GET
-      url: http://127.0.0.1:38669/ledger
+      url: http://127.0.0.1:40847/ledger
       headers:
         Authorization: Bearer ${secret:shop}
   pay:
@@ -40,7 +40,7 @@ tools:
     unique: args.cents
     http:
       method: POST
-      url: http://127.0.0.1:38669/pay
+      url: http://127.0.0.1:40847/pay
       headers:
         Authorization: Bearer ${secret:shop}
   read:
@@ -55,7 +55,7 @@ tools:
         - item
     http:
       method: GET
-      url: http://127.0.0.1:38669/read/{item}
+      url: http://127.0.0.1:40847/read/{item}
       headers:
         Authorization: Bearer ${secret:shop}
   send:
@@ -83,7 +83,7 @@ tools:
         item: "'a'"
     http:
       method: POST
-      url: http://127.0.0.1:38669/send
+      url: http://127.0.0.1:40847/send
       headers:
         Authorization: Bearer ${secret:shop}
 skills:
