@@ -125,9 +125,13 @@ class Card(BaseCard):
         return same_call.exclude(id=self.request.id).first() if self.request.part else None
 
     @cached_property
+    def _standing_votes(self) -> list[Vote]:
+        return self.request.standing_votes()
+
+    @cached_property
     def quorum(self) -> list[dict[str, object]]:
         """What each rule asks for and who has agreed, unless one person of any kind is enough."""
-        request, now, votes = self.request, timezone.now(), self.request.standing_votes()
+        request, now, votes = self.request, timezone.now(), self._standing_votes
         return [
             {
                 "needs": each,
@@ -149,7 +153,7 @@ class Card(BaseCard):
 
     @property
     def has_voted(self) -> bool:
-        return any(vote.by == self.actor.name for vote in self.request.standing_votes())
+        return any(vote.by == self.actor.name for vote in self._standing_votes)
 
     @property
     def edit_fields(self) -> list[schema_form.SchemaField]:

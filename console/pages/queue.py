@@ -91,6 +91,14 @@ class Queue:
         ]
 
     @cached_property
+    def pickable(self) -> set[uuid.UUID]:
+        """Those that can be decided together."""
+        doubts = [item.id for item in self.items if item.kind == "unknown_outcome"]
+        facts = Request.objects.filter(id__in=doubts).only("facts_json")
+        approvals = {item.id for item in self.items if item.kind == "approval"}
+        return approvals | {item.id for item in facts if item.facts.get("is_restored")}
+
+    @cached_property
     def soon(self) -> datetime:
         return timezone.now() + timedelta(days=1)
 
