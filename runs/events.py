@@ -4,7 +4,7 @@ import json
 import re
 import uuid
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from ag_ui import core as ui
@@ -60,6 +60,9 @@ class Projection:
                 if isinstance(last.entry, e.ModelCalled) and not last.entry.is_relayed:
                     projection.open_call = last.entry
         return projection
+
+    def copy(self) -> "Projection":
+        return replace(self, parts=self.parts.copy())
 
     def project(self, record: e.Record) -> list[tuple[Cursor, Event]]:
         events = []

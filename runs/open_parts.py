@@ -33,6 +33,9 @@ class OpenParts:
             list(parts.follow(record.entry))
         return parts
 
+    def copy(self) -> "OpenParts":
+        return OpenParts([*self.steps], {**self.names}, {**self.children}, [*self.open])
+
     def follow(self, entry: e.Entry) -> Iterator[ui.BaseEvent]:
         match entry:
             case e.ItemStarted():

@@ -1,8 +1,8 @@
 """The sockets. Each authorizes, then relays one AG-UI event per frame."""
 
 import asyncio
-import json
 import logging
+import random
 import time
 from collections.abc import Iterable
 from typing import Any
@@ -18,7 +18,7 @@ from approvals.actors import Permission
 from approvals.errors import Refusal
 from console.live.access import actor_of
 from console.live.hub import hub, wait
-from console.live.stream import Stream
+from console.live.stream import Stream, frame
 from console.pages.access import ANYONE, SIGNED_IN
 from runs import actions, events, journal
 from runs.config import catalog
@@ -43,7 +43,8 @@ class Relay(AsyncWebsocketConsumer):  # type: ignore[misc]
         except (Refusal, Error):
             await self.close()
             return
-        self._checked_at = time.monotonic()
+        # Sockets that open together, as after a restart, would otherwise all ask again together.
+        self._checked_at = time.monotonic() - random.uniform(0, RECHECK_SECONDS)
         self._relaying = asyncio.create_task(self._relay_until_refused())
 
     async def disconnect(self, code: int) -> None:
@@ -64,7 +65,7 @@ class Relay(AsyncWebsocketConsumer):  # type: ignore[misc]
 
     async def send_events(self, sending: Iterable[events.Event]) -> None:
         for event in sending:
-            await self.send(json.dumps(event, ensure_ascii=False))
+            await self.send(frame(event))
 
     async def rest(self, woken: asyncio.Event) -> None:
         await wait(woken, RECHECK_SECONDS)
@@ -99,17 +100,18 @@ class RunConsumer(Relay):
         self.stream = Stream(projection, after)
 
     async def relay(self) -> None:
-        woken, projection = asyncio.Event(), self.stream.projection
+        woken = asyncio.Event()
         with hub.watching(self.run, woken) as watch:
             await self.accept()
             while True:
                 await self.reauthorize()
-                records = watch.after(projection.seq)
+                records = watch.after(seq := self.stream.projection.seq)
                 if records is None:
                     read = database_sync_to_async(journal.read)
-                    records = await read(self.run.id, after=projection.seq, limit=ENTRIES_PER_READ)
+                    records = await read(self.run.id, after=seq, limit=ENTRIES_PER_READ)
                 for record in records:
-                    await self.send_events(self.stream.of_entry(record))
+                    for text in self.stream.frames_of(record, watch):
+                        await self.send(text)
                 if not records:
                     await self.send_events(
                         self.stream.of_writing(hub.writing.get(str(self.run.id)))

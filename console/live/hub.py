@@ -13,6 +13,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any
 
 import psycopg
@@ -22,6 +23,7 @@ from django.db import Error
 
 from runs import hints, journal
 from runs.core.entries import Record
+from runs.events import Projection
 from runs.models import Run
 
 RECENT_ENTRIES = 200
@@ -46,12 +48,14 @@ class Watch:
     seq: int
     recent: deque[Record] = field(default_factory=lambda: deque(maxlen=RECENT_ENTRIES))
     sockets: set[asyncio.Event] = field(default_factory=set)
+    # By `seq`: the frames that a recent entry became, and the projection after it.
+    projected: dict[int, tuple[list[str], Projection]] = field(default_factory=dict)
 
     def after(self, seq: int) -> list[Record] | None:
         """None if those entries are no longer here, and must be read from the journal."""
         if seq < (self.recent[0].seq - 1 if self.recent else self.seq):
             return None
-        return [record for record in self.recent if record.seq > seq]
+        return list(takewhile(lambda record: record.seq > seq, reversed(self.recent)))[::-1]
 
     def wake(self) -> None:
         for socket in self.sockets:

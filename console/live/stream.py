@@ -1,11 +1,16 @@
 """One socket's events: the journal's, with text that is still being written woven in."""
 
+import json
 from collections.abc import Iterator
 
-from console.live.hub import Writing
+from console.live.hub import RECENT_ENTRIES, Watch, Writing
 from runs import events
 from runs.core.entries import Record
 from runs.events import Cursor, Event, Projection
+
+
+def frame(event: Event) -> str:
+    return json.dumps(event, ensure_ascii=False)
 
 
 class Stream:
@@ -31,6 +36,19 @@ class Stream:
                     if not event["delta"]:
                         continue
             yield event
+
+    def frames_of(self, record: Record, watch: Watch) -> list[str]:
+        """Sockets with nothing to skip or weave in all send the same, so the first works it out."""
+        if self._begun or record.seq <= self._after.seq:
+            return list(map(frame, self.of_entry(record)))
+        if known := watch.projected.get(record.seq):
+            self.projection = known[1].copy()
+            return known[0]
+        frames = list(map(frame, self.of_entry(record)))
+        watch.projected[record.seq] = frames, self.projection.copy()
+        if len(watch.projected) > RECENT_ENTRIES:
+            del watch.projected[min(watch.projected)]
+        return frames
 
     def of_writing(self, writing: Writing | None) -> Iterator[Event]:
         call = self.projection.open_call

@@ -9,7 +9,7 @@ from websockets.sync.client import connect
 
 from runs import actions
 from tests.support.clients import Api, assert_valid_stream, open_socket, signed_in
-from tests.support.servers import Edited, Gate, calls, paused, says
+from tests.support.servers import Edited, Gate, Refuses, calls, paused, says
 from tests.support.world import OPERATOR, PAY, SERVICE
 
 
@@ -69,6 +69,20 @@ def test_a_socket_catches_up_from_its_cursor(world, web):
     cut = [event["type"] for event in events].index("RUN_FINISHED") + 1
     with open_socket(web, f"/ws/runs/{run.id}?after={events[cut]['metadata']['cursor']}") as socket:
         assert receive(socket, "RUN_FINISHED") == events[cut + 1 :]
+
+
+def test_sockets_that_join_at_different_places_each_get_their_own_rest(world, web):
+    run = world.run(calls(PAY), Refuses(400))
+    path = f"/runs/{run.id}"
+    earlier = Api(OPERATOR).get(f"{path}/events").json()["items"]
+    cuts = range(len(earlier))
+    with ExitStack() as stack:
+        targets = (f"/ws{path}?after={earlier[cut]['metadata']['cursor']}" for cut in cuts)
+        sockets = [stack.enter_context(open_socket(web, target)) for target in targets]
+        world.approve_and_work(run)
+        events = Api(OPERATOR).get(f"{path}/events").json()["items"]
+        for cut, socket in zip(cuts, sockets, strict=True):
+            assert receive(socket, "RUN_ERROR") == events[cut + 1 :]
 
 
 def test_sockets_refuse_strangers_and_other_peoples_runs(world, web):
