@@ -250,7 +250,7 @@ def main() -> None:
         with database.ready(), ExitStack() as stack:
             faults = fuzz(stack, options)
     finally:
-        shutil.rmtree(HOME)
+        shutil.rmtree(HOME, ignore_errors=True)
     sys.exit("\n".join(f"FAULT: {fault}" for fault in faults) or 0)
 
 

@@ -138,7 +138,7 @@ def main() -> None:
             small, large = (measure(world, size) for size in SIZES)
         finally:
             world.close()
-    shutil.rmtree(HOME)
+    shutil.rmtree(HOME, ignore_errors=True)
     slower, larger = large.median_ms / small.median_ms, large.megabytes / small.megabytes
     print(f"Ten times the items: {slower:.2f}× the time for each, {larger:.2f}× the memory")
     missed = [*small.broken, *large.broken, *world.model.violations]

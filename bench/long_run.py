@@ -68,7 +68,7 @@ def main() -> None:
         finally:
             worker.end()
             world.close()
-    shutil.rmtree(HOME)
+    shutil.rmtree(HOME, ignore_errors=True)
 
 
 if __name__ == "__main__":

@@ -70,4 +70,4 @@ def main() -> None:
 
 if __name__ == "__main__":
     main()
-    shutil.rmtree(HOME)
+    shutil.rmtree(HOME, ignore_errors=True)

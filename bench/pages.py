@@ -96,4 +96,4 @@ if __name__ == "__main__":
     try:
         sys.exit(not main())
     finally:
-        shutil.rmtree(HOME)
+        shutil.rmtree(HOME, ignore_errors=True)

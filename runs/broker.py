@@ -35,8 +35,9 @@ def _configuration() -> dict[str, Any]:
     in_postgres = {
         "broker_url": "pgmq://unused",
         "broker_transport": f"{__name__}:PostgresTransport",
-        # Its NOTIFY mode deadlocks under concurrent publishers, so it polls.
-        "broker_transport_options": {"wait_time_seconds": 0, "polling_interval": 0.05},
+        # Its NOTIFY mode deadlocks under concurrent publishers, so it polls. The interval
+        # trades an approval's delay against what an idle installation costs.
+        "broker_transport_options": {"wait_time_seconds": 0, "polling_interval": 0.075},
     }
     elsewhere = {
         "broker_url": settings.BROKER_URL,

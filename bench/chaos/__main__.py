@@ -68,7 +68,7 @@ def main() -> None:
     Path(HOME, "chaos.log").write_text(outcome.log)
     if outcome.broken:
         sys.exit(f"The installation and its chaos.log are in {HOME}")
-    shutil.rmtree(HOME)
+    shutil.rmtree(HOME, ignore_errors=True)
 
 
 if __name__ == "__main__":

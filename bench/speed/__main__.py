@@ -109,7 +109,7 @@ def main() -> None:
         for measure, figure, target, is_met in rows(stack):
             verdicts.append({True: "met", False: "MISSED", None: ""}[is_met])
             print(f"{measure:<40}{figure:<42}{target:<14}{verdicts[-1]}".rstrip(), flush=True)
-    shutil.rmtree(HOME)
+    shutil.rmtree(HOME, ignore_errors=True)
     sys.exit("MISSED" in verdicts)
 
 

@@ -23,7 +23,10 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
     def read_body(self) -> bytes:
-        return self.rfile.read(int(self.headers.get("Content-Length") or 0))
+        body = self.rfile.read(length := int(self.headers.get("Content-Length") or 0))
+        if len(body) < length:
+            raise ConnectionResetError("The sender went away before the end of its request.")
+        return body
 
     def answer(self, status: int, body: Any, headers: dict[str, str] | None = None) -> None:
         content = body if isinstance(body, bytes) else json.dumps(body).encode()
