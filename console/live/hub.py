@@ -183,7 +183,9 @@ class Hub:
         wanted = polled | (changed if self._feeds else changed & self._watches.keys())
         watches = {key: self._watches[key] for key in wanted & self._watches.keys()}
         seen = {key: watch.seq for key, watch in watches.items()}
-        for row, records in await database_sync_to_async(_load)(wanted, seen) if wanted else []:
+        # Not on the sockets' shared thread, where it would wait behind a crowd that is connecting.
+        load = database_sync_to_async(_load, thread_sensitive=False)
+        for row, records in await load(wanted, seen) if wanted else []:
             key = str(row["id"])
             if row["state"] != "running":
                 self.writing.pop(key, None)
