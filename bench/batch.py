@@ -12,6 +12,7 @@ It exits with 1 if a promise or a target is missed.
 import json
 import re
 import shutil
+import signal
 import statistics
 import sys
 import time
@@ -32,7 +33,7 @@ from console.demo.messages_wire import Turn
 from console.stack import database
 from runs import files
 from runs.core.states import STOPPED
-from runs.models import Run, Worker
+from runs.models import Lease, Run, Worker
 from runs.verification import Verifier
 from tests.support import samples
 from tests.support.flows import Flow, finishes
@@ -72,6 +73,15 @@ def start_worker() -> Process:
     return worker
 
 
+def kill_if_busy(worker: Process) -> bool:
+    """Frozen first, so that it cannot finish its items between the look and the kill."""
+    worker.popen.send_signal(signal.SIGSTOP)
+    leases = Lease.objects.filter(worker__contains=f":{worker.pid}:", agent="agent")
+    is_busy = leases.exists()
+    worker.popen.send_signal(signal.SIGKILL if is_busy else signal.SIGCONT)
+    return is_busy
+
+
 def measure(world: World, size: int) -> Result:
     numbers = range(10 * size, 11 * size)
     each = {"steps": 6, "effects": 1, "cost": 1, "tokens": 500_000}
@@ -88,10 +98,10 @@ def measure(world: World, size: int) -> Result:
                 raise TimeoutError
             memory += [psutil.Process(w.pid).memory_info().rss / 2**20 for w in workers]
             world.model.requests.clear()
-            if kills and len(world.service.at("/pay")) >= kills[0]:
+            is_due = kills and len(world.service.at("/pay")) >= kills[0]
+            if is_due and (killed := next(filter(kill_if_busy, workers), None)):
                 kills.pop(0)
-                workers[0].popen.kill()
-                workers = [workers[1], start_worker()]
+                workers = [*(w for w in workers if w is not killed), start_worker()]
             time.sleep(0.25)
     finally:
         for worker in workers:
