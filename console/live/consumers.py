@@ -68,7 +68,7 @@ class Relay(AsyncWebsocketConsumer):  # type: ignore[misc]
             await self.send(frame(event))
 
     async def rest(self, woken: asyncio.Event) -> None:
-        await wait(woken, RECHECK_SECONDS)
+        await wait(woken, self._checked_at + RECHECK_SECONDS - time.monotonic())
         await self.reauthorize()
 
     async def reauthorize(self) -> None:
