@@ -92,11 +92,10 @@ class Queue:
 
     @cached_property
     def pickable(self) -> set[uuid.UUID]:
-        """Those that can be decided together."""
         doubts = [item.id for item in self.items if item.kind == "unknown_outcome"]
-        facts = Request.objects.filter(id__in=doubts).only("facts_json")
+        facts = Request.objects.filter(id__in=doubts).only("kind", "facts_json")
         approvals = {item.id for item in self.items if item.kind == "approval"}
-        return approvals | {item.id for item in facts if item.facts.get("is_restored")}
+        return approvals | {item.id for item in facts if goes_with_others(item)}
 
     @cached_property
     def soon(self) -> datetime:
@@ -115,6 +114,13 @@ class Queue:
         for vote in Vote.objects.filter(request__in=ids, round=F("request__round")):
             votes[vote.request_id].append(vote)
         return votes
+
+
+def goes_with_others(item: Request) -> bool:
+    """A restore can leave thousands of doubts. One about a call that did leave needs a look."""
+    if item.kind != "unknown_outcome":
+        return item.kind == "approval"
+    return "is_restored" in item.facts and "sent_at" not in item.facts
 
 
 def _rank(item: Request) -> tuple[bool, bool, datetime, datetime, str]:

@@ -1,5 +1,6 @@
+import uuid
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from django.db.models import Exists, OuterRef
 from django.http import HttpRequest, HttpResponse
@@ -89,7 +90,7 @@ def run_bulk(request: HttpRequest, actor: Actor) -> HttpResponse:
     if verb == "resume":
         actor.require(Permission.RESUME)
     refused: dict[str, list[str]] = defaultdict(list)
-    for run_id in _less_those_that_follow(actor, ids) if verb == "resume" else dict.fromkeys(ids):
+    for run_id in _to_resume(actor, ids) if verb == "resume" else dict.fromkeys(ids):
         try:
             (actions.run_cancel if verb == "cancel" else steering.run_resume)(actor, run_id, reason)
         except Refusal as refusal:
@@ -103,13 +104,18 @@ def run_bulk(request: HttpRequest, actor: Actor) -> HttpResponse:
     return render(request, "runs/_bulk_result.html", context)
 
 
-def _less_those_that_follow(actor: Actor, ids: list[str]) -> list[str]:
-    """A child that was stopped with its parent is resumed with it."""
-    chosen = [actions.parsed_id(each) for each in ids]
-    children = actions.runs_for(actor).filter(id__in=chosen, parent__in=chosen)
-    follow = {
-        run.id
-        for run in children.defer("input_json", "output_json")
-        if not run.is_incompatible and journal.state_of(run).is_held_from_above
-    }
-    return [each for each in dict.fromkeys(ids) if actions.parsed_id(each) not in follow]
+def _to_resume(actor: Actor, ids: list[str]) -> Iterator[str]:
+    """A child that was stopped with its parent is resumed with it, unless the parent refuses."""
+    chosen = {each: actions.parsed_id(each) for each in ids}
+    children = actions.runs_for(actor).filter(id__in=chosen.values(), parent__in=chosen.values())
+
+    def held() -> set[uuid.UUID]:
+        return {
+            run.id
+            for run in children.defer("input_json", "output_json")
+            if not run.is_incompatible and journal.state_of(run).is_held_from_above
+        }
+
+    followers = held()
+    yield from (each for each, run_id in chosen.items() if run_id not in followers)
+    yield from map(str, followers & held())

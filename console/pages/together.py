@@ -15,7 +15,7 @@ from approvals.models import Request
 from approvals.voting import EDIT, Decision
 from console.pages.access import WRITE, done, page, posted
 from console.pages.numbers import limits_from
-from console.pages.queue import Queue
+from console.pages.queue import Queue, goes_with_others
 from runs import actions, deciding
 from runs.core import entries as e
 from runs.core.jsontext import dumps, fingerprint
@@ -23,7 +23,7 @@ from runs.models import JournalEntry, Run
 
 MOST_AT_ONCE = 500
 _VERDICTS = ("approve", "decline", "happened", "not_happened")
-_NOT_TOGETHER = "Only approvals, and the unknown outcomes of a restore, are decided together."
+_NOT_TOGETHER = "Only approvals, and calls that a backup shows as unsent, are decided together."
 
 
 @page(Permission.DECIDE)
@@ -57,7 +57,7 @@ def batch_decide(request: HttpRequest, actor: Actor) -> HttpResponse:
     outcomes = []
     for item in _requests(actor, list(digests)):
         try:
-            if not _goes_with_others(item):
+            if not goes_with_others(item):
                 raise Invalid("invalid", _NOT_TOGETHER)
             decision = Decision(verdict, digests.get(str(item.id), ""), reason)
             is_open = deciding.request_decide(actor, item.id, decision).state == "pending"
@@ -106,11 +106,6 @@ def reasons_against(items: list[Request], actor: Actor) -> list[str]:
     return [_why_not(item, actor, twins) for item in items]
 
 
-def _goes_with_others(item: Request) -> bool:
-    """A restore can leave thousands, most of them never sent. Any other doubt is rare."""
-    return item.kind == "approval" or bool(item.facts.get("is_restored"))
-
-
 def _listed(request: HttpRequest) -> dict[str, str]:
     return dict(text.partition(" ")[::2] for text in request.POST.getlist("item"))
 
@@ -146,7 +141,7 @@ def _with_a_twin(items: list[Request]) -> set[str]:
 def _why_not(item: Request, actor: Actor, twins: set[str]) -> str:
     if item.current_state != "pending":
         return f"It is already {item.current_state}."
-    if not _goes_with_others(item):
+    if not goes_with_others(item):
         return _NOT_TOGETHER
     if item.facts.get("form"):
         return "It has a form to fill in."

@@ -121,6 +121,11 @@ def test_an_effect_in_flight_is_unknown_and_a_cancel_that_waited_for_it_ends_its
     restore()
     assert [world.standing(run)[1] for run in runs] == ["paused", "cancelled"]
     assert [world.pending(run)[0].facts["sent_at"] > 0 for run in runs] == [True, True]
+    client, sent = signed_in(OPERATOR), pending("unknown_outcome")
+    assert 'form="batch"' not in client.get("/inbox").text
+    listed = [f"{request.id} {request.digest}" for request in sent]
+    client.post("/inbox/batch/decision", {"verdict": "not_happened", "item": listed})
+    assert pending("unknown_outcome") == sent
     lift()
     world.work(steering.run_resume(OPERATOR, runs[0].id))
     assert (world.standing(runs[0])[1], paid(world)) == ("unknown_outcome", [1, 2])
@@ -234,6 +239,7 @@ def test_a_restored_batch_is_settled_resumed_and_approved_together(world):
         assert all(each in review for each in listed) and f'value="{verdict}"' in review
         client.post("/inbox/batch/decision", {"verdict": verdict, "item": listed})
 
+    assert client.get("/inbox").text.count('form="batch"') == 3
     first, *others = pending("unknown_outcome")
     together([first], "happened")
     together(others, "not_happened")
@@ -243,3 +249,17 @@ def test_a_restored_batch_is_settled_resumed_and_approved_together(world):
     until(lambda: flow.work() and len(pending("approval")) == 2)
     together(pending("approval"), "approve")
     assert (flow.work().state, paid(world)) == ("succeeded", [2, 3])
+
+
+def test_a_child_does_not_count_as_resumed_when_its_parent_refuses(world):
+    team = Team(world)
+    team.hire("middle", delegates=["agent"])
+    team.hire("boss", delegates=["middle"])
+    team.plays("boss", calls(delegate(to="middle")))
+    team.plays("middle", calls(delegate()))
+    team.plays("agent", calls(PAY))
+    team.run()
+    restore()
+    resume = {"action": "resume", "reason": "Checked.", "id": [run.id for run in team.children()]}
+    result = signed_in(OPERATOR).post(reverse("run_bulk"), resume).text
+    assert "0 runs were resumed" in result and "2 not: It was stopped with a run above" in result
