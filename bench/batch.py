@@ -33,13 +33,13 @@ from console.demo.messages_wire import Turn
 from console.stack import database
 from runs import files
 from runs.core.states import STOPPED
-from runs.models import Lease, Run, Worker
+from runs.models import Lease, Run
 from runs.verification import Verifier
 from tests.support import samples
 from tests.support.flows import Flow, finishes
 from tests.support.processes import MANAGE, Process
 from tests.support.servers import calls
-from tests.support.waiting import until
+from tests.support.workers import once_alive
 from tests.support.world import OPERATOR, RECONCILE, World, pay
 
 SIZES = (300, 3000)
@@ -68,17 +68,15 @@ def invoice(number: int) -> str:
 
 
 def start_worker() -> Process:
-    worker = Process([*MANAGE, "worker"], LOOPWARDEN_LEASE_SECONDS=5)
-    until(Worker.objects.filter(id__contains=f":{worker.pid}:").exists, 90)
-    return worker
+    return once_alive(Process([*MANAGE, "worker"], LOOPWARDEN_LEASE_SECONDS=5))
 
 
 def kill_if_busy(worker: Process) -> bool:
     """Frozen first, so that it cannot finish its items between the look and the kill."""
-    worker.popen.send_signal(signal.SIGSTOP)
+    worker.signal(signal.SIGSTOP)
     leases = Lease.objects.filter(worker__contains=f":{worker.pid}:", agent="agent")
     is_busy = leases.exists()
-    worker.popen.send_signal(signal.SIGKILL if is_busy else signal.SIGCONT)
+    worker.signal(signal.SIGKILL if is_busy else signal.SIGCONT)
     return is_busy
 
 

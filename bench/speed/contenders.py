@@ -16,10 +16,10 @@ from console import environment
 from runs.config.changes import config_apply, secret_set
 from runs.config.document import parse
 from runs.core.states import STOPPED
-from runs.models import Run, Worker
+from runs.models import Run
 from runs.starting import NewRun, run_start
 from tests.support.processes import MANAGE, Process, free_port
-from tests.support.waiting import until
+from tests.support.workers import once_alive
 from tests.support.world import ADMIN, OPERATOR, SHOP_TOKEN, schema
 
 HERE = Path(__file__).parent
@@ -114,9 +114,7 @@ class Loopwarden(Contender):
             process.popen.kill()
 
     def start_worker(self) -> Process:
-        worker = Process([*MANAGE, "worker", "--concurrency", 500])
-        until(Worker.objects.filter(id__contains=f":{worker.pid}:").exists, 90)
-        return worker
+        return once_alive(Process([*MANAGE, "worker", "--concurrency", 500]))
 
     def start(self, task: str) -> Run:
         return run_start(OPERATOR, NewRun(agent="agent", input=task))

@@ -9,12 +9,13 @@ from playwright.sync_api import expect, sync_playwright
 from console.accounts.users import user_add
 from console.stack import database
 from runs import wakeups
-from runs.models import Run, Worker
+from runs.models import Run
 from runs.verification import Verifier
 from tests.support import chromium
 from tests.support.clients import signed_in
 from tests.support.processes import MANAGE, Process, free_port, is_listening
 from tests.support.waiting import until
+from tests.support.workers import once_alive
 from tests.support.world import ADMIN, CAST, OPERATOR, World, as_superuser
 
 # Running processes cache by revision and key, so those outlive a test.
@@ -76,8 +77,7 @@ def start_worker(world, spawn):
         worker = spawn(
             *(arguments if doom else [*MANAGE, "worker"]), LOOPWARDEN_LEASE_SECONDS=lease
         )
-        until(Worker.objects.filter(id__contains=f":{worker.pid}:").exists, 90)
-        return worker
+        return once_alive(worker)
 
     return start_worker
 
