@@ -34,7 +34,9 @@ def batch_review(request: HttpRequest, actor: Actor) -> HttpResponse:
     rows = [(item, runs.get(item.subject), why) for item, why in reasons]
     if any(item.kind == "approval" and not why for item, _, why in rows):
         apart = "Unknown outcomes are decided apart from approvals."
-        rows = [(item, run, why or apart * (item.kind != "approval")) for item, run, why in rows]
+        rows = [
+            (item, run, why if why or item.kind == "approval" else apart) for item, run, why in rows
+        ]
     covered = [(item, run, quorum.requirements_of(item)) for item, run, why in rows if not why]
     context = {
         "covered": covered,
