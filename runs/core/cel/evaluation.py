@@ -91,6 +91,8 @@ class Evaluation:
         return verdict
 
     def _execute(self, program: Program, scope: Scope) -> Any:
+        if program.has_loops and self._effort_left is not None:
+            raise TooLong
         failures: list[Exception] = []
 
         def part(*given: Any) -> Any:

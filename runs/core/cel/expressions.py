@@ -47,7 +47,8 @@ def _compile(source: str) -> _Compiled:
     if len(source) > LONGEST:
         raise ExpressionError(f"`{source[:40]}…` is over {LONGEST:,} characters long")
     try:
-        called = frozenset(filter(str.isalnum, cel.compile(source).functions()))
+        accepted = cel.compile(tokens.without_backticks(source))
+        called = frozenset(filter(str.isalnum, accepted.functions()))
         plan = plans.of(words := tokens.of(source))
     except RecursionError:
         raise ExpressionError(f"`{source[:40]}…` is nested too deeply") from None
@@ -150,7 +151,8 @@ def _value_or_explained_error(source: str, context: dict[str, Any], effort: int 
 
 def _is_arithmetic(source: str, error: Exception) -> bool:
     is_the_librarys = "No such overload" in str(error) or "Unsupported operation" in str(error)
-    return is_the_librarys and any(sign in source for sign in "+-*/")
+    is_about_time = "timestamp" in source or "duration" in source
+    return is_the_librarys and not is_about_time and any(sign in source for sign in "+-*/")
 
 
 def _value(source: str, context: dict[str, Any], effort: int | None) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from decimal import Context, Decimal
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 from zoneinfo import ZoneInfo
 
 import cel
@@ -19,6 +19,9 @@ _EXACT = Context(prec=4 * jsontext.MOST_DIGITS)
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _OFFSET = re.compile(r"([-+]?)([0-9]{2}):([0-9]{2})")
 _MATCHES = cel.compile("text.matches(pattern)")
+_DURATION = cel.compile("duration(text)")
+_DURATION_TEXT = re.compile(r"[-+]?0|([-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[0-9]+)?([num]?s|m|h))+")
+_LONGEST_DURATION = timedelta(microseconds=2**63 // 1000)
 _LONGEST_TEXT = 64 * 2**20
 # In RE2, which CEL prescribes, these know only ASCII. In the library they know every script.
 _ASCII_CLASSES = {"d": "0-9", "w": "0-9A-Za-z_", "s": r"\t\n\f\r\x20"}
@@ -83,6 +86,44 @@ def _string(value: Any) -> str:
         case timedelta():
             return f"{_string(Decimal(value // timedelta.resolution).scaleb(-6))}s"
     raise TypeError
+
+
+def _in_utc(text: str) -> str:
+    """Restate an RFC 3339 time in UTC, with every digit of its fraction."""
+    fraction = "".join(re.findall(r"\.[0-9]+", text))
+    whole = _string(datetime.fromisoformat(text.replace(fraction, "")))
+    return f"{whole[:-1]}{fraction.rstrip('0')}Z"
+
+
+def _checked_duration(text: Any) -> Any:
+    """Refuse what the library would cut short: it reads "1h30" as an hour."""
+    if not isinstance(text, str):
+        return text
+    if not _DURATION_TEXT.fullmatch(text := text.rstrip().replace("µ", "u")):
+        raise ValueError(f"{shorten(repr(text), 40)} is not a duration, such as '1h30m'")
+    if abs(_DURATION.execute({"text": text})) >= _LONGEST_DURATION:
+        raise ValueError("a duration cannot be over 292 years")
+    return text
+
+
+def _negated(result: Any) -> Any:
+    """Refuse the results of a minus sign that should have been errors."""
+    if isinstance(result, bool):
+        raise TypeError
+    if type(result) is int and result == -(2**63):
+        raise ValueError("the result does not fit in 64 bits")
+    return result
+
+
+def _repeated_key() -> NoReturn:
+    raise ValueError("a map has the same key twice")
+
+
+def _without_booleans(function: Callable[..., Any], *given: Any) -> Any:
+    """Call a function of the strings extension, which would take `true` for 1."""
+    if any(isinstance(each, bool) for each in given):
+        raise TypeError
+    return function(*given)
 
 
 def _part_of_time(name: str, time: Any, zone: str = "UTC") -> int:
@@ -154,12 +195,18 @@ def _int(time: datetime) -> int:
 _REPLACEMENTS: dict[str, Callable[..., Any]] = {
     "string": _string,
     "matches": _matches,
+    "size": len,
     **{name: partial(_part_of_time, name) for name in _PARTS_OF_A_TIME},
 }
 # The library prefers its own function to ours of the same name, so these get another name.
 REPLACED = {name: f"_{name}" for name in _REPLACEMENTS}
 OURS: dict[str, Callable[..., Any]] = {
-    **{name: each for name, each in stdlib.EXTENSIONS["strings"].items() if "." not in name},
+    **{
+        name: partial(_without_booleans, each)
+        for name, each in stdlib.EXTENSIONS["strings"].items()
+        if "." not in name
+    },
+    **{each.__name__: each for each in (_checked_duration, _in_utc, _negated, _repeated_key)},
     **{REPLACED[name]: each for name, each in _REPLACEMENTS.items()},
     "bool": stdlib.bool_,
     "cents": cents,
@@ -167,7 +214,7 @@ OURS: dict[str, Callable[..., Any]] = {
     "max": stdlib.max_,
     "min": stdlib.min_,
     "money": money,
-    "replace": _replace,
+    "replace": partial(_without_booleans, _replace),
     "sum": _sum,
     # These two are reached only with a type that the library's own does not take.
     "int": _int,
@@ -176,6 +223,6 @@ OURS: dict[str, Callable[..., Any]] = {
 KNOWN = {
     *REPLACED,
     *(name for name in OURS if not name.startswith("_")),
-    *("bytes", "contains", "double", "duration", "dyn", "endsWith", "size", "startsWith", "type"),
+    *("bytes", "contains", "double", "duration", "dyn", "endsWith", "startsWith", "type"),
     *("uint", "hasValue", "none", "of", "ofNonZeroValue", "or", "orValue", "value"),
 }

@@ -1,17 +1,19 @@
 """Dividing an expression into the parts that Python does and those that the library does."""
 
+import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, assert_never
 
 import cel
 
-from runs.core.cel import functions, tokens
+from runs.core.cel import corrections, functions, tokens
 from runs.core.cel.tokens import Path, Tokens
 
 # What a `Program` calls to get the value of one of its parts.
 PART = "_part"
 _LOOPS = ("all", "exists", "exists_one", "existsOne", "filter", "map")
+_UNSIGNED = re.compile(r"uint|\d\w*[uU]")
 # By name, what is read of each field. None stands for all of it.
 Shape = dict[str, "Shape | None"]
 
@@ -55,6 +57,8 @@ class Program:
     shape: Shape
     functions: frozenset[str]
     parts: tuple["Plan", ...]
+    # The library's own loops cannot be stopped, so they never run in place.
+    has_loops: bool = False
 
 
 Plan = Read | Receiver | Size | Loop | Program
@@ -62,6 +66,15 @@ Plan = Read | Receiver | Size | Loop | Program
 
 def of(source: Tokens) -> Plan:
     """Return the plan for an expression's tokens."""
+    plan = _divided(source)
+    # Python has no unsigned numbers, so one that passed through a loop would come back signed.
+    if any(map(_UNSIGNED.fullmatch, source)) and any(macro in source for macro in _LOOPS):
+        words = [_respelled(source, at) for at in range(len(source))]
+        return replace(_program(words, list(paths_in(plan)), []), has_loops=True)
+    return plan
+
+
+def _divided(source: Tokens) -> Plan:
     text: Tokens = []
     paths: list[Path] = []
     parts: list[Plan] = []
@@ -74,13 +87,22 @@ def of(source: Tokens) -> Plan:
             paths.append(part.path)
             text += source[at:end]
         elif part:
-            text.append(f"{'.' * (source[at] == '.')}{PART}({len(parts)})")
+            text += [*(["."] * (source[at] == ".")), PART, "(", str(len(parts)), ")"]
             parts.append(part)
         else:
-            is_called, end = source[at + 1 : at + 2] == ["("], at + 1
-            text.append(functions.REPLACED.get(source[at], source[at]) if is_called else source[at])
+            text.append(_respelled(source, at))
+            end = at + 1
         at = end
-    compiled = cel.compile(" ".join(text))
+    return _program(text, paths, parts)
+
+
+def _respelled(source: Tokens, at: int) -> str:
+    is_called = source[at + 1 : at + 2] == ["("]
+    return (functions.REPLACED if is_called else corrections.TYPE_NAMES).get(source[at], source[at])
+
+
+def _program(words: Tokens, paths: list[Path], parts: list[Plan]) -> Program:
+    compiled = cel.compile(corrections.applied(words))
     called = frozenset(name for name in compiled.functions() if name in functions.OURS)
     return Program(compiled, tuple(paths), shape_of(paths), called, tuple(parts))
 
@@ -127,7 +149,7 @@ def _part_at(source: Tokens, start: int) -> tuple[Plan | None, int]:
     if source[start : start + 2] == ["size", "("] and source[start - 1 : start] != ["."]:
         arguments, after = tokens.arguments_at(source, start + 1)
         if len(arguments) == 1:
-            part, end = Size(of(arguments[0])), after
+            part, end = Size(_divided(arguments[0])), after
     while longer := _call_on(part, source, end):
         part, end = longer
     return None if isinstance(part, Receiver) else part, end
@@ -141,7 +163,7 @@ def _call_on(receiver: Plan, source: Tokens, dot: int) -> tuple[Plan, int] | Non
         case [".", macro, "(", variable] if macro in _LOOPS:
             arguments, end = tokens.arguments_at(source, dot + 2)
             if arguments[0] == [variable] and len(arguments) in (2, 2 + (macro == "map")):
-                bodies = [of(body) for body in arguments[1:]]
+                bodies = [_divided(body) for body in arguments[1:]]
                 transform = bodies.pop() if macro == "map" else None
                 return Loop(macro, receiver, variable, next(iter(bodies), None), transform), end
     return None

@@ -1,7 +1,7 @@
-"""Splitting an expression, which the library has already accepted, into tokens."""
+"""Splitting an expression into tokens. The library judges whether it is valid."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import cel
 
@@ -14,16 +14,24 @@ _TOKEN = re.compile(
     | [bB]?[rR](?:\"{3}.*?\"{3}|'{3}.*?'{3}|"[^"]*"|'[^']*')
     | [bB]?(?:\"{3}(?:\\.|[^\\])*?\"{3}|'{3}(?:\\.|[^\\])*?'{3}|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')
     | 0[xX]\w+ | (?:\d*\.)?\d+(?:[eE][-+]?\d+)?[uU]?
-    | \w+ | && | \|\| | [<>=!]= | \S""",
+    | `[\w./\ -]+` | google\.protobuf\.(?:Timestamp|Duration)\b | \w+ | && | \|\| | [<>=!]= | \S""",
     re.VERBOSE | re.DOTALL | re.ASCII,
 )
 _KEYWORDS = ("true", "false", "null", "in")
+CLOSING = {"(": ")", "[": "]", "{": "}"}
 _DEPTH = dict.fromkeys("([{", 1) | dict.fromkeys(")]}", -1)
 
 
 def of(source: str) -> Tokens:
     """Return an expression's tokens, without its comments."""
     return [token for token in _TOKEN.findall(source) if not token.startswith("//")]
+
+
+def without_backticks(source: str) -> str:
+    """Return an expression with a plain name, of the same length, for each quoted field."""
+    return _TOKEN.sub(
+        lambda token: "_" * len(token[0]) if re.fullmatch("`.+`", token[0]) else token[0], source
+    )
 
 
 def is_name(token: str) -> bool:
@@ -48,7 +56,7 @@ def path_at(tokens: Tokens, start: int) -> tuple[Path, int]:
     while True:
         match tokens[end : end + 3]:
             case [".", name, *after] if after != ["("]:
-                path, end = [*path, name], end + 2
+                path, end = [*path, name.strip("`")], end + 2
             case ["[", literal, "]"] if (key := text_in(literal)) is not None:
                 path, end = [*path, key], end + 3
             case _:
@@ -57,20 +65,33 @@ def path_at(tokens: Tokens, start: int) -> tuple[Path, int]:
 
 def arguments_at(tokens: Tokens, opening: int) -> tuple[list[Tokens], int]:
     """Return the arguments in the brackets that open here, and the place after they close."""
-    end = next(at for at, depth in _depths(tokens, opening) if not depth)
-    inside = tokens[opening + 1 : end]
-    return split(inside, ",") if inside else [], end + 1
+    end = end_of(tokens, opening)
+    inside = tokens[opening + 1 : end - 1]
+    return split(inside, ",") if inside else [], end
+
+
+def end_of(tokens: Tokens, start: int) -> int:
+    """Return the place after a token, or after the brackets that it opens."""
+    return next(at for at, depth in _depths(tokens, start) if not depth) + 1
 
 
 def split(tokens: Tokens, separator: str) -> list[Tokens]:
     """Divide at each separator that is outside all brackets."""
-    parts: list[Tokens] = [[]]
+    return split_at_operators(tokens, [separator])[0]
+
+
+def split_at_operators(tokens: Tokens, operators: Collection[str]) -> tuple[list[Tokens], Tokens]:
+    """Return the operands, and the `operators` between them that are outside all brackets."""
+    operands: list[Tokens] = [[]]
+    between = []
     for at, depth in _depths(tokens, 0):
-        if tokens[at] == separator and not depth:
-            parts.append([])
+        is_a_sign = tokens[at] == "-" and (not at or tokens[at - 1] in "+-*/%!")
+        if tokens[at] in operators and not depth and not is_a_sign:
+            operands.append([])
+            between.append(tokens[at])
         else:
-            parts[-1].append(tokens[at])
-    return parts
+            operands[-1].append(tokens[at])
+    return operands, between
 
 
 def _depths(tokens: Tokens, start: int) -> Iterator[tuple[int, int]]:

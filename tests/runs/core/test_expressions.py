@@ -1,8 +1,10 @@
 """CEL gives what its specification says, keeps long numbers, and cannot run for ever."""
 
 import random
+import re
 from decimal import Decimal
 
+import cel
 import pytest
 
 from runs.config.document import Document, parse
@@ -18,6 +20,7 @@ from runs.core.values.jsontext import dumps
 from tests.support.world import schema
 
 LATE = "timestamp('2027-01-01T23:00:00-05:00')"
+NANOSECONDS = "2027-01-01T00:00:00.123456789Z"
 ICCID, NEXT_ICCID = 89441000301234567891, 89441000301234567892
 WEI = Decimal("1.123456789012345678")
 
@@ -57,6 +60,15 @@ WEI = Decimal("1.123456789012345678")
         ),
         ("[cents(19.99), cents('1100.5'), cents(3)]", [1999, 110050, 300]),
         ("[sum([0.1, 0.2]), sum([1, 2]), max([1, 2.5])]", [0.3, 3, 2.5]),
+        (f"string(duration('1h30m') + {LATE})", "2027-01-02T05:30:00Z"),
+        ("string(timestamp('2027-01-01T01:00:00.123456789+01:00'))", NANOSECONDS),
+        (f"type({LATE}) == google.protobuf.Timestamp", True),
+        ("duration('5µs') == duration('5000ns')", True),
+        ("[[7, 8][1.0], {1: 'a'}[1.0], {1u: 'b'}[1], {'k': 'c'}['k' + '']]", [8, "a", "b", "c"]),
+        ("[1.0 in {1: 'a'}, 1.5 in {1: 'a'}, 1 in {'1': 'a'}]", [True, False, False]),
+        ("[{'a-b': 1}].map(m, [m.`a-b`, has(m.`a-b`), has(m.`c/d`)])", [[1, True, False]]),
+        ("[1, 2].map(n, uint(n)).filter(n, n % 2u == 0u).map(n, size('é') + int(n))", [3]),
+        ("[-9223372036854775808, 1 - -(2), --3]", [-(2**63), 3, 3]),
     ],
 )
 def test_an_expression_has_the_value_that_the_specification_gives(source, value):
@@ -73,6 +85,17 @@ def test_an_expression_has_the_value_that_the_specification_gives(source, value)
         ("money(12.5)", "whole cents"),
         ("cents(0.001)", "more than 2 decimal places"),
         (f"{LATE}.getHours('Mars/Olympus')", "not a time zone"),
+        ("-false", "wrong type"),
+        ("-(-9223372036854775808)", "does not fit in 64 bits"),
+        ("duration('1h30')", "'1h30' is not a duration"),
+        ("duration('1h 30m')", "is not a duration"),
+        ("duration('320000000000s')", "over 292 years"),
+        (f"{LATE} + {LATE}", "wrong type$"),
+        ("[7, 8][0.5]", "wrong type"),
+        ("{'a': 1}['b' + '']", "needs the field 'b'"),
+        ("{'a': 1, 'b': 2, 'a' + '': 3}", "the same key twice"),
+        ("'abc'.charAt(true)", "wrong type"),
+        ("`a` + 1", "not valid CEL"),
     ],
 )
 def test_an_expression_that_has_no_value_says_why(source, words):
@@ -110,6 +133,40 @@ def test_a_template_prints_large_and_small_numbers_in_full():
         str(ICCID),
         "0.000000123456789012345678",
     ]
+
+
+OPERATORS = ["+", "-", "*", "/", "%", "==", "!=", "<", "in", "&&", "||"]
+FORMS = [
+    *(f"# {operator} #" for operator in OPERATORS),
+    *("(#)", "!#", "- #", "# ? # : #", "[#, #]", "{'a': #, 'b': #}", "{#: #}", "#[#]", "#.a"),
+    *("#.map(x, #)", "#.filter(x, #)", "has(m.a)", "size(#)", "int(#)", "uint(#)", "double(#)"),
+]
+LEAVES = ["1", "0", "2u", "1.5", "'a'", "true", "false", "x", "m", "l", "duration('1s')", LATE]
+
+
+def test_what_the_library_alone_evaluated_keeps_its_value():
+    chance, known, compared = random.Random(1), {"x": 3, "m": {"a": 1}, "l": [1, 0]}, 0
+
+    def made(depth):
+        form = chance.choice(FORMS if depth and chance.random() < 0.7 else LEAVES)
+        return re.sub("#", lambda _: made(depth - 1), form)
+
+    for source in {made(3) for _ in range(5000)}:
+        try:
+            value = cel.evaluate(source, known)
+        except Exception:
+            continue
+        try:
+            ours = evaluate(source, **known)
+        except ExpressionError:
+            # The library negates a boolean.
+            assert "- " in source, source
+            continue
+        # The library loops over a map's keys in any order.
+        if "}." not in source:
+            assert ours == value, source
+            compared += 1
+    assert compared > 300
 
 
 def test_a_long_list_is_filtered_whole():
