@@ -6,7 +6,7 @@ from bs4 import UnicodeDammit
 from identify import identify
 
 # Some text formats set their fields apart with these, and DOS ends a file with one. Text from a
-# PDF or a terminal has a few too.
+# PDF or a terminal has a few too. The library would take any one of them for a sign of binary data.
 _SEPARATORS = dict.fromkeys([*range(0x01, 0x04), 0x0E, 0x0F, 0x1A, *range(0x1C, 0x20), 0x7F])
 _SAMPLE = 1024
 

@@ -22,7 +22,7 @@ from runs.core.values.sentences import shorten
 from runs.doors.tool_kinds.base import Attempt
 from runs.doors.tool_kinds.pages import Pages
 
-# PDF, PNG, JPEG, GIF and zip, which is also what office documents are.
+# Services mislabel files as text. These start a PDF, PNG, JPEG, GIF, and zip or office document.
 _SIGNATURES = (b"%PDF-", b"\x89PNG", b"\xff\xd8\xff", b"GIF87a", b"GIF89a", b"PK\x03\x04")
 _ADVICE = {
     401: "Its credentials were refused, which only a person can fix.",

@@ -69,6 +69,8 @@ def test_text_arrives_the_same_in_any_charset(content, kind):
     [
         (b"city=%CC%E8%F0&charset=windows-1251", FORM, {"city": "Мир", "charset": "windows-1251"}),
         (b"name=Anna&charset=utf-16", FORM, {"name": "Anna", "charset": "utf-16"}),
+        ("name=Anna%21".encode("utf-16"), f"{FORM}; charset=utf-16", {"name": "Anna!"}),
+        (b"%PDF-1.4\n", "application/octet-stream", "body"),
         (b"payload=2+kg&id=007", FORM, {"payload": "2 kg", "id": "007"}),
         (b'{"a": 1}\r\n{"a": 2}\n', "application/x-ndjson", [{"a": 1}, {"a": 2}]),
         (b'level="warning" ip=10.98.0.2', "text/plain", 'level="warning" ip=10.98.0.2'),
