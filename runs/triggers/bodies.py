@@ -85,7 +85,7 @@ def _value(content: bytes, head: Message) -> tuple[Any, list[NewFile], bool]:
     text = decoding.decode(content, charset)
     # `curl -d` calls everything a form.
     if is_form and not _OPENS_JSON.match(text):
-        return *_form(_pairs(text), charset), True
+        return *_form(_pairs(content), charset), True
     if _JSON_LINES.search(kind):
         return [jsontext.loads(line) for line in text.split("\n") if line.strip()], [], False
     try:
@@ -93,7 +93,7 @@ def _value(content: bytes, head: Message) -> tuple[Any, list[NewFile], bool]:
     except jsontext.UnusableJson:
         if is_text:
             return jsontext.clean_text(text), [], False
-        if is_form or "json" in kind or _OPENS_JSON.match(text):
+        if is_form or "json" in kind:
             raise
     name = _file_name(head) or "body"
     return name, [NewFile(name, content)], False
@@ -120,22 +120,23 @@ def _inflated(content: bytes, coding: str) -> bytes:
     return plain
 
 
-def _pairs(text: str) -> list[_Field]:
-    """Split a URL-encoded form into fields whose values are bytes.
+def _pairs(content: bytes) -> list[_Field]:
+    """Split a URL-encoded form into fields whose values are still bytes.
 
-    Latin-1 carries each escaped byte through, until the form has said what its charset is.
+    Latin-1 carries each byte through, until the form has said what its charset is.
     """
+    if b"\0" in content:
+        raise Unreadable("is a form with NUL bytes, as UTF-16 has. Send it in UTF-8")
     try:
         pairs = parse_qsl(
-            text.encode(errors="replace").decode("latin-1"),
+            content.removeprefix(b"\xef\xbb\xbf").decode("latin-1"),
             keep_blank_values=True,
             encoding="latin-1",
             max_num_fields=MOST_FIELDS,
         )
     except ValueError:
         raise Oversized(f"has over {MOST_FIELDS:,} fields") from None
-    charset = None if text.isascii() else "utf-8"
-    return [_Field(key.encode("latin-1"), value.encode("latin-1"), charset) for key, value in pairs]
+    return [_Field(name.encode("latin-1"), value.encode("latin-1")) for name, value in pairs]
 
 
 def _parts(content: bytes, head: Message) -> list[_Field]:
@@ -203,9 +204,10 @@ def _form(fields: list[_Field], charset: str | None) -> tuple[Any, list[NewFile]
     """
     plain = {field.name: field.content for field in fields if field.file_name is None}
     # Browsers name a form's charset in `_charset_`, and PayPal names it in `charset`.
-    charset = charset or decoding.decode(plain.get(b"_charset_", plain.get(b"charset", b""))[:40])
-    # The HTML standard has a form in UTF-16 or UTF-32 escaped as UTF-8.
-    charset = "utf-8" if charset.lower().startswith("utf") else charset
+    named = (plain.get(b"_charset_") or plain.get(b"charset") or b"")[:40]
+    # Unless the name reads the same in that charset, it is only the value of some field.
+    if not charset and decoding.decode(named, name := decoding.decode(named)) == name:
+        charset = name or None
     of_each = _sendgrids_charsets(plain.get(b"charsets", b""))
     values: dict[str, list[str]] = {}
     files = []

@@ -71,9 +71,9 @@ def _followed_by(text: str, word: str, inside: Tokens) -> str:
     """Add a token to a term's text. If it opens brackets, `inside` is what they hold."""
     if word == "(" and text == "duration":
         return f"duration(_checked_duration({applied(inside)}))"
-    if word == "(" and text == "_string" and "timestamp" in inside:
+    if word == "(" and text == "_string" and tokens.make_a_time(inside):
         return _with(_PRINTED, applied(inside))
-    if word == "[" and text and not _is_text(inside) and ("{" in text or not _is_digits(inside)):
+    if word == "[" and text and _may_miss(text, inside):
         return _with(_LOOK_UP, text, applied(inside))
     if word == "{" and not text and (size := _size_if_keys_may_repeat(inside)):
         return _with(f"size(_[0]) == {size} ? _[0] : _repeated_key()", f"{{{applied(inside)}}}")
@@ -91,12 +91,14 @@ def _is_text(words: Tokens) -> bool:
     return len(words) == 1 and tokens.text_in(words[0]) is not None
 
 
-def _is_digits(words: Tokens) -> bool:
-    return len(words) == 1 and words[0].isdigit()
+def _may_miss(holder: str, key: Tokens) -> bool:
+    """Whether a look-up may use another type of number than its list or map has."""
+    is_a_plain_index = len(key) == 1 and key[0].isdigit() and "{" not in holder
+    return not (_is_text(key) or is_a_plain_index or holder.startswith("optional."))
 
 
 def _may_be_a_time(words: Tokens) -> bool:
-    return words[0] != "_string" and ("timestamp" in words or "duration" in words)
+    return words[0] != "_string" and tokens.make_a_time(words)
 
 
 def _size_if_keys_may_repeat(entries: Tokens) -> int:

@@ -16,6 +16,7 @@ from runs.core.values import costly_work
 Scope = dict[str, Any]
 # In the units of `costly_work.weight`. A pattern is compiled each time that it is used.
 _EFFORT_OF_A_FUNCTION = {functions.REPLACED["matches"]: 50}
+_TOKENS_PER_EFFORT = 20
 # The library would log each error of a function, with the values that it quotes.
 logging.getLogger("cel").setLevel(logging.CRITICAL)
 
@@ -93,6 +94,7 @@ class Evaluation:
     def _execute(self, program: Program, scope: Scope) -> Any:
         if program.has_loops and self._effort_left is not None:
             raise TooLong
+        self._spend(program.length // _TOKENS_PER_EFFORT)
         failures: list[Exception] = []
 
         def part(*given: Any) -> Any:

@@ -151,8 +151,8 @@ def _value_or_explained_error(source: str, context: dict[str, Any], effort: int 
 
 def _is_arithmetic(source: str, error: Exception) -> bool:
     is_the_librarys = "No such overload" in str(error) or "Unsupported operation" in str(error)
-    is_about_time = "timestamp" in source or "duration" in source
-    return is_the_librarys and not is_about_time and any(sign in source for sign in "+-*/")
+    words = tokens.of(source)
+    return is_the_librarys and not tokens.make_a_time(words) and any(s in words for s in "+-*/")
 
 
 def _value(source: str, context: dict[str, Any], effort: int | None) -> Any:

@@ -90,16 +90,15 @@ def _string(value: Any) -> str:
 
 def _in_utc(text: str) -> str:
     """Restate an RFC 3339 time in UTC, with every digit of its fraction."""
-    fraction = "".join(re.findall(r"\.[0-9]+", text))
-    whole = _string(datetime.fromisoformat(text.replace(fraction, "")))
-    return f"{whole[:-1]}{fraction.rstrip('0')}Z"
+    minute, seconds, fraction, zone = re.findall(r"(.{16}):(..)(\.[0-9]+)?(.+)", text)[0]
+    return f"{_string(datetime.fromisoformat(minute + zone))[:17]}{seconds}{fraction.rstrip('0')}Z"
 
 
 def _checked_duration(text: Any) -> Any:
     """Refuse what the library would cut short: it reads "1h30" as an hour."""
     if not isinstance(text, str):
         return text
-    if not _DURATION_TEXT.fullmatch(text := text.rstrip().replace("µ", "u")):
+    if len(text) > 100 or not _DURATION_TEXT.fullmatch(text := text.rstrip().replace("µ", "u")):
         raise ValueError(f"{shorten(repr(text), 40)} is not a duration, such as '1h30m'")
     if abs(_DURATION.execute({"text": text})) >= _LONGEST_DURATION:
         raise ValueError("a duration cannot be over 292 years")

@@ -57,6 +57,7 @@ class Program:
     shape: Shape
     functions: frozenset[str]
     parts: tuple["Plan", ...]
+    length: int
     # The library's own loops cannot be stopped, so they never run in place.
     has_loops: bool = False
 
@@ -68,10 +69,21 @@ def of(source: Tokens) -> Plan:
     """Return the plan for an expression's tokens."""
     plan = _divided(source)
     # Python has no unsigned numbers, so one that passed through a loop would come back signed.
-    if any(map(_UNSIGNED.fullmatch, source)) and any(macro in source for macro in _LOOPS):
+    if any(map(_UNSIGNED.fullmatch, _outside_conditions(source))) and {*_LOOPS} & {*source}:
         words = [_respelled(source, at) for at in range(len(source))]
         return replace(_program(words, list(paths_in(plan)), []), has_loops=True)
     return plan
+
+
+def _outside_conditions(source: Tokens) -> Iterator[str]:
+    """Yield the tokens other than those of the loops' conditions, which give only booleans."""
+    at = 0
+    while at < len(source):
+        yield source[at]
+        is_a_test = (
+            source[at] in _LOOPS and source[at] != "map" and source[at + 1 : at + 2] == ["("]
+        )
+        at = tokens.end_of(source, at + 1) if is_a_test else at + 1
 
 
 def _divided(source: Tokens) -> Plan:
@@ -104,7 +116,7 @@ def _respelled(source: Tokens, at: int) -> str:
 def _program(words: Tokens, paths: list[Path], parts: list[Plan]) -> Program:
     compiled = cel.compile(corrections.applied(words))
     called = frozenset(name for name in compiled.functions() if name in functions.OURS)
-    return Program(compiled, tuple(paths), shape_of(paths), called, tuple(parts))
+    return Program(compiled, tuple(paths), shape_of(paths), called, tuple(parts), len(words))
 
 
 def paths_in(plan: Plan | None) -> Iterator[Path]:
@@ -163,7 +175,7 @@ def _call_on(receiver: Plan, source: Tokens, dot: int) -> tuple[Plan, int] | Non
         case [".", macro, "(", variable] if macro in _LOOPS:
             arguments, end = tokens.arguments_at(source, dot + 2)
             if arguments[0] == [variable] and len(arguments) in (2, 2 + (macro == "map")):
-                bodies = [_divided(body) for body in arguments[1:]]
+                bodies = [of(body) for body in arguments[1:]]
                 transform = bodies.pop() if macro == "map" else None
                 return Loop(macro, receiver, variable, next(iter(bodies), None), transform), end
     return None

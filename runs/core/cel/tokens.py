@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator
+from itertools import pairwise
 
 import cel
 
@@ -36,6 +37,11 @@ def without_backticks(source: str) -> str:
 
 def is_name(token: str) -> bool:
     return token.isidentifier() and token not in _KEYWORDS
+
+
+def make_a_time(tokens: Tokens) -> bool:
+    """Whether these tokens call `timestamp` or `duration`."""
+    return any(pair in (("timestamp", "("), ("duration", "(")) for pair in pairwise(tokens))
 
 
 def text_in(token: str) -> str | None:

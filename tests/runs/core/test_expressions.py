@@ -68,6 +68,9 @@ WEI = Decimal("1.123456789012345678")
         ("[1.0 in {1: 'a'}, 1.5 in {1: 'a'}, 1 in {'1': 'a'}]", [True, False, False]),
         ("[{'a-b': 1}].map(m, [m.`a-b`, has(m.`a-b`), has(m.`c/d`)])", [[1, True, False]]),
         ("[1, 2].map(n, uint(n)).filter(n, n % 2u == 0u).map(n, size('é') + int(n))", [3]),
+        ("string(timestamp('2016-12-31T23:59:60Z'))", "2016-12-31T23:59:60Z"),
+        ("optional.of({'a': 1})['b' + ''].orValue(0)", 0),
+        ("[{'timestamp': 'a'}].map(e, " + " + ".join(["e.timestamp"] * 80) + ")", ["a" * 80]),
         ("[-9223372036854775808, 1 - -(2), --3]", [-(2**63), 3, 3]),
     ],
 )
@@ -91,6 +94,7 @@ def test_an_expression_has_the_value_that_the_specification_gives(source, value)
         ("duration('1h 30m')", "is not a duration"),
         ("duration('320000000000s')", "over 292 years"),
         (f"{LATE} + {LATE}", "wrong type$"),
+        ("{'duration': 2}.duration * 1.5", r"write double\(x\)"),
         ("[7, 8][0.5]", "wrong type"),
         ("{'a': 1}['b' + '']", "needs the field 'b'"),
         ("{'a': 1, 'b': 2, 'a' + '': 3}", "the same key twice"),
@@ -172,6 +176,7 @@ def test_what_the_library_alone_evaluated_keeps_its_value():
 def test_a_long_list_is_filtered_whole():
     rows = [{"amount": n % 2} for n in range(20_000)]
     assert evaluate("size(input.filter(r, r.amount > 0))", input=rows) == 10_000
+    assert evaluate("size(input.filter(r, uint(r.amount) > 0u))", input=rows) == 10_000
 
 
 def test_an_expression_that_takes_too_long_is_stopped_and_named(monkeypatch):

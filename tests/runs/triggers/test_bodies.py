@@ -56,7 +56,6 @@ def test_a_form_keeps_repeated_and_empty_fields(hook):
         (b"name=M%FCller+%80", FORM),
         (b"name=M%FCller+%A4", f"{FORM}; charset=iso-8859-15"),
         ("name=Müller+%E2%82%AC".encode(), FORM),
-        ("name=Müller+€".encode("utf-16"), FORM),
         (multipart(('name="name"', "Müller €".encode("cp1252"))), MULTIPART),
     ],
 )
@@ -69,7 +68,8 @@ def test_text_arrives_the_same_in_any_charset(content, kind):
     [
         (b"city=%CC%E8%F0&charset=windows-1251", FORM, {"city": "Мир", "charset": "windows-1251"}),
         (b"name=Anna&charset=utf-16", FORM, {"name": "Anna", "charset": "utf-16"}),
-        ("name=Anna%21".encode("utf-16"), f"{FORM}; charset=utf-16", {"name": "Anna!"}),
+        (b"a=\xcc%E8&_charset_=windows-1251", FORM, {"a": "Ми", "_charset_": "windows-1251"}),
+        (b"\n{\n\x05hello\x10\x01\x00", "application/x-protobuf", "body"),
         (b"%PDF-1.4\n", "application/octet-stream", "body"),
         (b"payload=2+kg&id=007", FORM, {"payload": "2 kg", "id": "007"}),
         (b'{"a": 1}\r\n{"a": 2}\n', "application/x-ndjson", [{"a": 1}, {"a": 2}]),
@@ -86,6 +86,7 @@ def test_other_kinds_of_body(content, kind, expected):
     ("content", "kind", "coding", "message"),
     [
         (b"{", JSON, "", "not valid JSON"),
+        ("name=Anna".encode("utf-16"), FORM, "", "as UTF-16 has"),
         (b"a=1&" * 10_001, FORM, "", "10,000 fields"),
         (multipart(('name="a"', b"1"))[:-12], MULTIPART, "", "ends before"),
         (b"--xYzZY\r\nno header\r\n", MULTIPART, "", "not a valid multipart"),
