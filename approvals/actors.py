@@ -6,6 +6,8 @@ from enum import StrEnum
 
 from approvals.errors import Forbidden
 
+GROUP_NAME = r"\w[\w.@+-]{0,149}"
+
 
 class Role(StrEnum):
     ADMIN = "admin"

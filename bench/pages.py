@@ -3,7 +3,7 @@
     .venv/bin/python -m bench.pages
 
 A real daphne and Postgres, and one client on loopback. Each page is fetched whole, 40 times after
-one that is not counted. It exits with 1 if a page that has a target misses it.
+a first time that is shown apart. It exits with 1 if any page's p95 misses the target.
 """
 
 import http.client
@@ -29,7 +29,6 @@ from tests.support.waiting import until
 from tests.support.world import ADMIN, CAST, FINANCE, World, read
 
 RUNS, PENDING, STEPS, FETCHES, TARGET_MS = 100_000, 200, 2000, 40, 200
-WITHOUT_A_TARGET = ("/dashboard?range=30d", "/dashboard?range=90d")
 
 
 def long_run(world: World) -> Run:
@@ -47,7 +46,7 @@ def milliseconds(port: int, path: str, cookie: str) -> list[float]:
         response = client.getresponse()
         assert (response.status, bool(response.read())) == (200, True), path
         times.append(1000 * (time.perf_counter() - began))
-    return times[1:]
+    return times
 
 
 def measure(run: Run) -> bool:
@@ -61,18 +60,20 @@ def measure(run: Run) -> bool:
         "/dashboard",
         "/dashboard?by=region",
     ]
-    paths += [*WITHOUT_A_TARGET, "/audit", "/audit?q=refund&person=fin&kind=effect"]
+    paths += ["/dashboard?range=30d", "/dashboard?range=90d", "/dashboard?range=90d&by=region"]
+    paths += ["/audit", "/audit?q=refund&person=fin&kind=effect"]
     paths += ["/audit?q=nothing", f"/runs/{run.id}"]
     web, is_met = Process([*MANAGE, "web", "--port", port]), True
     try:
         until(lambda: is_listening(port))
         print(f"{Run.objects.count():,} runs, {JournalEntry.objects.count():,} entries")
-        print(f"{'median':>8} {'p95':>8}")
+        print(f"{'first':>8} {'median':>8} {'p95':>8}")
         for path in paths:
-            times = milliseconds(port, path, cookie)
+            first, *times = milliseconds(port, path, cookie)
             p95 = statistics.quantiles(times, n=20, method="inclusive")[-1]
-            is_met &= p95 < TARGET_MS or path in WITHOUT_A_TARGET
-            print(f"{statistics.median(times):5.0f} ms {p95:5.0f} ms  {path}", flush=True)
+            is_met &= p95 < TARGET_MS
+            figures = " ".join(f"{each:5.0f} ms" for each in (first, statistics.median(times), p95))
+            print(f"{figures}  {path}{'' if p95 < TARGET_MS else '  MISSED'}", flush=True)
     finally:
         web.end()
     return is_met

@@ -1,5 +1,6 @@
 """The `loopwarden` command, which is also `manage.py`."""
 
+import atexit
 import gc
 import io
 import os
@@ -44,12 +45,17 @@ def main() -> None:
         # These commands find the key themselves, and must not generate one in an empty home.
         os.environ["LOOPWARDEN_SECRET_KEY"] = NO_KEY
     os.umask(0o022)
-    # With the default threshold, garbage is collected hundreds of times during the imports alone.
+    # Python would otherwise spend a tenth of a second on its modules' garbage as it ends.
+    atexit.register(gc.freeze)
+    # The imports make no garbage worth looking for, and would set off hundreds of searches.
     gc.set_threshold(20_000, 20, 20)
+    gc.disable()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     try:
         django.setup()
+        gc.freeze()
+        gc.enable()
         module = name.replace("-", "_")
         if name != "help" and module not in get_commands():
             close = get_close_matches(name, COMMANDS, n=1)

@@ -8,7 +8,6 @@ from django.db.models.functions import Lower, Now
 from django.utils.crypto import salted_hmac
 
 from approvals.actors import Actor, Role
-from runs.config import catalog
 
 
 class User(AbstractUser):
@@ -39,6 +38,8 @@ class User(AbstractUser):
         """Whether the user's identity provider is deleted or off, so nothing vouches for them."""
         if not self.provider:
             return False
+        from runs.config import catalog  # Slow to import, and most commands never need it.
+
         provider = catalog.current().document.identity_providers.get(self.provider)
         return not (provider and provider.enabled)
 

@@ -15,6 +15,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No worker is alive, so no run can move.
+      - alert: LoopwardenWorkerIsLate
+        expr: max by (worker) (loopwarden_worker_loop_lag_seconds) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A worker keeps its runs waiting. Start another, or give it more processor time.
       - alert: LoopwardenUnknownOutcome
         expr: max(loopwarden_pending_requests{kind="unknown_outcome"}) > 0
         for: 15m

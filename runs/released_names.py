@@ -51,7 +51,7 @@ MODULES = {
     "console.server": "console.daphne_server",
     "console.transfers": "console.http.file_transfer",
     "console.uploads": "console.http.uploads",
-    "runs.adapters.calling": "runs.adapters.event_loop",
+    "runs.adapters.calling": "runs.system.event_loop",
     "runs.adapters.claude": "runs.adapters.models.messages_api",
     "runs.audit": "runs.reports.audit",
     "runs.broker": "runs.system.broker",
@@ -174,6 +174,12 @@ NAMES = {
     "console.pages.together.reasons_against": "runs.released_names._reasons_against",
     "console.sheets.Rows": "builtins.list",
     "runs.adapters.mcp_connections.to": "runs.adapters.mcp_connections.connection_to",
+    "runs.adapters.calling.CONNECT_SECONDS": "runs.adapters.http_clients.CONNECT_SECONDS",
+    "runs.adapters.calling.client_for": "runs.adapters.http_clients.client_for",
+    "runs.adapters.calling.own_client": "runs.adapters.http_clients.own_client",
+    "runs.adapters.calling.retry_after": "runs.adapters.http_clients.retry_after",
+    "runs.audit.of_run": "runs.reports.run_audit.of_run",
+    "runs.audit.of_vote": "runs.reports.run_audit.of_vote",
     "runs.claim.Claim": "runs.execution.claimed_run.ClaimedRun",
     "runs.config.agent.DOORS": "runs.config.agent.ENDPOINTS",
     "runs.config.agent.Door": "runs.config.agent.EndpointName",
@@ -211,9 +217,16 @@ NAMES = {
     "runs.gateway.admission.shares_of": "runs.doors.admission.shared_limits.shares_of",
     "runs.gateway.admission.unique_of": "runs.doors.admission.shared_limits.unique_of",
     "runs.gateway.attempts.http.Send": "collections.abc.Callable",
-    "runs.journal.REWAKE_MS": "runs.journal.store.REWAKE_MS",
+    "runs.journal.REWAKE_MS": "runs.journal.swap.REWAKE_MS",
     "runs.journal.Tip": "runs.journal.writer.JournalWriter",
     "runs.journal.has_news_for_its_parent": "runs.journal.companion_rows.has_news_for_its_parent",
+    "runs.gateway.models.ask": "runs.released_names._ask",
+    "runs.gateway.recovery.recover": "runs.released_names._recover",
+    "runs.gateway.tools.send": "runs.released_names._send",
+    "runs.loop.drive": "runs.released_names._drive",
+    "runs.scheduling.has_room": "runs.released_names._has_room",
+    "runs.scheduling.in_order": "runs.released_names._in_order",
+    "runs.tasks.logger": "runs.worker.process.logger",
     "runs.leases.Hold": "runs.execution.leases.LocalLease",
     "runs.limits.halts.NewHalt": "runs.actions.halting.NewHalt",
     "runs.limits.halts.Scope": "runs.actions.halting.Scope",
@@ -230,7 +243,7 @@ NAMES = {
     "runs.worker.OWN_SLICE_SECONDS": "runs.worker.process.OWN_SLICE_SECONDS",
     "runs.worker.RunWorker": "runs.worker.process.RunWorker",
     "runs.worker.SLICE_SECONDS": "runs.worker.process.SLICE_SECONDS",
-    "runs.worker.SWEEP_SECONDS": "runs.worker.process.SWEEP_SECONDS",
+    "runs.worker.SWEEP_SECONDS": "runs.worker.chores.SWEEP_SECONDS",
     "runs.worker.logger": "runs.worker.process.logger",
 }
 
@@ -325,6 +338,10 @@ ATTRIBUTES = {
     "runs.execution.parent_child.LockedTree": {"tip": "writer"},
     "runs.journal.writer.JournalWriter": {"beside": "other_writes", "ancestors": "origins"},
     "runs.limits.pools.Pool": {"holds_a_run": "waiting_detail"},
+    "runs.worker.process.RunWorker": {
+        "sweep": "chores.sweep",
+        "fire_triggers": "chores.fire_triggers",
+    },
 }
 
 
@@ -359,14 +376,12 @@ KEYWORDS = {
         "runs.doors.builtin_calls": "perform",
         "runs.doors.delegation": "delegate",
         "runs.doors.loading": "find_tools load_skill read_result",
-        "runs.doors.model_calls": "ask compact terms_of",
-        "runs.doors.recovery": "recover",
+        "runs.doors.model_calls": "compact terms_of",
         "runs.doors.results": "judge",
-        "runs.doors.tool_calls": "attempts_for send",
+        "runs.doors.tool_calls": "attempts_for",
         "runs.doors.tool_kinds.base": "Attempt.__init__",
         "runs.flows.children": "ask_after_pilot bounds propose result_of",
         "runs.flows.nodes": "make",
-        "runs.worker.loop": "drive",
     },
     ("said", "transcript"): {
         "runs.core.model.compaction": (
@@ -485,6 +500,38 @@ def _viewer(actor: object, catalog: object) -> Any:
 def _warn(old: str, new: str) -> None:
     message = f"Loopwarden's {old} is now {new}."
     warnings.warn(message, DeprecationWarning, stacklevel=3)
+
+
+def _wait_for(coroutine: str, *arguments: Any) -> None:
+    resolve_name("runs.system.event_loop.start")(resolve_name(coroutine)(*arguments)).result()
+
+
+def _drive(claim: object, reason_to_yield: object) -> None:
+    _wait_for("runs.worker.loop.advance", claim, reason_to_yield)
+
+
+def _ask(claim: object) -> None:
+    _wait_for("runs.doors.model_calls.ask_model", claim)
+
+
+def _send(claim: object, calls: object) -> None:
+    _wait_for("runs.doors.tool_calls.send_calls", claim, calls)
+
+
+def _recover(claim: object, call: object) -> None:
+    if resolve_name("runs.doors.recovery.may_resend")(claim, call):
+        _send(claim, [call])
+    else:
+        resolve_name("runs.doors.recovery.find_out")(claim, call)
+
+
+def _has_room(agent: str, limit: int) -> bool:
+    return bool(resolve_name("runs.journal.scheduling.room")(agent, limit) > 0)
+
+
+def _in_order(*, has_thread: bool, last_served: object) -> Any:
+    scheduling = import_module("runs.journal.scheduling")
+    return scheduling.claimable(scheduling.heads(), has_thread, last_served)
 
 
 def _is_binary(body: str) -> bool:

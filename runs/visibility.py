@@ -10,7 +10,7 @@ import uuid
 from collections.abc import Collection, Iterable
 from copy import copy
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 from django.db.models import Exists, Func, OuterRef, Q, QuerySet, TextField, Value
@@ -27,6 +27,7 @@ from runs.config.rule import matches
 from runs.core.conversation.builtin_tools import DEFINITIONS
 from runs.core.format.reasons import Reason
 from runs.core.format.status import Status
+from runs.core.values.cached import cached_property
 from runs.models import Activity, Definition, Halt, Run, Tombstone
 
 # A section of the configuration, or "services" for breakers, and a name in it.

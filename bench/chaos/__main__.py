@@ -1,6 +1,6 @@
 """Runs under every fault at once, judged by what the outside services recorded.
 
-    .venv/bin/python -m bench.chaos [--seed 1] [--runs 1000] [--without SAFEGUARD]
+    .venv/bin/python -m bench.chaos [--seed 1] [--runs 1000] [--extra-turns 0] [--without SAFEGUARD]
 
 The seed fixes the work and the dice of the faults, the services and the people. How they interleave
 is up to the machine. It exits with 1 if a promise is broken, and then keeps the installation.
@@ -53,6 +53,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--runs", type=int, default=1000)
+    more = "Give many runs this many more turns, each with three effects that need no approval."
+    parser.add_argument("--extra-turns", type=int, default=0, choices=range(31), help=more)
     parser.add_argument("--without", choices=mutants.CUTS, help="Take it out of a scratch copy.")
     options = parser.parse_args()
     began, scratch = time.monotonic(), Path(HOME, "scratch")
@@ -60,7 +62,7 @@ def main() -> None:
         for actor in CAST:
             user_add(ADMIN, actor.name, actor.role, actor.groups)
         source = mutants.without(options.without, scratch) if options.without else ROOT
-        outcome = Round(options.seed, options.runs, source).play(
+        outcome = Round(options.seed, options.runs, source, options.extra_turns).play(
             lambda news: print(f"{time.monotonic() - began:4.0f} s  {news}", file=sys.stderr)
         )
     print(f"Seed {options.seed}: {options.runs} runs in {time.monotonic() - began:.0f} s")

@@ -42,6 +42,7 @@ def verdict(seen: Evidence) -> dict[str, list[str]]:
         "no repeated write": list(_repeated(seen)),
         "no effect after a cancel": list(_after_a_cancel(seen)),
         "no budget exceeded": list(_over_budget(seen)),
+        "no child's budget exceeded": list(_over_a_childs_budget(seen)),
         "no pool exceeded": list(_over_a_pool(seen)),
         "no acknowledged decision lost": list(_lost_decisions(seen)),
         "no model told of an effect that did not happen": sorted(
@@ -120,15 +121,16 @@ def _excess(uses: Timed, limit: Any, raises: Timed) -> str | None:
     return None
 
 
-def _over_budget(seen: Evidence) -> Iterator[str]:
-    uses: dict[tuple[int, str], Timed] = defaultdict(list)
-    steps: dict[tuple[int, int, int], float] = {}
+def _uses(seen: Evidence) -> dict[tuple[int, int, str], Timed]:
+    """What each part of each task used of each dimension, and when."""
+    uses: dict[tuple[int, int, str], Timed] = defaultdict(list)
+    kept: dict[tuple[int, int, int], Bill] = {}
     for bill in seen.bills:
-        uses[bill.task, "tokens"].append((bill.at, bill.prompt + bill.output))
-        uses[bill.task, "cost"].append((bill.at, _cost(bill)))
+        uses[bill.task, bill.part, "tokens"].append((bill.at, bill.prompt + bill.output))
+        uses[bill.task, bill.part, "cost"].append((bill.at, _cost(bill)))
         # A reply counts as a step once a later request shows that it was kept.
         if bill.step:
-            steps.setdefault((bill.task, bill.part, bill.step), bill.at)
+            kept.setdefault((bill.task, bill.part, bill.step), bill)
     # So was the last one, if its run has succeeded.
     succeeded = {str(run["input"]) for run in seen.runs.values() if run["state"] == "succeeded"}
     for bill in seen.bills:
@@ -136,12 +138,34 @@ def _over_budget(seen: Evidence) -> Iterator[str]:
         if task.words(bill.part) in succeeded or (
             not bill.part and _ending(seen, task) == "succeeded"
         ):
-            steps[bill.task, bill.part, 0] = bill.at
-    for (number, *_), at in steps.items():
-        uses[number, "steps"].append((at, 1))
+            kept[bill.task, bill.part, 0] = bill
+    for bill in kept.values():
+        uses[bill.task, bill.part, "steps"].append((bill.at, 1))
+        # A run has waited for every reply that it kept.
+        if bill.seconds:
+            uses[bill.task, bill.part, "seconds"].append((bill.at, Decimal(str(bill.seconds))))
     for effect in seen.effects:
-        uses[plan.number_in(effect.call.ref), "effects"].append((effect.at, 1))
+        task = seen.tasks[plan.number_in(effect.call.ref)]
+        uses[task.number, task.part_with(effect.call.ref), "effects"].append((effect.at, 1))
+    return uses
 
+
+def _over_a_childs_budget(seen: Evidence) -> Iterator[str]:
+    """Against the budget that it was shown with at the end. A part that was tried again has two."""
+    children: dict[str, list[Json]] = defaultdict(list)
+    for run in seen.runs.values():
+        children[str(run["input"])].append(run)
+    for (number, part, dimension), used in _uses(seen).items():
+        runs = children[seen.tasks[number].words(part)]
+        limit = sum(Decimal(str(run["budget"][dimension])) for run in runs)
+        if part and (over := _excess(used, limit, [])):
+            yield f"part {part} of task {number} used {over} {dimension}"
+
+
+def _over_budget(seen: Evidence) -> Iterator[str]:
+    uses: dict[tuple[int, str], Timed] = defaultdict(list)
+    for (number, _, dimension), used in _uses(seen).items():
+        uses[number, dimension] += used
     raises: dict[tuple[int, str], Timed] = defaultdict(list)
     for decision in _once_each(d for d in seen.notes.decisions if d.may_count and "add" in d.body):
         for dimension, amount in decision.body["add"].items():

@@ -8,18 +8,30 @@ from tests.support.processes import ROOT
 # For each safeguard: a file, a passage in it, and what stands there instead.
 CUTS = {
     "fencing": [
-        ("runs/journal/store.py", " AND epoch = %(epoch)s AND seq = %(seq)s {guard}", " {guard}"),
+        ("runs/journal/swap.py", " AND run.epoch = was_epoch AND run.seq = was_seq", ""),
         (
-            "runs/journal/store.py",
-            "hash bytea, reports uuid)",
-            "hash bytea, reports uuid) ON CONFLICT DO NOTHING",
+            "runs/journal/swap.py",
+            "reports uuid) USING (n)",
+            "reports uuid) USING (n) ON CONFLICT DO NOTHING",
         ),
         ("runs/execution/claimed_run.py", "if self.writer.epoch != self.lease.epoch:", "if False:"),
         ("runs/execution/leases.py", "return time.monotonic() < self.valid_until", "return True"),
         ("runs/execution/leases.py", "self.aborted.set_result(None)", "pass"),
     ],
     "intent": [
-        ("runs/doors/tool_calls.py", "cleared)\n    run.commit()\n", "cleared)\n"),
+        ("runs/doors/tool_calls.py", "    await run.make_durable()\n", ""),
+    ],
+    "durability": [
+        (
+            "runs/journal/group_commit.py",
+            "                moved = await self._execute([own for own, _ in group])\n",
+            "                from copy import copy\n"
+            "                swaps = [copy(own) for own, _ in group]\n"
+            "                for swapped, (_, outcome) in zip(swaps, group):\n"
+            "                    swapped.writer = copy(swapped.writer)\n"
+            "                    outcome.set_result(True)\n"
+            "                moved = await self._execute(swaps)\n",
+        ),
     ],
     "reservation": [
         (

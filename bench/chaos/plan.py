@@ -4,6 +4,7 @@ import random
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
+from itertools import chain
 from typing import Any
 
 from tests.support.world import schema
@@ -19,7 +20,11 @@ POOLED = ("pay", "mail")
 # Each pool starts at this, and an admin adds as much whenever it has run dry.
 POOL_STEPS = {"spend": Decimal(8), "cents": Decimal(60_000)}
 OUTSIDE_BUDGET = {"steps": 3, "tokens": 500_000, "cost": 0.5, "effects": 2}
-_LARGE = {"steps": 500, "tokens": 10**7, "cost": 100, "effects": 100}
+# What a child is lent at most, which is often too little.
+CHILD_BUDGET = {"steps": 2, "effects": 2}
+# A run with few seconds meets a model that is slow, but never late for the shortest deadline.
+FEW_SECONDS, SLOW_REPLY_SECONDS = 2.5, 0.7
+_LARGE = {"steps": 500, "seconds": 10**5, "tokens": 10**8, "cost": 500, "effects": 200}
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,9 @@ class Task:
     def calls(self) -> list[Call]:
         return [call for part in self.parts for turn in part for call in turn]
 
+    def part_with(self, ref: str) -> int:
+        return next(n for n, part in enumerate(self.parts) for c in chain(*part) if c.ref == ref)
+
     def words(self, part: int) -> str:
         return f"task {self.number} part {part}"
 
@@ -65,12 +73,12 @@ def number_in(ref: str) -> int:
     return int(ref.partition("-")[0])
 
 
-def tasks(seed: int, count: int) -> list[Task]:
-    return [_task(random.Random(f"{seed} {number}"), number) for number in range(count)]
+def tasks(seed: int, count: int, extra_turns: int = 0) -> list[Task]:
+    return [_task(random.Random(f"{seed} {n}"), n, extra_turns) for n in range(count)]
 
 
-def _task(dice: random.Random, number: int) -> Task:
-    kind, refs = ("loop", "parent", "loop", "flow", "loop", "outside")[number % 6], iter(range(99))
+def _task(dice: random.Random, number: int, extra_turns: int) -> Task:
+    kind, refs = ("loop", "parent", "loop", "flow", "loop", "outside")[number % 6], iter(range(999))
 
     def call(tool: str) -> Call:
         low, high = dice.choices([(1, 100), (200, 4000), (5100, 8000), (9100, 9900)], [8, 7, 2, 1])[
@@ -84,10 +92,17 @@ def _task(dice: random.Random, number: int) -> Task:
 
     parts = [[list(map(call, ["look", *EFFECTS]))] if kind == "flow" else turns(4)]
     parts += [turns(2), turns(2)] if kind in ("parent", "flow") else []
-    budget = {"steps": 30, "tokens": 500_000, "cost": 5, "effects": 12}
+    budget = {"steps": 30, "seconds": 3600, "tokens": 500_000, "cost": 5, "effects": 12}
     tight = {"steps": 3, "tokens": 9000, "cost": 0.2, "effects": 1}
+    tight |= {"seconds": FEW_SECONDS} if kind == "loop" else {}
     if dice.random() < 0.4:
         budget |= [dice.choice(list(tight.items()))]
+    elif kind == "loop" and extra_turns:
+        budget = {name: most // 2 for name, most in _LARGE.items()}
+        for _ in range(extra_turns):
+            tools = dice.choices(EFFECTS, k=3)
+            cents = dice.randint(1, ALLOWED_UP_TO)
+            parts[0].append([Call(tool, f"{number}-{next(refs)}", cents) for tool in tools])
     meddling = dice.choices(
         [(), ("cancel",), ("cancel", "resume"), ("pause", "resume")], [20, 2, 2, 1]
     )[0]
@@ -156,7 +171,7 @@ def configuration(model_url: str, bank_url: str) -> dict[str, Any]:
         },
         "pools": pools(POOL_STEPS),
         "agents": {
-            "loop": agent | {"concurrency": 100},
+            "loop": agent | {"concurrency": 100, "budget": CHILD_BUDGET},
             "parent": agent | {"delegates": ["loop"]},
             "outside": agent | {"budget": OUTSIDE_BUDGET, "hold_seconds": 5},
         },

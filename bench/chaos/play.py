@@ -37,8 +37,8 @@ class Outcome:
 
 
 class Round:
-    def __init__(self, seed: int, count: int, source: Path) -> None:
-        self._seed, self._tasks = seed, plan.tasks(seed, count)
+    def __init__(self, seed: int, count: int, source: Path, extra_turns: int = 0) -> None:
+        self._seed, self._tasks = seed, plan.tasks(seed, count, extra_turns)
         self._bank, self._model = Bank(seed), Model(seed, self._tasks)
         config_apply(ADMIN, parse(plan.configuration(self._model.url, self._bank.url)))
         self._notes, self._over = people.Notes(), threading.Event()

@@ -101,6 +101,8 @@ class Bill:
     step: int
     prompt: int
     output: int
+    # How long the model took before it began to answer, at least.
+    seconds: float
 
 
 class Model(Service):
@@ -122,7 +124,8 @@ class Model(Service):
         fate = self._fate(refuses=3, hangs_up=2, times_out=0.3)
         if fate == "refuses":
             return handler.answer_model_error(529, "overloaded_error", "Overloaded")
-        events = self._reply(body)
+        events, bill = self._reply(body)
+        time.sleep(bill.seconds)
         self._linger(handler)
         handler.begin_stream()
         handler.stream(b"".join(map(messages_wire.encode, events[:3])))
@@ -133,7 +136,7 @@ class Model(Service):
         handler.stream(b"".join(map(messages_wire.encode, events[3:])))
         return handler.stream(b"")
 
-    def _reply(self, body: dict[str, Any]) -> list[dict[str, Any]]:
+    def _reply(self, body: dict[str, Any]) -> tuple[list[dict[str, Any]], Bill]:
         messages = body["messages"]
         found = re.search(r"task (\d+) part (\d)", json.dumps(messages[0]))
         assert found
@@ -148,11 +151,11 @@ class Model(Service):
         if self._dice.random() < 0.2:
             usage["output_tokens"] = body["max_tokens"]
         prompt = messages_rules.prompt_tokens(body)
-        self.bills.append(
-            Bill(time.time(), task.number, part, step, prompt, usage["output_tokens"])
-        )
+        seconds = plan.SLOW_REPLY_SECONDS * (task.budget.get("seconds") == plan.FEW_SECONDS)
+        bill = Bill(time.time(), task.number, part, step, prompt, usage["output_tokens"], seconds)
+        self.bills.append(bill)
         self._note_results([block for message in messages[1:] for block in message["content"]])
-        return events
+        return events, bill
 
     def _note_results(self, blocks: list[dict[str, Any]]) -> None:
         refs = {b["id"]: b["input"]["ref"] for b in blocks if b.get("name") in plan.EFFECTS}

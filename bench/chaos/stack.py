@@ -13,12 +13,15 @@ from pathlib import Path
 import psutil
 from django.db import OperationalError, connection
 
+from bench.chaos import grouped_commits
 from bench.chaos.services import Bank, Model, Service
 from tests.support.postgres import crash_postgres
 from tests.support.processes import Process, free_port
 
 LEASE_SECONDS = 3
-_UNEXPECTED = re.compile(r".*(?:unexpected error|thread failed|task failed|could not be swept).*")
+_UNEXPECTED = re.compile(
+    r".*(?:unexpected error|could not be advanced|task failed|could not be swept).*"
+)
 
 
 class Stack:
@@ -42,6 +45,9 @@ class Stack:
             self.kill_a_worker_during_a_reply,
             self.freeze_a_worker_during_an_effect,
             self.freeze_a_worker_during_a_reply,
+            self.kill_the_workers_during_a_grouped_commit,
+            self.lose_a_grouped_commit,
+            self.lose_the_answer_to_a_grouped_commit,
             self.kill_the_web_process,
             self.crash_postgres,
             self.empty_the_queue,
@@ -65,6 +71,21 @@ class Stack:
 
     def freeze_a_worker_during_a_reply(self) -> None:
         self._thaw(self._freeze(self._model))
+
+    def kill_the_workers_during_a_grouped_commit(self) -> None:
+        """Both, because a connection does not say whose it is. The commit then lands."""
+        with grouped_commits.held_after_writing() as caught:
+            self.hits["groups whose worker died"] += len(caught)
+            for worker in list(self._workers):
+                self._replace(worker)
+
+    def lose_a_grouped_commit(self) -> None:
+        with grouped_commits.held_before_writing() as caught:
+            self.hits["groups lost"] += grouped_commits.cut_off(caught)
+
+    def lose_the_answer_to_a_grouped_commit(self) -> None:
+        with grouped_commits.held_after_writing() as caught:
+            self.hits["groups whose answer was lost"] += grouped_commits.cut_off(caught)
 
     def kill_the_web_process(self) -> None:
         self._kill(self._web)

@@ -12,7 +12,7 @@ import httpx2
 
 from bench.fuzz.mutation import CHARACTERS, Chance, encoded
 from bench.fuzz.parser import Refused, fuzzed
-from runs.adapters import event_loop, http
+from runs.adapters import http, http_clients
 from runs.config.tool_kinds.http import HttpConfig, PaginateConfig
 from runs.core.cel import expressions
 from runs.core.tools import http_requests, mcp_results, result_checks
@@ -145,7 +145,7 @@ def paging(given: tuple[int, dict[str, str], bytes]) -> None:
         headers=dict(response.headers),
         next_link=response.links.get("next", {}).get("url", ""),
     )
-    event_loop.retry_after(response)
+    http_clients.retry_after(response)
     attempts._file_name(page, first := "https://shop.example/a?at=0")
 
     async def send(url: str) -> http.Exchange:

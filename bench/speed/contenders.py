@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import sysconfig
 import time
 from pathlib import Path
 from urllib.parse import quote
@@ -18,7 +19,7 @@ from runs.config.document import parse
 from runs.core.format.status import STOPPED
 from runs.launch.starting import NewRun, run_start
 from runs.models import Run
-from tests.support.processes import MANAGE, Process, free_port
+from tests.support.processes import MANAGE, ROOT, Process, free_port
 from tests.support.workers import once_alive
 from tests.support.world import ADMIN, OPERATOR, SHOP_TOKEN, schema
 
@@ -40,11 +41,14 @@ class Instant:
         with urlopen(f"{self.url}/seen") as answer:
             return json.load(answer)
 
+    def release(self) -> None:
+        urlopen(f"{self.url}/release").close()
+
 
 class Contender:
     database: str
 
-    def seconds_for(self, runs: int, steps: int) -> float:
+    def seconds_for(self, runs: int, steps: int, tool: str = "read") -> float:
         raise NotImplementedError
 
     def bytes_for(self, runs: int, steps: int) -> float:
@@ -66,13 +70,14 @@ class Peer(Contender):
         sockets = quote(str(environment.home().sockets), safe="")
         self.database = f"postgresql://postgres@/{name}?host={sockets}"
         arguments = [_peers_python(), HERE / "peers.py", name, instant.url, self.database]
+        arguments += [ROOT, sysconfig.get_path("purelib")]
         self.process = subprocess.Popen(
             arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
         )
 
-    def seconds_for(self, runs: int, steps: int) -> float:
+    def seconds_for(self, runs: int, steps: int, tool: str = "read") -> float:
         assert self.process.stdin and self.process.stdout
-        print(runs, steps, file=self.process.stdin, flush=True)
+        print(runs, steps, tool, file=self.process.stdin, flush=True)
         return next(float(line[5:]) for line in self.process.stdout if line.startswith("took "))
 
     def stop(self) -> None:
@@ -90,17 +95,21 @@ class Loopwarden(Contender):
         agent = {
             "model": "model",
             "instructions": "Help.",
-            "tools": ["read", "pay"],
+            "tools": ["read", "pay", "note"],
             "checks": [{"name": "it says so", "expect": "output == 'Done.'"}],
-            "budget": {"steps": 5000, "tokens": 10**10, "cost": 10**4},
-            "concurrency": 1000,
+            "budget": {"steps": 5000, "tokens": 10**10, "cost": 10**4, "effects": 5000},
+            "concurrency": 10_000,
         }
         read = {"method": "GET", "url": instant.url + "/read/{item}", "headers": headers}
         pay = {"method": "POST", "url": f"{instant.url}/pay", "headers": headers}
+        tools = {"read": tool | {"effect": "read", "http": read}, "pay": tool | {"http": pay}}
+        tools["note"] = tool | {"http": pay | {"url": f"{instant.url}/note"}}
+        private = {"tools": ["read"], "when": "args.item == 'x'", "then": "deny"}
+        notes = {"tools": ["note"], "when": "args.item != 'x'", "then": "allow"}
         document = {
             "models": {"model": {"id": "claude-sonnet-5-6", "base_url": instant.url}},
-            "tools": {"read": tool | {"effect": "read", "http": read}, "pay": tool | {"http": pay}},
-            "rules": {"private": {"tools": ["read"], "when": "args.item == 'x'", "then": "deny"}},
+            "tools": tools,
+            "rules": {"private": private, "notes": notes},
             "pools": {"spend": {"period": "month", "cost": 10**6}},
             "agents": {"agent": agent},
         }
@@ -114,15 +123,16 @@ class Loopwarden(Contender):
             process.popen.kill()
 
     def start_worker(self) -> Process:
-        return once_alive(Process([*MANAGE, "worker", "--concurrency", 500]))
+        return once_alive(Process([*MANAGE, "worker", "--concurrency", 6000]))
 
     def start(self, task: str) -> Run:
         return run_start(OPERATOR, NewRun(agent="agent", input=task))
 
-    def seconds_for(self, runs: int, steps: int) -> float:
+    def seconds_for(self, runs: int, steps: int, tool: str = "read") -> float:
         """By the journals' own times, so that watching can be slow and cost little."""
         began = time.time()
-        started = Run.objects.filter(id__in=[self.start(f"steps={steps}").id for _ in range(runs)])
+        task = f"steps={steps} {tool}"
+        started = Run.objects.filter(id__in=[self.start(task).id for _ in range(runs)])
         while started.exclude(state__in=STOPPED).exists():
             time.sleep(0.2)
         assert all(run.reason == "verified" and run.spent["steps"] >= steps for run in started)

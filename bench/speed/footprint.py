@@ -1,11 +1,14 @@
 """What the whole stack takes from its machine: the web process, the worker and Postgres."""
 
+import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 import psutil
 from django.db import connection
+from django.utils import timezone
 
 from bench.installation import copy_runs
 from bench.speed.contenders import Instant, Loopwarden
@@ -14,7 +17,8 @@ from runs.core.format.status import STOPPED
 from runs.models import Run
 from tests.support.waiting import until
 
-PARKED, SLOW, IDLE_SECONDS = 50_000, 500, 30
+PARKED, SLOW, IDLE_SECONDS = 50_000, 5000, 30
+_WORDS = "Where is the kettle that I ordered from you? " * 900  # 40 kB
 
 
 @dataclass(frozen=True)
@@ -51,17 +55,37 @@ def idle_percent(ours: Loopwarden) -> float:
     return 100 * (sum(map(_cpu, _stack(ours))) - before) / IDLE_SECONDS
 
 
-def loaded(ours: Loopwarden, instant: Instant) -> tuple[float, int]:
-    """The most megabytes and connections, from when all are in a model call to their end."""
-    runs = Run.objects.filter(id__in=[ours.start("steps=1 slow=40").id for _ in range(SLOW)])
-    until(lambda: instant.seen()["thinking"] >= SLOW)
-    megabytes, connections = [], []
+@dataclass
+class Peak:
+    megabytes: float = 0
+    connections: int = 0
+
+
+@contextmanager
+def loaded(ours: Loopwarden, instant: Instant) -> Iterator[Peak]:
+    """Keep `SLOW` runs in a model call for the block. The peak is from their start to their end."""
+    peak, over = Peak(), threading.Event()
+
+    def watch() -> None:
+        while not over.wait(2):
+            family = [p for top in _stack(ours) for p in (top, *top.children(recursive=True))]
+            peak.megabytes = max(peak.megabytes, sum(map(_pss, family)) / 10**6)
+            connected = _ask("SELECT count(*) FROM pg_stat_activity WHERE datname IS NOT NULL")
+            peak.connections = max(peak.connections, int(connected))
+        connection.close()
+
+    threading.Thread(target=watch, daemon=True).start()
+    began = timezone.now()
+    for number in range(SLOW):
+        ours.start(f"steps=1 held {number} {_WORDS}")
+    until(lambda: instant.seen()["thinking"] >= SLOW, 240)
+    yield peak
+    instant.release()
+    runs = Run.objects.filter(created_at__gte=began, title__startswith="steps=1 held")
     while runs.exclude(state__in=STOPPED).exists():
-        family = [p for top in _stack(ours) for p in (top, *top.children(recursive=True))]
-        megabytes.append(sum(map(_pss, family)) / 10**6)
-        connections.append(_ask("SELECT count(*) FROM pg_stat_activity WHERE datname IS NOT NULL"))
-        time.sleep(1)
-    return max(megabytes), int(max(connections))
+        time.sleep(2)
+    over.set()
+    assert runs.filter(reason="verified").count() == SLOW
 
 
 def _postgres() -> psutil.Process:

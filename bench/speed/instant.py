@@ -1,25 +1,27 @@
 """The model and the tool of every contender: `python instant.py PORT`. It checks nothing.
 
 A task reads "steps=N", and may add a tool to call in place of `read`, such as "pay", and then
-"slow=SECONDS" for each reply.
+"slow=SECONDS" for each reply, or "held" for replies that wait until `/release` is asked for.
 """
 
 import asyncio
 import json
 import re
+import resource
 import sys
 import time
 
 RESULT = json.dumps({"rows": [f"{n * 7919**3:x} in stock" for n in range(45)]})
 # When the last write and the last slow call arrived, and how many slow calls are in flight.
 _seen = {"paid": 0.0, "asked": 0.0, "thinking": 0}
+_released = asyncio.Event()
 
 
 def reply(body: bytes) -> bytes:
     # A summary names the last call too, so the count survives a compaction.
     last = body.rfind(b"toolu_")
     step = int(body[last + 6 : last + 30]) + 1 if last > 0 else 0
-    task = re.search(rb"steps=(\d+)(?: (pay|look))?", body)
+    task = re.search(rb"steps=(\d+)(?: (pay|note|look))?", body)
     assert task
     block: dict[str, object] = {"type": "text", "text": ""}
     delta = {"type": "text_delta", "text": "Done."}
@@ -51,13 +53,15 @@ def reply(body: bytes) -> bytes:
 
 async def answer(path: str, body: bytes) -> tuple[str, bytes]:
     if path.startswith("/v1/messages"):
-        if slow := re.search(rb"slow=([\d.]+)", body[:2000]):
+        if slow := re.search(rb"slow=([\d.]+)| held", body[:5000]):
             _seen.update(asked=time.time(), thinking=_seen["thinking"] + 1)
-            await asyncio.sleep(float(slow[1]))
+            await (asyncio.sleep(float(slow[1])) if slow[1] else _released.wait())
             _seen["thinking"] -= 1
         return "text/event-stream", reply(body)
     if path == "/pay":
         _seen["paid"] = time.time()
+    if path == "/release":
+        _released.set()
     if path == "/seen":
         return "application/json", json.dumps(_seen).encode()
     return "application/json", f'{{"path": "{path}", {RESULT[1:]}'.encode()
@@ -77,6 +81,7 @@ async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> N
 
 
 async def main() -> None:
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     server = await asyncio.start_server(serve, "127.0.0.1", int(sys.argv[1]), backlog=2048)
     print("Listening.", flush=True)
     await server.serve_forever()

@@ -1,20 +1,22 @@
 """One peer, in its own environment: `python peers.py NAME URL DATABASE`.
 
-For each line "RUNS STEPS" on standard input, it makes those runs at once and prints the seconds.
+For each line "RUNS STEPS TOOL" on standard input, it makes those runs at once and prints the
+seconds. The peers whose names end in `_async` are coroutines on Loopwarden's own HTTP client.
 """
 
+import asyncio
 import json
 import sys
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import anthropic
 import httpx2
 
-NAME, URL, DATABASE = sys.argv[1:]
+NAME, URL, DATABASE = sys.argv[1:4]
 MODEL = "claude-sonnet-5-6"
 SCHEMA = {"type": "object", "properties": {"item": {"type": "string"}}, "required": ["item"]}
 TOOLS: Any = [{"name": "read", "description": "Read an item.", "input_schema": SCHEMA}]
@@ -29,37 +31,68 @@ def read(item: str) -> str:
     return http.get(f"/read/{item}").text
 
 
+def note(item: str) -> str:
+    return http.post("/note", json={"item": item}).text
+
+
+def request_for(messages: list[Any]) -> bytes:
+    body = {"model": MODEL, "max_tokens": 1000, "tools": TOOLS, "messages": messages}
+    return json.dumps(body | {"stream": True}).encode()
+
+
 def ask(messages: list[Any]) -> list[dict[str, Any]]:
     """The SDK's cheapest way, as the product uses it: bytes in, and raw events out."""
-    body = {"model": MODEL, "max_tokens": 1000, "tools": TOOLS, "messages": messages}
-    content = json.dumps(body | {"stream": True}).encode()
     stream = claude.post(
         "/v1/messages",
         cast_to=object,
-        content=content,
+        content=request_for(messages),
         stream=True,
         stream_cls=anthropic.Stream[object],
     )
     with stream:
-        events = [sent.json() for sent in anthropic.Stream.raw_events(stream.response)]
+        return reply_in([sent.json() for sent in anthropic.Stream.raw_events(stream.response)])
+
+
+def reply_in(events: list[Any]) -> list[dict[str, Any]]:
     block, delta = events[1]["content_block"], events[2]["delta"]
     is_a_call = block["type"] == "tool_use"
     rest = {"input": json.loads(delta["partial_json"])} if is_a_call else {"text": delta["text"]}
     return [block | rest]
 
 
-def loop(task: str, ask: Callable[..., Any] = ask, read: Callable[[str], str] = read) -> int:
+def turn(content: list[dict[str, Any]], answer: str) -> list[Any]:
+    result = {"type": "tool_result", "tool_use_id": content[0]["id"], "content": answer}
+    return [{"role": "assistant", "content": content}, {"role": "user", "content": [result]}]
+
+
+def loop(task: str, steps: tuple[Callable[..., Any], ...] = (ask, read, note)) -> int:
+    ask, read, note = steps
     messages: list[Any] = [{"role": "user", "content": task}]
     while (block := (content := ask(messages))[0])["type"] == "tool_use":
-        result = {
-            "type": "tool_result",
-            "tool_use_id": block["id"],
-            "content": read(block["input"]["item"]),
-        }
-        messages += [
-            {"role": "assistant", "content": content},
-            {"role": "user", "content": [result]},
-        ]
+        messages += turn(content, (note if block["name"] == "note" else read)(**block["input"]))
+    return len(messages) // 2 + 1
+
+
+async def ask_async(messages: list[Any]) -> list[dict[str, Any]]:
+    sdk, body = messages_api._sdk(URL, "none"), http_clients.SentOnce(request_for(messages))
+    response = await sdk.open_stream(body, {})
+    return reply_in([sent.json() async for sent in anthropic.AsyncStream.raw_events(response)])
+
+
+async def call_async(tool: str, item: str) -> str:
+    """As the product does, a write gets a connection of its own."""
+    if is_a_write := tool == "note":
+        request = httpx2.Request("POST", f"{URL}/note", json={"item": item})
+    else:
+        request = httpx2.Request("GET", f"{URL}/read/{item}")
+    client = http_clients.client_for(request.url, reuse_connections=not is_a_write)
+    return (await (await client.send(request, stream=True)).aread()).decode()
+
+
+async def loop_async(task: str, ask: Any = ask_async, call: Any = call_async) -> int:
+    messages: list[Any] = [{"role": "user", "content": task}]
+    while (block := (content := await ask(messages))[0])["type"] == "tool_use":
+        messages += turn(content, await call(block["name"], block["input"]["item"]))
     return len(messages) // 2 + 1
 
 
@@ -68,11 +101,25 @@ def with_dbos() -> Callable[[str], int]:
     from dbos import DBOS
 
     DBOS(config={"name": "peer", "system_database_url": DATABASE, "log_level": "ERROR"})
-    steps = DBOS.step()(ask), DBOS.step()(read)
+    steps = tuple(map(DBOS.step(), (ask, read, note)))
 
     @DBOS.workflow()
     def agent(task: str) -> int:
-        return loop(task, *steps)
+        return loop(task, steps)
+
+    DBOS.launch()
+    return agent
+
+
+def with_dbos_async() -> Callable[[str], Awaitable[int]]:
+    from dbos import DBOS
+
+    DBOS(config={"name": "peer", "system_database_url": DATABASE, "log_level": "ERROR"})
+    steps = tuple(map(DBOS.step(), (ask_async, call_async)))
+
+    @DBOS.workflow()
+    async def agent(task: str) -> int:
+        return await loop_async(task, *steps)
 
     DBOS.launch()
     return agent
@@ -101,11 +148,37 @@ def with_langgraph() -> Callable[[str], int]:
     return agent
 
 
+def in_threads(run: Callable[[str], int], tasks: list[str]) -> list[int]:
+    with ThreadPoolExecutor(len(tasks)) as threads:
+        return list(threads.map(run, tasks))
+
+
+def as_coroutines(run: Callable[[str], Awaitable[int]], tasks: list[str]) -> list[int]:
+    async def all_of_them() -> list[int]:
+        return await asyncio.gather(*map(run, tasks))
+
+    return runner.run(all_of_them())
+
+
+PEERS: dict[str, Callable[[], Any]] = {
+    "bare": lambda: loop,
+    "bare_async": lambda: loop_async,
+    "dbos": with_dbos,
+    "dbos_async": with_dbos_async,
+    "langgraph": with_langgraph,
+}
+
 if __name__ == "__main__":
-    run = {"bare": lambda: loop, "dbos": with_dbos, "langgraph": with_langgraph}[NAME]()
+    if is_async := NAME.endswith("_async"):
+        # The product and its packages come last, so that they replace none of the peer's.
+        sys.path += sys.argv[4:]
+        from runs.adapters import http_clients
+        from runs.adapters.models import messages_api
+
+        runner = asyncio.Runner()
+    run = PEERS[NAME]()
     for line in sys.stdin:
-        runs, steps = map(int, line.split())
-        began = time.perf_counter()
-        with ThreadPoolExecutor(runs) as threads:
-            assert set(threads.map(run, [f"steps={steps}"] * runs)) == {steps}
+        runs, steps, tool = line.split()
+        tasks, began = [f"steps={steps} {tool}"] * int(runs), time.perf_counter()
+        assert set((as_coroutines if is_async else in_threads)(run, tasks)) == {int(steps)}
         print(f"took {time.perf_counter() - began}", flush=True)

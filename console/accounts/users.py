@@ -9,10 +9,9 @@ from django.contrib.auth.models import Group
 from django.core.cache import cache
 from django.db import connection, transaction
 
-from approvals.actors import Actor, Permission, Role
+from approvals.actors import GROUP_NAME, Actor, Permission, Role
 from approvals.errors import Conflict, Invalid, NotFound
 from console.models import User
-from runs.config.sign_in import GROUP_NAME
 from runs.models import Revision
 from runs.reports import audit
 from runs.system import live_hints

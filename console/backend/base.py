@@ -6,6 +6,8 @@ from typing import Any
 import psycopg
 from django.db.backends.postgresql import base
 
+from runs.system import blocking
+
 # A frozen process must not hold a run's lock for long, and nobody may wait on a lock for ever. The
 # timeouts are not startup options, which PgBouncer refuses or drops. Any that DATABASE_URL sets
 # still win.
@@ -23,6 +25,22 @@ class DatabaseWrapper(base.DatabaseWrapper):
     This replaces CONN_HEALTH_CHECKS, which costs every commit a round trip and, after Postgres
     restarts, sleeps longer for each dead connection that it meets.
     """
+
+    def ensure_connection(self) -> None:
+        blocking.announce()
+        super().ensure_connection()
+
+    def cursor(self) -> Any:
+        blocking.announce()
+        return super().cursor()
+
+    def chunked_cursor(self) -> Any:
+        blocking.announce()
+        return super().chunked_cursor()
+
+    def close(self) -> None:
+        blocking.announce()
+        super().close()
 
     def get_new_connection(self, conn_params: dict[str, Any]) -> Any:
         connection = super().get_new_connection(conn_params)

@@ -14,7 +14,14 @@ from console.backups.archive import Archive, Manifest, Table
 from console.environment import SetupError
 
 # Tables that only describe the processes and services of the moment, and everybody's sign-ins.
-LEFT_OUT = ("runs_lease", "runs_worker", "runs_breaker", "runs_ratewindow", "django_session")
+LEFT_OUT = (
+    "runs_lease",
+    "runs_worker",
+    "runs_breaker",
+    "runs_ratewindow",
+    "runs_latechange",
+    "django_session",
+)
 CHUNK_BYTES = 2**18
 
 # The text of a value must not depend on how a server is set up, and nothing may time out.

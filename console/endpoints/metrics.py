@@ -79,8 +79,10 @@ class _Figures:
 
     def _of_the_rest(self) -> Iterator[Metric]:
         config, hidden = self.viewer.config, self.viewer.hidden
-        alive = Worker.objects.filter(expires_at__gt=Now()).count()
-        yield _gauge("live_workers", "Workers whose heartbeat is current.", {(): alive})
+        lags = {(w.id,): w.loop_lag for w in Worker.objects.filter(expires_at__gt=Now())}
+        yield _gauge("live_workers", "Workers whose heartbeat is current.", {(): len(lags)})
+        about = "The longest that its event loop was late in the last minute."
+        yield _gauge("worker_loop_lag_seconds", about, lags, "worker")
         yield _gauge("halts", "Halts in force.", {(): len(self.viewer.halts(config.halts))})
         breakers = Breaker.objects.exclude(service__in=hidden("services"))
         is_open = {(each.service,): each.opened_at is not None for each in breakers}

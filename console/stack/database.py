@@ -1,5 +1,6 @@
 """A database that is running, migrated, and readable with this installation's key."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -7,14 +8,12 @@ import psycopg
 from django.conf import settings
 from django.core.management import call_command
 from django.db import ProgrammingError, connection
-from django.db.migrations.executor import MigrationExecutor
 
 from approvals import signing
 from console import environment
 from console.environment import SetupError
 from console.stack import binaries, embedded, pooling, schema
 from console.stack.progress import step
-from runs.reports import tracing
 from runs.system import live_hints, wakeups
 
 _MIGRATION_LOCK = 0x6C6F6F70
@@ -70,8 +69,7 @@ def _migrate() -> None:
     with exclusively() as guard:
         try:
             schema.refuse_newer()
-            executor = MigrationExecutor(connection)
-            if executor.migration_plan(executor.loader.graph.leaf_nodes()):
+            if not schema.is_current():
                 with step("Preparing the tables"):
                     call_command("migrate", verbosity=0, skip_checks=True)
         except (ProgrammingError, psycopg.errors.InsufficientPrivilege) as error:
@@ -93,6 +91,8 @@ def _install_queue(guard: psycopg.Connection) -> None:
 def _disconnect() -> None:
     wakeups.flush()
     live_hints.flush()
-    tracing.flush()
+    # It is slow to import, and has nothing to send unless something has imported it.
+    if tracing := sys.modules.get("runs.reports.tracing"):
+        tracing.flush()
     connection.close()
     connection.close_pool()  # type: ignore[attr-defined]

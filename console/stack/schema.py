@@ -33,6 +33,11 @@ def unknown(migrations: Iterable[str]) -> list[str]:
     return [name for name in migrations if name not in known]
 
 
+def is_current() -> bool:
+    """Whether the database has every migration of this version."""
+    return _known() <= set(applied())
+
+
 def refuse_newer() -> None:
     """Raise `SetupError` if a newer version has migrated the database."""
     if newer := unknown(applied()):

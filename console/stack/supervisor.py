@@ -5,11 +5,14 @@ import signal
 import subprocess
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from console import environment
 from console.stack import orphans
 from console.stack.progress import say
+from runs.worker.pulse import FILE as PULSE_FILE
 
 TICK_SECONDS = 0.2
 STOP_SECONDS = 20
@@ -28,15 +31,22 @@ class Child:
     # Whether to wait past `STOP_SECONDS`, as for a worker whose effects in flight must not be cut
     # off.
     takes_its_time: bool = False
+    # A file that the child touches for as long as its event loop turns.
+    pulse_file: Path | None = None
 
     process: subprocess.Popen[bytes] | None = None
     started_at: float = 0
     restart_at: float = 0
     quick_deaths: int = 0
+    last_pulse: int | None = None
+    silent_ticks: int = 0
 
     def tend(self) -> None:
         """Start the process if it is not running, with a growing delay if it keeps dying."""
         now = time.monotonic()
+        if self.process and self._has_stopped_turning():
+            say(f"The {self.name} has not moved for {_patience():.0f} seconds, so it is killed.")
+            self.process.kill()
         if self.process and (code := self.process.poll()) is not None:
             how = f"by signal {-code}" if code < 0 else f"with exit code {code}"
             say(f"The {self.name} stopped {how}. Starting it again.")
@@ -47,9 +57,30 @@ class Child:
             self.process = None
         if self.process is None and now >= self.restart_at:
             own = {orphans.SUPERVISED: "1", "LOOPWARDEN_HOME": str(environment.home().path)}
+            if self.pulse_file:
+                self.pulse_file.touch()
+                os.utime(self.pulse_file, ns=(0, 0))
+                own[PULSE_FILE] = str(self.pulse_file)
             variables = os.environ | self.variables | own
             self.process = orphans.run_module(self.arguments, stdin=subprocess.PIPE, env=variables)
             self.started_at = now
+
+    def _has_stopped_turning(self) -> bool:
+        """Whether a child that has had a pulse has lost it.
+
+        Ticks are counted, not seconds, so that a machine which wakes from sleep kills nobody.
+        """
+        pulse = 0
+        with suppress(OSError):
+            pulse = self.pulse_file.stat().st_mtime_ns if self.pulse_file else 0
+        self.silent_ticks = self.silent_ticks + 1 if pulse and pulse == self.last_pulse else 0
+        self.last_pulse = pulse
+        return self.silent_ticks == int(_patience() / TICK_SECONDS)
+
+
+def _patience() -> float:
+    """Return the seconds for which a loop may stand still. By then its leases have run out."""
+    return max(10, 2 * environment.lease_seconds())
 
 
 class Supervisor:

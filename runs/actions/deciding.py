@@ -27,7 +27,7 @@ from runs.execution import ancestry, parent_child, voters
 from runs.execution.context import RunContext
 from runs.launch.starting import check_authority
 from runs.models import Run
-from runs.reports import audit
+from runs.reports import run_audit
 from runs.system import clock, live_hints
 from runs.visibility import Audience
 
@@ -45,7 +45,9 @@ def request_decide(actor: Actor, request_id: uuid.UUID | str, decision: voting.D
     if request.subject is None:
         with transaction.atomic():
             request = Request.objects.select_for_update().get(id=request.id)
-            audit.of_vote(request, voting.request_vote(request, actor, decision, clock.moment()))
+            run_audit.of_vote(
+                request, voting.request_vote(request, actor, decision, clock.moment())
+            )
             transaction.on_commit(live_hints.shared_changed)
         return request
     with parent_child.locked(request.subject, with_ancestors=request.kind == "budget") as runs:
@@ -85,7 +87,7 @@ def request_revoke(actor: Actor, request_id: uuid.UUID | str, reason: str = "") 
         else:
             request = _approval_in_force(writer, request)
             vote = voting.request_revoke(request, actor, reason, now, voters.of(request, actor))
-            audit.of_vote(request, vote)
+            run_audit.of_vote(request, vote)
             interruptions.revoke(writer, e.RequestDecided(**_entry_fields(request, vote)))
     request.refresh_from_db()
     return request
@@ -170,7 +172,7 @@ def _edit_and_approve(
         message = "A look-up, or a call that has been sent before, cannot be edited. Decline it."
         raise Invalid("not_editable", message)
     writer.add(e.RequestVoted(**_entry_fields(request, edit)))
-    audit.of_vote(request, edit)
+    run_audit.of_vote(request, edit)
     arguments = jsontext.dumps(decision.arguments)
     writer.add(e.CallEdited(call=request.part, arguments=arguments, by=actor.name))
     try:
@@ -196,7 +198,7 @@ def _vote(
     writer = runs.writer
     now, electorate = clock.to_datetime(writer.now()), voters.of(request, actor)
     vote = voting.request_vote(request, actor, decision, now, electorate)
-    audit.of_vote(request, vote)
+    run_audit.of_vote(request, vote)
     if not vote.decisive:
         writer.add(e.RequestVoted(**_entry_fields(request, vote)))
         return interruptions.carry_on(writer, Reason.VOTED)

@@ -13,7 +13,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
 
-from runs.adapters import event_loop
 from runs.adapters.programs import (
     KEPT_OF_STDERR,
     START_SECONDS,
@@ -26,6 +25,7 @@ from runs.core.conversation import attachments
 from runs.core.tools import responses
 from runs.core.tools.responses import Ending, NewFile, Response
 from runs.core.values import jsontext
+from runs.system import event_loop
 
 HOST = Path(__file__).with_name("function_host.py")
 # The most calls that run at once, for each server in each worker.

@@ -1,18 +1,28 @@
 """Sending one rendered HTTP request."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from email.message import Message
+from functools import lru_cache
 from typing import Any
 
 import httpx2
 import socksio
 
-from runs.adapters import event_loop
+from runs.adapters import http_clients
 from runs.core.tools import rate_limits, responses
 from runs.core.values import decoding
+from runs.core.values.cached import cached_property
 from runs.core.values.jsontext import clean_text
+from runs.system import event_loop
 
+_USUAL_HEADERS = (
+    ("Accept-Encoding", "gzip, deflate"),
+    ("Connection", "keep-alive"),
+    ("User-Agent", "Loopwarden"),
+    ("Accept", "application/json, */*"),
+)
 _NOT_ASCII = bytes(range(0x80, 0x100))
 
 
@@ -79,7 +89,8 @@ async def exchange(
     """
     known = Exchange()
     try:
-        await event_loop.within(seconds, _send(request, known, max_bytes, is_effect, may_send))
+        sending = _send(request, known, max_bytes, is_effect, may_send)
+        await event_loop.within_in_place(seconds, sending)
     except TimeoutError:
         known.trouble = responses.no_answer_within(seconds)
     except _TooLate:
@@ -123,30 +134,46 @@ async def _send(
                 raise _TooLate
             known.sent = True
 
-    headers = httpx2.Headers({"User-Agent": "Loopwarden", "Accept": "application/json, */*"})
-    headers.update({name: value.strip() for name, value in request["headers"].items()})
-    if not all(value.isascii() and value.isprintable() for value in headers.values()):
-        raise ValueError
     url = httpx2.URL(request["url"])
     # A kept connection that the service has just closed would leave an effect in doubt.
-    client = event_loop.client_for(url, reuse_connections=not is_effect)
-    async with client.stream(
+    client = http_clients.client_for(url, reuse_connections=not is_effect)
+    asking = httpx2.Request(
         request["method"],
         url,
-        headers=headers,
+        headers=_with_the_usual(request["headers"]),
         content=request.get("body") or None,
         extensions={"trace": trace},
-    ) as response:
-        known.status, known.headers = response.status_code, dict(response.headers)
-        known.next_link = response.links.get("next", {}).get("url", "")
-        known.retry_after = event_loop.retry_after(response)
-        body = bytearray()
-        try:
-            async for chunk in response.aiter_bytes():
-                body += chunk
-                if len(body) > max_bytes:
-                    del body[max_bytes:]
-                    known.too_large = True
-                    break
-        finally:
-            known.content, known.charset = bytes(body), response.charset_encoding
+    )
+    response, body = await client.send(asking, stream=True), bytearray()
+    try:
+        known.status, known.headers = response.status_code, dict(response.headers.items())
+        if "link" in known.headers:
+            known.next_link = response.links.get("next", {}).get("url", "")
+        known.retry_after = rate_limits.wait_asked(known.status, known.headers, time.time())
+        async for chunk in response.aiter_bytes():
+            body += chunk
+            if len(body) > max_bytes:
+                del body[max_bytes:]
+                known.too_large = True
+                break
+    finally:
+        known.content = bytes(body)
+        _, known.charset = type_and_charset(known.headers.get("content-type", ""))
+        await response.aclose()
+
+
+def _with_the_usual(own: dict[str, str]) -> list[tuple[str, str]]:
+    """Return a tool's headers, after the usual ones that it does not set itself."""
+    if not all(each.isascii() and each.isprintable() for each in map(str.strip, own.values())):
+        raise ValueError
+    given = {name.lower() for name in own}
+    usual = [pair for pair in _USUAL_HEADERS if pair[0].lower() not in given]
+    return usual + [(name, value.strip()) for name, value in own.items()]
+
+
+@lru_cache(maxsize=256)
+def type_and_charset(content_type: str) -> tuple[str, str | None]:
+    """Return what a `Content-Type` header says."""
+    head = Message()
+    head["content-type"] = content_type
+    return head.get_content_type(), head.get_content_charset()

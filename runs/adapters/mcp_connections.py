@@ -17,11 +17,12 @@ from mcp.types import Implementation
 from mcp_types import methods
 from pydantic import ValidationError
 
-from runs.adapters import event_loop
+from runs.adapters import http_clients
 from runs.adapters.mcp_wire import LARGEST_MESSAGE_BYTES, Wire
 from runs.adapters.programs import KEPT_OF_STDERR, START_SECONDS, Endpoint, Unavailable, last_lines
 from runs.config.server import INSTRUCTIONS
 from runs.core.tools import rate_limits
+from runs.system import event_loop
 
 LIST_SECONDS = 30
 MOST_PAGES = 1000
@@ -164,7 +165,7 @@ class Connection:
             if self.token:
                 request.headers["Authorization"] = f"Bearer {self.token}"
 
-        http = event_loop.own_client(httpx2.URL(endpoint.url))
+        http = http_clients.own_client(httpx2.URL(endpoint.url))
         http.headers.update({name: value.strip() for name, value in endpoint.headers})
         http.event_hooks = {
             "request": [authorize],
@@ -277,4 +278,4 @@ async def _record_status(response: httpx2.Response) -> None:
     if is_ours and (heard := _heard.get(None)):
         is_limited = rate_limits.is_rate_limited(response.status_code, response.headers)
         heard.status = 429 if is_limited else response.status_code
-        heard.retry_after = event_loop.retry_after(response)
+        heard.retry_after = http_clients.retry_after(response)

@@ -7,13 +7,14 @@ from typing import Any
 import httpx2
 import mcp
 
-from runs.adapters import event_loop, mcp_connections
+from runs.adapters import mcp_connections
 from runs.adapters.mcp_connections import Connection, Heard
 from runs.adapters.programs import KEY_IN_META, Endpoint, Invocation, Unavailable
 from runs.config.server import INSTRUCTIONS
 from runs.core.tools import json_answers, mcp_results, responses
 from runs.core.tools.responses import Ending, Response
 from runs.core.values import costly_work
+from runs.system import event_loop
 
 _REFUSALS = (mcp.types.INVALID_PARAMS, mcp.types.METHOD_NOT_FOUND)
 

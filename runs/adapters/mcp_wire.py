@@ -17,10 +17,10 @@ from mcp.os.posix.utilities import terminate_posix_process_tree
 from mcp.shared.message import SessionMessage
 from mcp.types import jsonrpc_message_adapter
 
-from runs.adapters import event_loop
 from runs.adapters.programs import Endpoint
 from runs.core.tools import json_answers, mcp_results
 from runs.core.values import costly_work
+from runs.system import event_loop
 
 LARGEST_MESSAGE_BYTES = 300 * 2**20
 _EXIT_SECONDS = 2

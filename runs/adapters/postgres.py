@@ -12,12 +12,13 @@ import psycopg
 from psycopg.types.json import Jsonb
 from psycopg.types.string import TextLoader
 
-from runs.adapters import event_loop
+from runs.adapters import http_clients
 from runs.core.cel import expressions
 from runs.core.tools import responses
 from runs.core.tools.responses import Ending, Response
 from runs.core.values import jsontext
 from runs.core.values.sentences import counted
+from runs.system import event_loop
 
 # The SQLSTATEs of errors that may pass: a lost connection, a deadlock, no resources, a lock that
 # was not available, a shutdown.
@@ -72,7 +73,7 @@ async def execute(
         nonlocal is_committing
         link = await psycopg.AsyncConnection.connect(
             statement.url,
-            connect_timeout=event_loop.CONNECT_SECONDS,
+            connect_timeout=http_clients.CONNECT_SECONDS,
             client_encoding="UTF8",
             fallback_application_name="loopwarden",
             cursor_factory=psycopg.AsyncRawCursor,

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import TypeVar
 
 from approvals import vault
@@ -23,6 +23,7 @@ from runs.config.tool_kinds import ToolConfig
 from runs.core.format.flow_graph import Vertex
 from runs.core.tools.rules import Rule
 from runs.core.values import jsontext
+from runs.core.values.cached import cached_property
 from runs.core.values.redaction import Redactor
 from runs.models import Blob, Definition, EarlierSecret, Halt, OAuthToken, Pin, Revision, Secret
 from runs.system import logs
@@ -31,7 +32,7 @@ C = TypeVar("C", bound=Strict)
 _pinned: ContextVar["Catalog | None"] = ContextVar("pinned", default=None)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Catalog:
     """A snapshot of the definitions, servers' tools, secrets and halts at one revision."""
 
@@ -123,7 +124,13 @@ class Catalog:
 
     def secret(self, name: str) -> str:
         """Return a secret's decrypted value. Raises `KeyError` if it is not stored."""
-        return vault.decrypt(self.encrypted_secrets[name]).decode()
+        if name not in self._decrypted:
+            self._decrypted[name] = vault.decrypt(self.encrypted_secrets[name]).decode()
+        return self._decrypted[name]
+
+    @cached_property
+    def _decrypted(self) -> dict[str, str]:
+        return {}
 
     def secret_if_stored(self, name: str) -> str | None:
         return self.secret(name) if name in self.encrypted_secrets else None

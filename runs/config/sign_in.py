@@ -5,9 +5,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
+from approvals.actors import GROUP_NAME
 from runs.config.fields import Strict, Text, check_address
 
-GROUP_NAME = r"\w[\w.@+-]{0,149}"
 PersonRole = Literal["admin", "operator", "manager"]
 
 

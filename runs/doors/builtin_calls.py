@@ -86,7 +86,8 @@ def _finish(run: ClaimedRun, call: Call, outcome: Any, output: Any) -> None:
 
 def _check(run: ClaimedRun, call: Call, check: CheckConfig, output: Any) -> None:
     """Make one move of a check: skip it, propose its look-up, or record how it ended."""
-    writer, known = run.writer, {"input": run.input, "output": output}
+    writer, known = run.writer, {"output": output}
+    known["input"] = run.input_for(check.expressions, len(run.state.relations.above))
     if any("receipts" in expressions.variables(source) for source in check.expressions):
         known["receipts"] = run.receipts()
     try:

@@ -4,13 +4,10 @@ import os
 import random
 import uuid
 from collections import Counter
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any
 
-from django.db import connection
-
-from runs.adapters import event_loop
 from runs.adapters.models import messages_api
 from runs.config.catalog import Catalog
 from runs.config.model import ModelConfig
@@ -26,53 +23,88 @@ from runs.execution.claimed_run import ClaimedRun
 from runs.execution.context import RunContext
 from runs.limits import breakers, halts, pools
 from runs.system import live_hints
+from runs.system.event_loop import SMALL_BYTES
 
 # The SDK insists on a key. A server at a `base_url` is never sent the one meant for Claude.
 NO_KEY = "no-key"
 
 
-def ask(run: ClaimedRun) -> None:
+@dataclass(frozen=True)
+class _Route:
+    """Where a run's model calls go, and on what terms."""
+
+    model: ModelConfig
+    endpoint: messages_api.Endpoint
+    service: str
+    terms: model_call.Terms
+    must_count: bool
+
+
+async def ask_model(run: ClaimedRun) -> None:
     """Make the run's next model call, or record why the run must wait or stop.
 
     The reservation is committed before the request is sent.
     """
-    model = run.model
-    if halted := halts.holding(run.catalog, run.state, None):
-        return run.writer.add(halted)
-    if isinstance(endpoint := endpoint_of(run.catalog, run.agent.model), model_call.NoReply):
-        return run.writer.stop(Status.FAILED, endpoint.cause, endpoint.detail)
-    service, run_id = service_of(endpoint), run.writer.run_id
-    must_ask = run.state.troubles.model_failure or breakers.may_be_open(service)
-    entered = must_ask and breakers.enter(service, run_id, is_effect=False)
-    if isinstance(entered, e.RunWaiting):
-        return run.writer.add(entered)
-
-    terms = terms_of(run)
-    must_count = run.transcript().has_uncounted_files(model.id)
-    if must_count and not _count_prompt(run, endpoint, service):
-        return None
-    rooms = pools.rooms_for_model(run.catalog, run.writer)
-    called = model_call.reserve(run.writer, run.transcript(), terms, rooms)
-    if called is None:
-        if run.state.blocked and (pool := pools.Pool.behind(run.catalog, run.state.blocked.on)):
-            pool.raise_notice()
-        return None
-    body = request_body(model, run.transcript(), called)
-    run.commit()
-
-    call = protocol_of(model).call(
-        endpoint,
-        body,
+    route = await run.do(_route, run)
+    if not route or (route.must_count and not await _count_prompt(run, route)):
+        return
+    if not (called := await run.do(_reserve, run, route.terms)):
+        return
+    protocol = protocol_of(route.model)
+    request = await run.do(lambda: protocol.encoded(route.model, run.transcript(), called))
+    await run.make_durable()
+    call = protocol.call(
+        route.endpoint,
+        request,
         seconds=(called.deadline - run.writer.now()) / 1000,
         on_text=_broadcast(run, called),
         redact=run.catalog.redact,
     )
-    for answer in event_loop.run([call], run.lease.aborted) or []:
-        answer = tell_the_breaker(service, run.writer.run_id, model, run.state.left.seconds, answer)
-        if isinstance(answer, model_call.NoReply) and answer.cause == Reason.BAD_API_KEY:
-            answer = replace(answer, detail=f"{answer.detail} {_how_to_fix(model)}")
-        run.report(*model_call.judge(run.writer, called, terms, answer, random.random()))
-    return None
+    with run.idle():
+        answers = await run.unless_aborted([call])
+    for answer in answers:
+        texts = answer.arguments.values() if isinstance(answer, model_call.Reply) else ()
+        is_heavy = sum(map(len, texts)) >= SMALL_BYTES
+        await run.do(_settle, run, route, called, answer, is_heavy=is_heavy)
+
+
+def _route(run: ClaimedRun) -> _Route | None:
+    """Return the way to the run's model, or record why it is closed."""
+    if halted := halts.holding(run.catalog, run.state, None):
+        run.writer.add(halted)
+        return None
+    if isinstance(endpoint := endpoint_of(run.catalog, run.agent.model), model_call.NoReply):
+        run.writer.stop(Status.FAILED, endpoint.cause, endpoint.detail)
+        return None
+    service = service_of(endpoint)
+    must_ask = run.state.troubles.model_failure or breakers.may_be_open(service)
+    entered = must_ask and breakers.enter(service, run.writer.run_id, is_effect=False)
+    if isinstance(entered, e.RunWaiting):
+        run.writer.add(entered)
+        return None
+    must_count = run.transcript().has_uncounted_files(run.model.id)
+    return _Route(run.model, endpoint, service, terms_of(run), must_count)
+
+
+def _reserve(run: ClaimedRun, terms: model_call.Terms) -> e.ModelCalled | None:
+    rooms = pools.rooms_for_model(run.catalog, run.writer)
+    called = model_call.reserve(run.writer, run.transcript(), terms, rooms)
+    if run.state.blocked and (pool := pools.Pool.behind(run.catalog, run.state.blocked.on)):
+        pool.raise_notice()
+    return called
+
+
+def _settle(
+    run: ClaimedRun,
+    route: _Route,
+    called: e.ModelCalled,
+    answer: model_call.Reply | model_call.NoReply,
+) -> None:
+    seconds_left = run.state.left.seconds
+    answer = tell_the_breaker(route.service, run.writer.run_id, route.model, seconds_left, answer)
+    if isinstance(answer, model_call.NoReply) and answer.cause == Reason.BAD_API_KEY:
+        answer = replace(answer, detail=f"{answer.detail} {_how_to_fix(route.model)}")
+    run.report(*model_call.judge(run.writer, called, route.terms, answer, random.random()))
 
 
 def endpoint_of(config: Catalog, name: str) -> messages_api.Endpoint | model_call.NoReply:
@@ -123,30 +155,32 @@ def compact(run: ClaimedRun) -> None:
     compaction.compact(run.writer, run.transcript(), terms.model, terms.window)
 
 
-def _count_prompt(run: ClaimedRun, endpoint: messages_api.Endpoint, service: str) -> bool:
+async def _count_prompt(run: ClaimedRun, route: _Route) -> bool:
     """Have the server count the prompt's tokens, and return False if the run must wait.
 
     If the server cannot count, the call goes on and the whole window is reserved.
     """
-    model, transcript = run.model, run.transcript()
-    run.commit()
-    counting = protocol_of(model).count(endpoint, model, transcript)
-    # Reading the prompt's files took a connection, which must not be held during a call.
-    connection.close()
-    if not (answers := event_loop.run([counting], run.lease.aborted)):
-        run.writer.add(e.RunQueued(reason=Reason.HANDED_BACK))
-        return False
-    if isinstance(answer := answers[0], int):
-        transcript.counted(model.id, answer)
-    elif answer:
-        breakers.failed(
-            service, run.writer.run_id, answer.detail, model.outage_seconds, answer.retry_after
-        )
-        wait = run.agent.backoff.delay(2, random.random(), answer.retry_after)
-        run.writer.add(
-            e.RunWaiting(reason=Reason.RETRY, detail=answer.detail, until=run.writer.now() + wait)
-        )
-        return False
+    await run.make_durable()
+    protocol = protocol_of(route.model)
+    counting = await run.do(lambda: protocol.count(route.endpoint, route.model, run.transcript()))
+    return await run.do(_note_the_count, run, route, await run.unless_aborted([counting]))
+
+
+def _note_the_count(
+    run: ClaimedRun, route: _Route, answers: list[int | model_call.NoReply | None]
+) -> bool:
+    match answers:
+        case []:
+            run.writer.add(e.RunQueued(reason=Reason.HANDED_BACK))
+            return False
+        case [int(tokens)]:
+            run.transcript().counted(route.model.id, tokens)
+        case [model_call.NoReply(detail=detail, retry_after=retry_after)]:
+            patience = route.model.outage_seconds
+            breakers.failed(route.service, run.writer.run_id, detail, patience, retry_after)
+            until = run.writer.now() + run.agent.backoff.delay(2, random.random(), retry_after)
+            run.writer.add(e.RunWaiting(reason=Reason.RETRY, detail=detail, until=until))
+            return False
     return True
 
 

@@ -8,7 +8,6 @@ from typing import Any
 
 from approvals.errors import Forbidden, Refusal, TooBusy
 from runs import journal
-from runs.adapters import event_loop
 from runs.adapters.models import messages_api
 from runs.config import catalog
 from runs.config.model import ModelConfig
@@ -25,7 +24,7 @@ from runs.launch import external_runs
 from runs.launch.external_runs import Caller, Stopped
 from runs.limits import breakers, halts, pools
 from runs.models import JournalEntry, Output
-from runs.system import clock
+from runs.system import clock, event_loop
 
 Answer = model_call.Reply | model_call.NoReply
 TRIES = 5

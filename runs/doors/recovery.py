@@ -11,22 +11,9 @@ from runs.doors import admission, tool_calls
 from runs.execution.claimed_run import ClaimedRun
 
 
-def recover(run: ClaimedRun, call: Call) -> None:
-    """Send the effect again if its key makes that safe, or else look it up or ask a person."""
+def may_resend(run: ClaimedRun, call: Call) -> bool:
+    """Whether the effect's idempotency key makes it safe to send again."""
     tool = catalog.tool_version(call.admitted.tool_version)
-    if _key_makes_resending_safe(run, call, tool):
-        tool_calls.send(run, [call])
-    elif tool.reconcile:
-        try:
-            _reconcile(run, call, tool, tool.reconcile)
-        except expressions.ExpressionError as error:
-            why = f"{call.attempts.error} The look-up could not settle it: {error}"
-            ask_whether_it_happened(run.writer, call, why)
-    else:
-        ask_whether_it_happened(run.writer, call, call.attempts.error)
-
-
-def _key_makes_resending_safe(run: ClaimedRun, call: Call, tool: Tool) -> bool:
     key_expires_at = call.attempts.first_sent_at + tool.key_ttl_seconds * 1000
     return (
         call.admitted.effect == "idempotent"
@@ -34,6 +21,19 @@ def _key_makes_resending_safe(run: ClaimedRun, call: Call, tool: Tool) -> bool:
         and call.attempts.failures < tool_calls.attempts_for(run, call)
         and run.writer.now() + tool.timeout_seconds * 1000 < key_expires_at
     )
+
+
+def find_out(run: ClaimedRun, call: Call) -> None:
+    """Look up whether the effect happened, or ask a person."""
+    tool = catalog.tool_version(call.admitted.tool_version)
+    if tool.reconcile:
+        try:
+            _reconcile(run, call, tool, tool.reconcile)
+        except expressions.ExpressionError as error:
+            why = f"{call.attempts.error} The look-up could not settle it: {error}"
+            ask_whether_it_happened(run.writer, call, why)
+    else:
+        ask_whether_it_happened(run.writer, call, call.attempts.error)
 
 
 def _reconcile(run: ClaimedRun, call: Call, tool: Tool, lookup: ReconcileConfig) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 from django.db import connection
 from django.db.models.functions import Now
 
-from runs.adapters import event_loop, functions
+from runs.adapters import functions
 from runs.adapters.programs import Endpoint, Unavailable
 from runs.config import catalog, pins
 from runs.config.server import INSTRUCTIONS, Connection
@@ -21,7 +21,7 @@ from runs.core.values import jsontext
 from runs.core.values.redaction import Redactor
 from runs.doors import oauth_tokens
 from runs.models import Definition, Server
-from runs.system import clock
+from runs.system import blocking, clock, event_loop
 
 USUALLY = timedelta(minutes=5)
 WHILE_TROUBLED = timedelta(seconds=20)
@@ -34,6 +34,8 @@ def mcp_adapter() -> Any:
 
     The SDK is large and slow to import, so a process that has no MCP server never imports it.
     """
+    if not hasattr(sys.modules.get(_ADAPTER), "call"):
+        blocking.announce()
     return importlib.import_module(_ADAPTER)
 
 

@@ -9,9 +9,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import assert_never
 
-from django.db import connection
-
-from runs.adapters import event_loop
 from runs.config import catalog
 from runs.config.tool import Tool
 from runs.core.decide import moves
@@ -26,8 +23,10 @@ from runs.core.tools.responses import Response
 from runs.core.values.sentences import counted
 from runs.doors import admission, results, tool_kinds
 from runs.doors.admission import shared_limits
+from runs.doors.tool_kinds import Attempt
 from runs.execution.claimed_run import ClaimedRun
 from runs.limits import breakers, halts, notices, pools, rates, uniques
+from runs.system import event_loop
 from runs.visibility import Audience
 
 LOOKUP_ATTEMPTS = 3
@@ -36,13 +35,30 @@ HELD_UP_MS = 500
 Obstacle = e.RunWaiting | Shortfall | tuple[pools.Pool, e.Share]
 
 
-def send(run: ClaimedRun, calls: Sequence[Call]) -> None:
-    """Send those of the calls that may leave. If none may, park the run for the first obstacle."""
+async def send_calls(run: ClaimedRun, calls: Sequence[Call]) -> None:
+    """Commit the intents of the calls that may leave, send them, and record how each one ended."""
+    if not (cleared := await run.do(_cleared, run, calls)):
+        return
+    calls, sent = [each.call for each in cleared], intents.intend(run.writer, cleared)
+    await run.make_durable()
+    attempts = await run.do(_attempts, run, calls, sent)
+    sending = [attempt.make() for attempt in attempts]
+    # An effect is awaited whatever happens to the run: its receipt is worth having.
+    answers = await (event_loop.together if calls[0].is_effect else run.unless_aborted)(sending)
+    for attempt, answer in zip(attempts, answers, strict=False):
+        size = len(answer.body) + len(answer.structured or "")
+        is_heavy = size >= event_loop.SMALL_BYTES or bool(answer.files)
+        await run.do(_record, run, attempt, answer, is_heavy=is_heavy)
+
+
+def _cleared(run: ClaimedRun, calls: Sequence[Call]) -> list[Cleared] | None:
+    """Return the calls that may leave. If none may, park the run for the first obstacle."""
     for call in calls:
         if not (_is_a_read_just_admitted(run, call) or admission.confirm(run, call)):
             return None
         if call.attempts.failures >= attempts_for(run, call):
-            return run.writer.resolve(call, "failed", _failure_text(call))
+            run.writer.resolve(call, "failed", _failure_text(call))
+            return None
 
     cleared: list[Cleared] = []
     obstacles: list[Obstacle] = []
@@ -50,14 +66,17 @@ def send(run: ClaimedRun, calls: Sequence[Call]) -> None:
         try:
             passage = _clear(run, call, cleared)
         except admission.Refused as refusal:
-            return run.writer.add(refusal.result_of(call))
+            run.writer.add(refusal.result_of(call))
+            return None
         if isinstance(passage, Cleared):
             cleared.append(passage)
             if passage.is_probe:
                 break
         else:
             obstacles.append(passage)
-    return _dispatch(run, cleared) if cleared else _park(run, obstacles[0])
+    if not cleared:
+        _park(run, obstacles[0])
+    return cleared
 
 
 def attempts_for(run: ClaimedRun, call: Call) -> int:
@@ -136,34 +155,27 @@ def _park(run: ClaimedRun, obstacle: Obstacle) -> None:
     # Otherwise another run has just used up a `per` limit, and admission will now refuse the call.
 
 
-def _dispatch(run: ClaimedRun, cleared: list[Cleared]) -> None:
-    """Commit the calls' intents, send them together, and record how each attempt ended."""
-    calls, sent = [each.call for each in cleared], intents.intend(run.writer, cleared)
-    run.commit()
-    made = [
+def _attempts(run: ClaimedRun, calls: Sequence[Call], sent: Sequence[e.CallSent]) -> list[Attempt]:
+    return [
         tool_kinds.kind_of(catalog.tool_version(call.admitted.tool_version))(run, call, intent)
         for call, intent in zip(calls, sent, strict=True)
     ]
-    connection.close()
-    # An effect is awaited whatever happens to the run: its receipt is worth having.
-    aborted = None if calls[0].is_effect else run.lease.aborted
-    answers = event_loop.run([attempt.make() for attempt in made], aborted)
-    for attempt, answer in zip(made, answers or [], strict=False):
-        response = attempt.finish(answer)
-        outcome = results.judge(run, attempt, response)
-        if response.is_receipt or response.is_services_fault is False:
-            breakers.succeeded(attempt.tool.service)
-        if isinstance(outcome, e.CallFailed):
-            outcome = _with_next_try(run, attempt.call, attempt.tool, outcome, response)
-        run.report(outcome)
-        # The call is not failed while an earlier attempt may have arrived: only a person or a
-        # look-up settles that.
-        if (
-            response.is_final
-            and (call := run.state.find_call(outcome.call))
-            and not call.attempts.doubts
-        ):
-            run.writer.resolve(call, "failed", f"{_failure_text(call)} Only a person can fix this.")
+
+
+def _record(run: ClaimedRun, attempt: Attempt, answer: Response) -> None:
+    """Add how an attempt ended, with the secrets struck from its answer."""
+    response = attempt.finish(answer)
+    outcome = results.judge(run, attempt, response)
+    if response.is_receipt or response.is_services_fault is False:
+        breakers.succeeded(attempt.tool.service)
+    if isinstance(outcome, e.CallFailed):
+        outcome = _with_next_try(run, attempt.call, attempt.tool, outcome, response)
+    run.report(outcome)
+    # The call is not failed while an earlier attempt may have arrived: only a person or a look-up
+    # settles that.
+    call = run.state.find_call(outcome.call)
+    if response.is_final and call and not call.attempts.doubts:
+        run.writer.resolve(call, "failed", f"{_failure_text(call)} Only a person can fix this.")
 
 
 def _with_next_try(

@@ -1,9 +1,9 @@
 """A run with its configuration and history: what judging one of its calls needs."""
 
 import uuid
-from collections.abc import Iterable
-from functools import cached_property
-from typing import Any
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, ClassVar
 
 from runs import journal
 from runs.config import catalog
@@ -19,15 +19,21 @@ from runs.core.tools import call_history
 from runs.core.tools.call_history import CallHistory
 from runs.core.tools.call_searches import Search
 from runs.core.tools.result_checks import Bounds
+from runs.core.values.cached import cached_property
 from runs.core.values.jsontext import dumps, value_of
 from runs.core.values.sentences import shorten
 from runs.execution import fork_effects, provenance, tree_calls
 from runs.journal import files
 from runs.models import Run
 
+# Of the conversations of the runs that wait for a model, in one process.
+MOST_BYTES_KEPT = 400 * 2**20
+
 
 class RunContext:
     """A run's writer and configuration, with parts of its history read on demand."""
+
+    _bytes_kept: ClassVar[int] = 0
 
     def __init__(self, writer: journal.JournalWriter) -> None:
         self.writer = writer
@@ -193,6 +199,22 @@ class RunContext:
             raise ExpressionError(shorten(entry.text, 300))
         stored = entry.structured or entry.output
         return value_of(self.writer.output(stored) if stored else entry.text)
+
+    def forget_history(self) -> None:
+        """Let go of the conversation and the call history, until their next use."""
+        self._transcript = self._call_history = None
+
+    @contextmanager
+    def idle(self) -> Iterator[None]:
+        """Keep the conversation in memory during a wait, if the process has room for it."""
+        size = self._transcript.size if self._transcript else 0
+        if RunContext._bytes_kept + size > MOST_BYTES_KEPT:
+            self._transcript, size = None, 0
+        RunContext._bytes_kept += size
+        try:
+            yield
+        finally:
+            RunContext._bytes_kept -= size
 
     def _follow(self) -> None:
         """Add the new entries to the transcript and the call history, if those are loaded."""

@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 from django.db import transaction
@@ -26,6 +25,7 @@ from runs.core.state import child_budgets
 from runs.core.state.run_state import State
 from runs.core.tools import result_checks
 from runs.core.values import jsontext
+from runs.core.values.cached import cached_property
 from runs.core.values.sentences import bullets
 from runs.execution import fork_effects
 from runs.execution.context import RunContext

@@ -13,7 +13,7 @@ from runs.inbox import outbox, request_rows
 from runs.journal.writer import JournalWriter, Overtaken
 from runs.limits import ledger
 from runs.models import FileUse, Lease, Loan, Output, Run
-from runs.reports import audit, search
+from runs.reports import run_audit, search
 
 _OF_REQUESTS = (e.RequestOpened, e.RequestClosed)
 _OF_STATUS = (e.RunQueued, e.RunWaiting, e.RunStopped)
@@ -23,7 +23,7 @@ def are_needed(writer: JournalWriter) -> bool:
     """Whether a worker's commit has any companion row. If not, one statement is enough."""
     return bool(
         writer.outputs
-        or writer.audit_lines
+        or not run_audit.are_plain(writer.audit_lines, writer.committed)
         or writer.other_writes
         or not all(isinstance(booking, PoolChange) for booking in writer.bookings)
         or _files_used(writer)
@@ -86,7 +86,7 @@ def _requests(writer: JournalWriter) -> None:
 
 
 def _audit_lines(writer: JournalWriter) -> None:
-    audit.of_run(writer.run_id, writer.state.agent, writer.audit_lines)
+    run_audit.of_run(writer.run_id, writer.state.agent, writer.audit_lines)
 
 
 def _search_words(writer: JournalWriter) -> None:

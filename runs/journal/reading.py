@@ -5,10 +5,21 @@ from collections.abc import Collection
 from dataclasses import replace
 from functools import lru_cache
 
+from django.db import connection
+
 from runs.core.format import entries as e
 from runs.core.state.fold import refold
 from runs.core.state.run_state import CHECKPOINT_VERSION, State
 from runs.models import JournalEntry, Run
+
+_LAST_SEQ = 2**31 - 1
+# Not through the ORM, which takes longer to write this query than Postgres takes to answer it.
+_READ = """
+SELECT seq, at, kind, data FROM runs_journalentry
+WHERE run_id = %s AND seq > %s AND seq <= %s AND kind = ANY(string_to_array(%s, ' '))
+    AND (%s = '' OR strpos(data, %s) > 0)
+ORDER BY seq {order} LIMIT %s
+"""
 
 
 def state_of(run: Run) -> State:
@@ -29,15 +40,15 @@ def read(
     backwards: bool = False,
 ) -> list[e.Record]:
     """Return a run's entries in order, each with its number and time."""
-    rows = JournalEntry.objects.filter(run=run_id, seq__gt=after)
-    if mentioning:
-        rows = rows.filter(data__contains=mentioning)
-    if upto is not None:
-        rows = rows.filter(seq__lte=upto)
     # Kinds that only a newer version knows are left out; such a run is shown but never moved.
-    rows = rows.filter(kind__in=[kind.kind for kind in kinds] or e.KINDS)
-    values = rows.order_by("-seq" if backwards else "seq").values_list("seq", "at", "kind", "data")
-    return [e.Record(seq, at, e.decode(kind, data)) for seq, at, kind, data in values[:limit]]
+    names = " ".join([kind.kind for kind in kinds] or e.KINDS)
+    last = _LAST_SEQ if upto is None else upto
+    with connection.cursor() as cursor:
+        statement = _READ.format(order="DESC" if backwards else "")
+        cursor.execute(statement, [run_id, after, last, names, *[mentioning or ""] * 2, limit])
+        return [
+            e.Record(seq, at, e.decode(kind, data)) for seq, at, kind, data in cursor.fetchall()
+        ]
 
 
 def read_each(run_id: uuid.UUID, seqs: Collection[int]) -> dict[int, e.Entry]:

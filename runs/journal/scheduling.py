@@ -4,29 +4,31 @@ import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from django.db import connection
-
 from runs.config import catalog
 from runs.core.format.reasons import Reason
 from runs.core.state.run_state import CHECKPOINT_VERSION, State
-from runs.models import Lease
 from runs.system.advisory_locks import Lock
+from runs.system.prepared import preparing_cursor
 
 _YEAR_MS = 365 * 86_400_000
 _DECIDED_BEFORE = 0
+_RUNNING = "SELECT count(*) FROM runs_lease WHERE agent = %s AND NOT is_errand"
 _HEADS = """
+WITH busy AS MATERIALIZED (
+    SELECT agent AS name, count(*) AS running FROM runs_lease WHERE NOT is_errand GROUP BY agent
+)
 SELECT name, head.id, head.turn, head.wake_at < now(),
-       (SELECT count(*) FROM runs_lease WHERE agent = name AND NOT is_errand)
-FROM unnest(%s::text[]) AS name, LATERAL (
+       coalesce(running, 0) + row_number() OVER (PARTITION BY name ORDER BY turn) - 1
+FROM unnest(%s::text[]) AS name CROSS JOIN LATERAL (
     SELECT id, turn, wake_at FROM runs_run
-    WHERE state = 'queued' AND agent = name AND checkpoint_version <= %s ORDER BY turn LIMIT 1
-) AS head
+    WHERE state = 'queued' AND agent = name AND checkpoint_version <= %s ORDER BY turn LIMIT %s
+) AS head LEFT JOIN busy USING (name)
 """
 
 
 @dataclass(frozen=True)
 class Head:
-    """The first queued run in one agent's line."""
+    """A queued run at the front of one agent's line. `running` counts those ahead of it too."""
 
     agent: str
     run_id: uuid.UUID
@@ -54,11 +56,11 @@ def is_decided(state: State) -> bool:
     return state.reason == Reason.DECIDED
 
 
-def heads() -> list[Head]:
-    """Return the first queued run of each agent that has any."""
+def heads(depth: int = 1) -> list[Head]:
+    """Return the first `depth` queued runs of each agent."""
     agents = catalog.current().any_agent
-    with connection.cursor() as cursor:
-        cursor.execute(_HEADS, [list(agents), CHECKPOINT_VERSION])
+    with preparing_cursor() as cursor:
+        cursor.execute(_HEADS, [list(agents), CHECKPOINT_VERSION, depth])
         return [
             Head(
                 name, run, turn < _DECIDED_BEFORE, late, running, running < agents[name].concurrency
@@ -67,26 +69,26 @@ def heads() -> list[Head]:
         ]
 
 
-def in_order(*, has_thread: bool, last_served: Mapping[str, float]) -> list[Head]:
-    """Return the heads that may be claimed, best first.
+def claimable(heads: list[Head], has_room: bool, last_served: Mapping[str, float]) -> list[Head]:
+    """Return the heads that a worker may claim, best first.
 
-    A run that was just decided needs neither room in its agent's concurrency nor a free thread.
+    A run that was just decided needs no room, in its agent's concurrency or in the worker.
     """
-    claimable = [head for head in heads() if head.is_decided or (has_thread and head.has_room)]
-    return sorted(
-        claimable, key=lambda h: (not h.is_decided, h.running, last_served.get(h.agent, 0))
-    )
+    free = [head for head in heads if head.is_decided or (has_room and head.has_room)]
+    return sorted(free, key=lambda h: (not h.is_decided, h.running, last_served.get(h.agent, 0)))
 
 
-def has_room(agent: str, limit: int) -> bool:
-    """Whether fewer than `limit` of an agent's runs are running.
+def room(agent: str, limit: int) -> int:
+    """Return how many more of an agent's runs may be running, if `limit` may.
 
     It holds the agent's lock until the transaction ends, so that two claims cannot both fit.
     """
     Lock.AGENT.take(agent)
-    return running(agent) < limit
+    return limit - running(agent)
 
 
 def running(agent: str) -> int:
     """Return how many of an agent's runs count against its concurrency."""
-    return Lease.objects.filter(agent=agent, is_errand=False).count()
+    with preparing_cursor() as cursor:
+        cursor.execute(_RUNNING, [agent])
+        return int(cursor.fetchone()[0])

@@ -1,70 +1,29 @@
-"""The one place that appends to a run's journal.
+"""Appending to journals from a thread: under a run's lock, or as a worker that holds its lease.
 
 Locks are taken in one order: the configuration, runs (ancestor first), requests, pools by name.
 """
 
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
 
-import psycopg
-from django.db import DEFAULT_DB_ALIAS, connection, connections, transaction
-from django.db.backends.utils import CursorWrapper
-from django.db.models.expressions import RawSQL
-from pydantic_core import to_json
+from django.db import DEFAULT_DB_ALIAS, connection, transaction
 
-from runs.core.decide.attempt_results import AttemptResult
-from runs.core.format import entries as e
 from runs.core.format.status import ENDED, Status
-from runs.core.state.bookings import Booking
-from runs.core.state.run_state import CHECKPOINT_VERSION
-from runs.journal import companion_rows, scheduling
+from runs.journal import companion_rows, swap
+from runs.journal.swap import Swap
 from runs.journal.writer import JournalWriter, Overtaken
 from runs.limits import ledger
 from runs.models import JournalEntry, Run
 from runs.reports import tracing
 from runs.system import clock, live_hints, wakeups
+from runs.system.prepared import preparing_cursor
 
-# A queued run that nobody has claimed by then gets another wake-up from the sweeper.
-REWAKE_MS = 3000
-
-# One statement, so one round trip. Its guard fences out a superseded worker (epoch), one that has
-# not read the latest entries (seq), and one that judged by an old configuration (revision).
-_SWAP = """
-WITH moved AS (
-    UPDATE runs_run SET (
-        epoch, seq, head, checkpoint_version, checkpoint, state, reason, detail, budget, spent,
-        blocked_on, blocked_needs, turn, cost, worked_ms, waited_ms, needs_attention, wake_at,
-        updated_at
-    ) = (SELECT * FROM json_to_record(%(row)s::json) AS (
-        epoch int, seq int, head bytea, checkpoint_version int, checkpoint text, state text,
-        reason text, detail text, budget jsonb, spent jsonb, blocked_on text, blocked_needs numeric,
-        turn bigint, cost numeric, worked_ms bigint, waited_ms bigint, needs_attention bool,
-        wake_at timestamptz, updated_at timestamptz
-    ))
-    WHERE id = %(run)s AND epoch = %(epoch)s AND seq = %(seq)s {guard}
-    RETURNING id
-), tallied AS (
-    INSERT INTO runs_tally AS old (run_id, at, kind, name, calls, failures, cost)
-    SELECT moved.id, to_timestamp(new.at / 1000), kind, name, calls, failures, new.cost
-    FROM moved, json_to_recordset(%(tallies)s::json)
-        AS new (at bigint, kind text, name text, calls int, failures int, cost numeric)
-    ON CONFLICT (run_id, at, kind, name) DO UPDATE SET
-        calls = old.calls + excluded.calls, failures = old.failures + excluded.failures,
-        cost = old.cost + excluded.cost
-), booked AS ({pools})
-INSERT INTO runs_journalentry (run_id, seq, at, kind, data, hash, reports)
-SELECT moved.id, entry.* FROM moved, json_to_recordset(%(entries)s::json)
-    AS entry (seq int, at bigint, kind text, data text, hash bytea, reports uuid)
-""".replace("{pools}", ledger.ADD.format(only_if="moved,"))
-_UNDER_LOCK = _SWAP.format(guard="")
-_AT_REVISION = _SWAP.format(guard="AND %(revision)s = (SELECT number FROM runs_revision)")
-# Without the lock, an effect's intent could commit after a change that it had not seen.
-_HOLDING_REVISION = _SWAP.format(
-    guard="AND %(revision)s = (SELECT number FROM runs_revision FOR SHARE)"
-)
+_COLUMNS = ("id", "title", "epoch", "seq", "head", "checkpoint_version", "checkpoint")
+_LOCK = f"""
+SELECT clock_timestamp(), {", ".join(_COLUMNS)} FROM runs_run WHERE id = ANY(%s) FOR NO KEY UPDATE
+"""
 
 
 @contextmanager
@@ -82,156 +41,79 @@ def lock(run_id: uuid.UUID, *, skip_locked: bool = False) -> JournalWriter | Non
 
     The caller is in a transaction, and calls `append` before it ends.
     """
+    runs = lock_rows([run_id], skip_locked=skip_locked)
+    return JournalWriter(runs[0]) if runs else None
+
+
+def lock_rows(run_ids: Collection[uuid.UUID], *, skip_locked: bool) -> list[Run]:
+    """Lock these runs, and return as much of their rows as a `JournalWriter` needs."""
+    assert connection.in_atomic_block
     asked_at = clock.now()
-    runs = Run.objects.select_for_update(skip_locked=skip_locked, no_key=True).filter(id=run_id)
-    run = (
-        runs.only("epoch", "seq", "head", "checkpoint_version", "checkpoint")
-        .annotate(database_time=RawSQL("clock_timestamp()", ()))
-        .first()
-    )
-    if run is None:
-        return None
-    clock.observe(run.database_time, asked_at)
-    return JournalWriter(run)
+    with preparing_cursor() as cursor:
+        ids = [uuid.UUID(str(each)) for each in run_ids]
+        cursor.execute(_LOCK + "SKIP LOCKED" * skip_locked, [ids])
+        rows = cursor.fetchall()
+    for database_time, *_ in rows[-1:]:
+        clock.observe(database_time, asked_at)
+    return [Run.from_db(DEFAULT_DB_ALIAS, _COLUMNS, row[1:]) for row in rows]
 
 
 def append(writer: JournalWriter) -> None:
     """Store the writer's entries. The caller holds the run's lock."""
-    if writer.records:
-        hashes = _hashes(writer)
-        _write(writer, hashes, _UNDER_LOCK, None)
-        _advance(writer, hashes[-1])
+    append_all([writer])
+
+
+def append_all(writers: Sequence[JournalWriter]) -> None:
+    """Store the entries of several writers together. The caller holds their runs' locks."""
+    swaps = [Swap.of(writer, None, is_whole=False) for writer in writers if writer.records]
+    _write(swaps)
+    for each in swaps:
+        each.writer.move_on(each.head)
 
 
 def commit(writer: JournalWriter, revision: int) -> None:
     """Store a worker's entries without holding the run's lock. Raises `Overtaken`.
 
-    After a database error, calling it again is safe.
+    It is safe to call after a database error, whether that met this function or a grouped commit.
     """
     if not writer.records:
         return
-    statement = _HOLDING_REVISION if writer.state.effect_in_flight else _AT_REVISION
-    hashes = _hashes(writer)
+    own = Swap.of(writer, revision, is_whole=not companion_rows.are_needed(writer))
     try:
-        if companion_rows.are_needed(writer):
-            with transaction.atomic():
-                _write(writer, hashes, statement, revision)
+        if own.is_whole:
+            _write([own])
         else:
-            # The pool's row is then locked for one statement, and never while Python is busy.
-            _swap(writer, hashes, statement, revision, writer.bookings)
-            _announce(writer)
+            with transaction.atomic():
+                _write([own])
     except Overtaken:
         # An earlier try, whose answer was lost with its connection, may be what overtook this one.
-        ours = JournalEntry.objects.filter(run=writer.run_id, seq=writer.state.seq, hash=hashes[-1])
+        ours = JournalEntry.objects.filter(run=writer.run_id, seq=writer.state.seq, hash=own.head)
         if not ours.exists():
             raise
-    _advance(writer, hashes[-1])
+    writer.move_on(own.head)
 
 
-def _write(
-    writer: JournalWriter, hashes: list[bytes], statement: str, revision: int | None
-) -> None:
-    _swap(writer, hashes, statement, revision, [])
-    companion_rows.write(writer, hashes[-1])
-    _announce(writer)
-
-
-def _swap(
-    writer: JournalWriter,
-    hashes: list[bytes],
-    statement: str,
-    revision: int | None,
-    bookings: list[Booking],
-) -> None:
-    """Insert the entries and update the run's row, or raise `Overtaken` if the guard fails."""
-    entries = [
-        {
-            "seq": seq,
-            "at": at,
-            "kind": entry.kind,
-            "data": entry.encoded,
-            "hash": f"\\x{own_hash.hex()}",
-            "reports": entry.attempt if isinstance(entry, AttemptResult) else None,
-        }
-        for (seq, at, entry), own_hash in zip(writer.records, hashes, strict=True)
-    ]
-    tallies = [place._asdict() | sums._asdict() for place, sums in writer.tallies.items()]
-    values: dict[str, Any] = {
-        "run": writer.run_id,
-        "epoch": writer.epoch,
-        "seq": writer.committed.seq,
-        "revision": revision,
-    }
-    lists = {"entries": entries, "tallies": tallies, "pools": ledger.changes(bookings)}
-    parts = {name: to_json(part).decode() for name, part in lists.items()}
-    row = to_json(_row(writer, hashes[-1])).decode()
-    with ledger.refusing(Overtaken), _preparing_cursor() as cursor:
-        cursor.execute(statement, values | parts | {"row": row})
-        if not cursor.rowcount:
-            raise Overtaken
-
-
-def _preparing_cursor() -> CursorWrapper:
-    """Return a cursor that prepares its statements. With Django's, each step is planned anew."""
-    connection.ensure_connection()
-    return CursorWrapper(psycopg.Cursor(connection.connection), connections[DEFAULT_DB_ALIAS])
-
-
-def _row(writer: JournalWriter, head: bytes) -> dict[str, Any]:
-    state = writer.state
-    wake_at = state.at + REWAKE_MS if state.status is Status.QUEUED else state.wake_at
-    return {
-        "epoch": _next_epoch(writer),
-        "seq": state.seq,
-        "head": f"\\x{head.hex()}",
-        "checkpoint_version": CHECKPOINT_VERSION,
-        "checkpoint": state.encode(),
-        "state": state.status.value,
-        "reason": state.reason,
-        "detail": state.detail,
-        "budget": state.account.budget.as_json(),
-        "spent": state.account.spent.as_json(),
-        "blocked_on": state.blocked.on if state.blocked else "",
-        "blocked_needs": state.blocked.needs if state.blocked else 0,
-        "turn": scheduling.turn_of(state) if state.status is Status.QUEUED else 0,
-        "cost": state.account.spent.cost,
-        "worked_ms": int(state.account.spent.seconds * 1000),
-        "waited_ms": state.waited_ms,
-        "needs_attention": state.needs_attention,
-        "wake_at": clock.to_datetime(wake_at) if wake_at else None,
-        "updated_at": clock.to_datetime(state.at),
-    }
-
-
-def _announce(writer: JournalWriter) -> None:
-    """Tell workers, pages and traces about the entries, once they are committed."""
+def announcements(writer: JournalWriter) -> Iterator[Callable[[], None]]:
+    """Yield the calls that tell workers, pages and traces about entries that are committed."""
     state, before = writer.state, writer.committed
     if state.status is Status.QUEUED:
-        transaction.on_commit(wakeups.wake)
-    transaction.on_commit(partial(live_hints.changed, writer.run_id))
+        yield wakeups.wake
+    yield partial(live_hints.changed, writer.run_id)
     if tracing.is_on():
         has_ended = state.status in ENDED and before.status is not state.status
-        transaction.on_commit(partial(tracing.committed, writer.run_id, writer.records, has_ended))
+        yield partial(tracing.committed, writer.run_id, writer.records, has_ended)
 
 
-def _next_epoch(writer: JournalWriter) -> int:
-    """Return the run's epoch after this commit.
-
-    Both taking and ending a lease raise it, so whoever ends a lease has fenced out its worker.
-    """
-    was_running = writer.committed.status is Status.RUNNING
-    return writer.epoch + (was_running != (writer.state.status is Status.RUNNING))
-
-
-def _hashes(writer: JournalWriter) -> list[bytes]:
-    hashes, run = [writer.head], str(writer.run_id)
-    for seq, at, entry in writer.records:
-        hashes.append(e.chain(hashes[-1], run, seq, at, entry.kind, entry.encoded))
-    return hashes[1:]
-
-
-def _advance(writer: JournalWriter, head: bytes) -> None:
-    """Reset the writer after a commit, so that it extends the journal's new end."""
-    writer.epoch, writer.head = _next_epoch(writer), head
-    writer.committed, writer.records, writer.outputs, writer.bookings = writer.state, [], {}, []
-    writer.tallies, writer.audit_lines, writer.other_writes = {}, [], []
+def _write(swaps: Sequence[Swap]) -> None:
+    """Make the swaps and write their companion rows, or raise `Overtaken` if a guard fails."""
+    if not swaps:
+        return
+    with ledger.refusing(Overtaken), preparing_cursor() as cursor:
+        cursor.execute(swap.WAITING_FOR_LOCKS, swap.values_for(swaps))
+        if cursor.rowcount < len(swaps):
+            raise Overtaken
+    for each in swaps:
+        if not each.is_whole:
+            companion_rows.write(each.writer, each.head)
+        for announce in announcements(each.writer):
+            transaction.on_commit(announce)

@@ -2,15 +2,17 @@
 
 import uuid
 from collections.abc import Callable, Collection, Iterator
+from typing import Any
 
 from approvals.errors import Conflict
 from runs.core.format import entries as e
+from runs.core.format.status import Status
 from runs.core.state.draft import Draft
 from runs.core.state.run_state import State
 from runs.journal.reading import read, state_of
 from runs.models import Output, Run
 from runs.models.journal import INCOMPATIBLE
-from runs.system import clock
+from runs.system import clock, ids
 
 
 class Overtaken(Exception):
@@ -23,13 +25,42 @@ class JournalWriter(Draft):
     def __init__(self, run: Run) -> None:
         if run.is_incompatible:
             raise Conflict("incompatible_checkpoint", INCOMPATIBLE)
-        super().__init__(state_of(run), clock.now, lambda: str(uuid.uuid4()))
+        super().__init__(state_of(run), clock.now, ids.new)
         self.run_id = run.id
+        self.title = run.title
         self.epoch = run.epoch
         self.head = bytes(run.head)
         self.committed = self.state
         # These are called in the transaction of the next commit, and may raise `Overtaken`.
         self.other_writes: list[Callable[[], None]] = []
+
+    @property
+    def next_epoch(self) -> int:
+        """The run's epoch after the next commit.
+
+        Both taking and ending a lease raise it, so whoever ends a lease has fenced out its worker.
+        """
+        was_running = self.committed.status is Status.RUNNING
+        return self.epoch + (was_running != (self.state.status is Status.RUNNING))
+
+    def savepoint(self) -> Callable[[], None]:
+        """Return a function that takes back whatever is added from now on."""
+        lists: list[list[Any]] = [self.records, self.bookings, self.audit_lines, self.other_writes]
+        lengths = tuple(map(len, lists))
+        saved = self.state, self.outputs.copy(), self.tallies.copy()
+
+        def go_back() -> None:
+            self.state, self.outputs, self.tallies = saved
+            for added_to, length in zip(lists, lengths, strict=True):
+                del added_to[length:]
+
+        return go_back
+
+    def move_on(self, head: bytes) -> None:
+        """Start afresh after a commit, from the journal's new end."""
+        self.epoch, self.head, self.committed = self.next_epoch, head, self.state
+        self.records, self.outputs, self.bookings = [], {}, []
+        self.tallies, self.audit_lines, self.other_writes = {}, [], []
 
     def history(self, since: int = 1, kinds: Collection[type[e.Entry]] = ()) -> Iterator[e.Entry]:
         """Yield the stored entries, then the new ones.

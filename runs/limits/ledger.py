@@ -13,14 +13,17 @@ from runs.limits import pools
 from runs.models import PoolUse, UniqueEffect
 
 # Rows are locked in one order, so that two runs cannot each hold the pool that the other needs.
-ADD = """
+_ADD = """
 INSERT INTO runs_pooluse AS old (pool, period, bucket, used, ceiling)
-SELECT new.* FROM {only_if} json_to_recordset(%(pools)s::json)
-    AS new (pool text, period text, bucket text, used numeric, ceiling numeric)
-ORDER BY pool, period, bucket
+SELECT pool, period, bucket, sum(used), min(ceiling) FROM json_to_recordset(%(pools)s::json)
+    AS (n int, pool text, period text, bucket text, used numeric, ceiling numeric) {only_of}
+GROUP BY pool, period, bucket ORDER BY pool, period, bucket
 ON CONFLICT (pool, period, bucket)
 DO UPDATE SET used = old.used + excluded.used, ceiling = excluded.ceiling
 """
+ADD = _ADD.format(only_of="")
+# The part of the journal's statement that books the pools of the runs which it has moved.
+ADD_FOR_MOVED = _ADD.format(only_of="JOIN moved USING (n)")
 _TAKE = """
 INSERT INTO runs_uniqueeffect (tool, value, nth, run, call, outcome, repeat_allowed_by)
 VALUES (%s, %s, %s, %s, %s, '', '') ON CONFLICT DO NOTHING
@@ -64,7 +67,7 @@ def book(run_id: uuid.UUID, bookings: list[Booking]) -> bool:
     """
     with connection.cursor() as cursor:
         if rows := changes(bookings):
-            cursor.execute(ADD.format(only_if=""), {"pools": to_json(rows).decode()})
+            cursor.execute(ADD, {"pools": to_json(rows).decode()})
         for booking in bookings:
             if isinstance(booking, UniqueTaken):
                 unique = booking.unique

@@ -5,8 +5,10 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 
+from django.db import connection
 from django.db.models import Max
 
 from runs.config.catalog import Catalog
@@ -22,6 +24,7 @@ from runs.limits import notices
 from runs.models import PoolUse
 from runs.system import clock
 
+_USED = "SELECT used FROM runs_pooluse WHERE (pool, period, bucket) = (%s, %s, %s)"
 _LATELY_MS = 1000
 _lately_left: dict[e.Share, tuple[Decimal, int]] = {}
 
@@ -95,13 +98,15 @@ class Pool:
 
 def left(share: e.Share, draft: Draft | None = None) -> Decimal:
     """Return what is left in a share's pool, less what `draft` has booked but not committed."""
-    row = PoolUse.objects.filter(pk=share.place).first()
+    with connection.cursor() as cursor:
+        cursor.execute(_USED, share.place)
+        (used,) = cursor.fetchone() or (0,)
     pending = [
         booking.amount
         for booking in (draft.bookings if draft else ())
         if isinstance(booking, bookings.PoolChange) and booking.share.place == share.place
     ]
-    return share.limit - (row.used if row else 0) - sum(pending)
+    return share.limit - Decimal(used) - sum(pending)
 
 
 @dataclass(frozen=True)
@@ -158,14 +163,26 @@ def recounts(catalog: Catalog, changed: Mapping[str, PoolConfig]) -> Iterator[st
 
 def rooms_for_model(catalog: Catalog, draft: Draft) -> list[PoolBalance]:
     """Return what is left in each pool of cost that covers this run's model calls."""
-    rooms = []
-    for pool in Pool.all(catalog):
-        if pool.config.cost is not None and any(map(pool.config.covers_agent, draft.state.agents)):
-            share = pool.share(Decimal(0))
-            rooms.append(
-                PoolBalance(share, _left_for_a_model(share, draft), pool.key, pool.waiting_detail)
-            )
-    return rooms
+    covering = _of_cost(catalog, tuple(draft.state.agents), clock.now() // 60_000)
+    return [
+        PoolBalance(share, _left_for_a_model(share, draft), key, detail)
+        for share, key, detail in covering
+    ]
+
+
+@lru_cache(maxsize=256)
+def _of_cost(
+    catalog: Catalog, agents: tuple[str, ...], minute: int
+) -> list[tuple[e.Share, str, str]]:
+    """Return an empty share of each pool of cost, with its key and detail, for this minute.
+
+    A period starts on a whole minute in every time zone.
+    """
+    return [
+        (pool.share(Decimal(0)), pool.key, pool.waiting_detail)
+        for pool in Pool.all(catalog)
+        if pool.config.cost is not None and any(map(pool.config.covers_agent, agents))
+    ]
 
 
 def forget_what_was_left() -> None:
@@ -186,8 +203,11 @@ def _left_for_a_model(share: e.Share, draft: Draft) -> Decimal:
 
 def covering(catalog: Catalog, agents: list[str], tool: str) -> list[Pool]:
     """Return the pools that count calls of this tool by any of these agents."""
-    of_calls = (pool for pool in Pool.all(catalog) if pool.config.cost is None)
-    return [pool for pool in of_calls if any(pool.config.covers(each, tool) for each in agents)]
+    return [
+        Pool(name, catalog.digests["pools", name], config)
+        for name, config in catalog.document.pools.items()
+        if config.cost is None and any(config.covers(each, tool) for each in agents)
+    ]
 
 
 def share_of(pool: Pool, **context: Any) -> e.Share:

@@ -7,8 +7,8 @@ from django.db import connection, models
 from django.db.models import Q
 from django.db.models.functions import Now
 
+from runs.core.format.checkpoints import CHECKPOINT_VERSION
 from runs.core.format.status import Status
-from runs.core.state.run_state import CHECKPOINT_VERSION
 from runs.core.values import jsontext
 
 INCOMPATIBLE = (

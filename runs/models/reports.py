@@ -88,6 +88,11 @@ class Activity(models.Model):
             models.Index(
                 fields=["tool", "created_at"], condition=~Q(tool=""), name="activity_by_tool"
             ),
+            models.Index(
+                fields=["subject"],
+                condition=Q(outcome__in=("edit", "revoke")),
+                name="activity_second_thoughts",
+            ),
         )
 
     def __str__(self) -> str:

@@ -33,6 +33,8 @@ class Worker(models.Model):
 
     id = models.TextField(primary_key=True)
     expires_at = models.DateTimeField()
+    # The most seconds by which its event loop was late in the last minute.
+    loop_lag = models.FloatField(db_default=0)
 
     def __str__(self) -> str:
         return self.id

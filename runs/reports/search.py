@@ -30,7 +30,7 @@ FEW_MATCHES = 2000
 
 def index(run_id: uuid.UUID, entries: Iterable[e.Entry]) -> None:
     """Add the words of these entries to a run's search terms."""
-    terms = sorted(set().union(*map(_terms_of, entries)))
+    terms = sorted(_terms_of(entries))
     RunTerms.objects.bulk_create(
         RunTerms(run_id=run_id, terms=search_terms.vector(terms[start : start + _TERMS_PER_ROW]))
         for start in range(0, len(terms), _TERMS_PER_ROW)
@@ -93,26 +93,28 @@ def _running_with_word(word: str) -> set[uuid.UUID]:
     rows = unindexed.values_list("run", "kind", "data")[:_MOST_RUNNING_ENTRIES]
     found = set()
     for run_id, kind, data in rows:
-        if run_id not in found and any(t.startswith(word) for t in _terms_of(e.decode(kind, data))):
+        terms = () if run_id in found else _terms_of([e.decode(kind, data)])
+        if any(term.startswith(word) for term in terms):
             found.add(run_id)
     return found
 
 
-def _terms_of(entry: e.Entry) -> set[str]:
-    match entry:
-        case e.RunStarted():
-            names = (file.name for file in entry.files)
-            return search_terms.of(
-                entry.title, entry.abridged or entry.input, *entry.labels.values(), *names
-            )
-        case e.CallProposed() | e.CallEdited():
-            return search_terms.of(entry.arguments)
-        case e.CallAdmitted():
-            return search_terms.of(entry.summary, only_identifiers=True)
-        case e.CallReceipt() | e.LateReceipt():
-            return search_terms.of(entry.text, only_identifiers=True)
-        case e.EventArrived():
-            return search_terms.of(entry.data)
-        case e.OutcomeClaimed():
-            return search_terms.of(entry.result)
-    return set()
+def _terms_of(entries: Iterable[e.Entry]) -> set[str]:
+    whole: list[str] = []
+    for_identifiers: list[str] = []
+    for entry in entries:
+        match entry:
+            case e.RunStarted():
+                whole += [entry.title, entry.abridged or entry.input, *entry.labels.values()]
+                whole += [file.name for file in entry.files]
+            case e.CallProposed() | e.CallEdited():
+                whole.append(entry.arguments)
+            case e.CallAdmitted():
+                for_identifiers.append(entry.summary)
+            case e.CallReceipt() | e.LateReceipt():
+                for_identifiers.append(entry.text)
+            case e.EventArrived():
+                whole.append(entry.data)
+            case e.OutcomeClaimed():
+                whole.append(entry.result)
+    return search_terms.of(*whole) | search_terms.of(*for_identifiers, only_identifiers=True)

@@ -65,9 +65,9 @@ def configuration() -> dict[str, Any]:
     in_postgres = {
         "broker_url": "pgmq://unused",
         "broker_transport": f"{__name__}:PostgresTransport",
-        # pgmq's NOTIFY mode deadlocks under concurrent publishers, so workers poll. The interval
-        # trades an approval's delay against what an idle installation costs.
-        "broker_transport_options": {"wait_time_seconds": 0, "polling_interval": 0.075},
+        # pgmq's NOTIFY mode deadlocks under concurrent publishers, so workers poll. They
+        # can do so slowly, because `wakeups` sends a NOTIFY of its own.
+        "broker_transport_options": {"wait_time_seconds": 0, "polling_interval": 1},
     }
     return {
         **(_external_broker(settings.BROKER_URL) if settings.BROKER_URL else in_postgres),

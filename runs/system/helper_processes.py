@@ -15,9 +15,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-import psutil
-
 from runs.core.values.costly_work import TooMuch
+from runs.system import blocking
 
 MEMORY_MB = 1536
 MOST_AT_ONCE, MOST_IDLE = 8, 2
@@ -34,6 +33,7 @@ def run(function: Callable[..., Any], arguments: tuple[Any, ...], seconds: float
 
     Raises `TooMuch` if it needs too much memory, or over `seconds` of processor time.
     """
+    blocking.announce()
     with _turns:
         # A helper that was killed from outside says nothing about the work, so try once more.
         answer = _ask(function, arguments, seconds) or _ask(function, arguments, seconds)
@@ -112,6 +112,8 @@ def _serve() -> None:
 
 
 def _answer(function: Callable[..., Any], arguments: tuple[Any, ...], seconds: float) -> bytes:
+    import psutil  # Slow to import, and only a helper needs it.
+
     # Processor time, so that a busy machine fails no work that an idle one would finish.
     signal.setitimer(signal.ITIMER_PROF, seconds)
     try:

@@ -13,12 +13,15 @@ from dataclasses import asdict, dataclass
 
 from django.db import Error, connection
 
+from runs.system.prepared import preparing_cursor
+
 CHANNEL = "loopwarden"
 SHARED, ACCESS = "shared", "access"
 BATCH_SECONDS = 0.04
 # A notification holds under 8,000 bytes, and JSON may spend six on a character.
 CHARACTERS_PER_HINT = 1200
 RUNS_PER_HINT = 150
+_NOTIFY = "SELECT pg_notify(%s, line) FROM unnest(string_to_array(%s, chr(10))) AS line"
 
 logger = logging.getLogger(__name__)
 
@@ -75,7 +78,8 @@ def _mark(name: str) -> None:
 
 def _schedule() -> None:
     global _sender
-    _waiting.set()
+    if not _waiting.is_set():
+        _waiting.set()
     if _sender is None:
         _sender = threading.Thread(target=_send_forever, name="hints", daemon=True)
         _sender.start()
@@ -97,8 +101,8 @@ def flush() -> None:
     if not payloads:
         return
     try:
-        with connection.cursor() as cursor:
-            cursor.execute("SELECT pg_notify(%s, p) FROM unnest(%s::text[]) p", [CHANNEL, payloads])
+        with preparing_cursor() as cursor:
+            cursor.execute(_NOTIFY, [CHANNEL, "\n".join(payloads)])
     except Error as error:
         logger.debug("Live updates were dropped: %s", error)
     finally:

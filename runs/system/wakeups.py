@@ -1,45 +1,96 @@
-"""Waking a worker thread through the queue.
+"""Telling workers that a run is queued: through the queue, and sooner by a `NOTIFY`.
 
-A message carries nothing, because the thread chooses its run when it wakes. Duplicates are
-harmless, and the sweeper makes up for messages that are lost.
+A wake-up carries nothing, because a worker chooses its runs when it wakes. Duplicates are
+harmless, and the sweeper makes up for wake-ups that are lost.
 """
 
 import logging
 import threading
+import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import psycopg
+from django.conf import settings
+from django.db import Error, connection
 
 TASK = "runs.work"
+CHANNEL = "loopwarden_work"
+# One message has a worker claim all that it can, so a burst of runs needs few.
+PUBLISH_SECONDS = 0.25
 
+_published_at = -PUBLISH_SECONDS
 logger = logging.getLogger(__name__)
-# Publishing has its own thread, so that a dead broker delays no page and no commit.
-_publisher = ThreadPoolExecutor(1, "wakeups")
-_lock = threading.Lock()
-_unsent = 0
+
+
+class _Sender:
+    """Sends from a thread of its own, so that a dead broker delays no page and no commit.
+
+    Wake-ups that come while one is being sent are sent as one.
+    """
+
+    def __init__(self, send: Callable[[], None]) -> None:
+        self._send, self._is_due = send, threading.Event()
+        self._thread = ThreadPoolExecutor(1, "wakeups")
+
+    def request(self) -> None:
+        if not self._is_due.is_set():
+            self._is_due.set()
+            self._thread.submit(self._send_now)
+
+    def flush(self) -> None:
+        self._thread.submit(int).result()
+
+    def _send_now(self) -> None:
+        self._is_due.clear()
+        self._send()
 
 
 def wake() -> None:
-    """Ask for one worker thread to be woken, without waiting for the broker."""
-    global _unsent
-    with _lock:
-        _unsent += 1
-    _publisher.submit(_publish)
+    """Ask for the workers to be woken, without waiting for that."""
+    for sender in _SENDERS:
+        sender.request()
 
 
 def flush() -> None:
-    """Wait until every wake-up so far has been published, or has failed."""
-    _publisher.submit(_publish).result()
+    """Wait until every wake-up so far has been sent, or has failed."""
+    for sender in _SENDERS:
+        sender.flush()
+
+
+def listen(on_wakeup: Callable[[], None]) -> None:
+    """Call `on_wakeup` for each `NOTIFY`, and whenever one may have been missed. It never ends."""
+    while True:
+        with (
+            suppress(psycopg.Error),
+            psycopg.connect(settings.DATABASE_CONNINFO, autocommit=True) as database,
+        ):
+            database.execute(f"LISTEN {CHANNEL}")
+            on_wakeup()
+            for _ in database.notifies():
+                on_wakeup()
+        time.sleep(0.5)
+
+
+def _notify() -> None:
+    """Send the hint. Notifying transactions queue on one lock, so it is never part of a commit."""
+    with suppress(Error), connection.cursor() as cursor:
+        cursor.execute(f"NOTIFY {CHANNEL}")
+    connection.close()
 
 
 def _publish() -> None:
-    global _unsent
-    with _lock:
-        count, _unsent = _unsent, 0
-    if not count:
+    global _published_at
+    if time.monotonic() - _published_at < PUBLISH_SECONDS:
         return
+    _published_at = time.monotonic()
     from runs.system.broker import app  # Slow to import, and most commands wake nobody.
 
     try:
-        for _ in range(count):
-            app.send_task(TASK)
+        app.send_task(TASK)
     except Exception as error:
         logger.warning("The queue is unreachable, so runs wait for the sweeper: %s", error)
+
+
+_SENDERS = (_Sender(_notify), _Sender(_publish))

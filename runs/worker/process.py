@@ -1,63 +1,61 @@
-"""A worker process: its threads advance runs, while it keeps their leases and sweeps."""
+"""A worker: it claims queued runs, and advances each as a coroutine on the event loop."""
 
 import logging
 import threading
 import time
-import uuid
 from collections.abc import Callable
-from contextlib import suppress
+from concurrent.futures import Future, wait
 from functools import partial
 
-from django.conf import settings
-from django.db import Error, InterfaceError, OperationalError, connection
+from django.db import InterfaceError, OperationalError, connection
 
 from approvals.errors import Conflict
 from runs import journal
+from runs.config import catalog
 from runs.core.decide import interruptions
 from runs.core.format.reasons import Reason
-from runs.doors import notifications, servers
 from runs.execution.claimed_run import ClaimedRun, Superseded
 from runs.execution.leases import Leaseholder, LocalLease
-from runs.history import retention
 from runs.journal import scheduling
-from runs.models import Worker
-from runs.system import logs, wakeups
-from runs.triggers import clockwork
+from runs.system import blocking, event_loop, logs, wakeups
 from runs.worker import loop, sweeper
+from runs.worker.chores import Chores, safely
 
-# How long a run keeps its thread while another agent's runs wait, and while its own agent's do.
+# How long a run keeps its place while another agent's runs wait, and while its own agent's do.
 SLICE_SECONDS = 5
 OWN_SLICE_SECONDS = 60
-SWEEP_SECONDS = 0.5
 # How long model calls and reads may go on after SIGTERM. An effect always gets its whole timeout.
 GRACE_SECONDS = 10
+# Few enough that a decision never waits long behind a batch, and other workers get their share.
+CLAIMED_AT_ONCE = 25
+# How soon to look again when the runs whose turn it is were locked.
+_AGAIN_SECONDS = 0.05
 
 logger = logging.getLogger(__name__)
 
 
 class RunWorker:
-    """One worker process, apart from Celery: it claims and advances runs, and does the chores."""
+    """One worker process, apart from Celery. It advances up to `threads` runs at once."""
 
-    def __init__(self, threads: int, wake: Callable[[], None] = wakeups.wake) -> None:
+    def __init__(self, threads: int, wake: Callable[[], None] | None = None) -> None:
         self.leases = Leaseholder(threads)
-        self._wake = wake
-        self._choosing = threading.Lock()
+        self.chores = Chores(self.leases, wake or self.wake)
+        self._woken = threading.Event()
+        self._claiming = threading.Thread(target=self._claim_when_woken, daemon=True)
+        self._advancing: set[Future[bool]] = set()
+        self._is_anyone_in_line = False
         self._last_served: dict[str, float] = {}
-        self._not_purged: set[uuid.UUID] = set()
-        self._stopped = threading.Event()
-        self._chores: list[threading.Thread] = []
+        self._last_heads: tuple[float, list[scheduling.Head]] = (0, [])
 
     def start(self) -> None:
-        """Start a thread for each recurring chore, such as the heartbeat and the sweeper."""
-        Worker.forget_the_long_dead()
-        connection.close()
-        # Often enough to drop the model call of a cancelled run within two seconds.
-        self._repeat(self.leases.heartbeat, min(1.0, settings.LEASE_SECONDS / 4))
-        self._repeat(self.sweep, SWEEP_SECONDS)
-        self._repeat(self.fire_triggers, SWEEP_SECONDS)
-        self._repeat(self._purge, 60)
-        self._repeat(self._notify, 1)
-        self._repeat(self._check_servers, 2)
+        """Start claiming runs, and doing the chores."""
+        self.chores.start()
+        self._claiming.start()
+        threading.Thread(target=wakeups.listen, args=[self.wake], daemon=True).start()
+
+    def wake(self) -> None:
+        """Have the worker look for runs to claim. Any thread may call this, at no cost."""
+        self._woken.set()
 
     def begin_stopping(self) -> None:
         """Claim no more runs, and hand each run back when its calls have ended.
@@ -72,144 +70,133 @@ class RunWorker:
         timer.start()
 
     def stop(self) -> None:
-        """End the chores, leave the list of workers, and close the connections to servers."""
-        self._stopped.set()
-        for chore in self._chores:
-            chore.join(timeout=2)
-        with suppress(Error):
-            self.leases.retire()
-        servers.close_all()
+        """Wait until every run has been handed back, and then end the chores."""
+        if not self.leases.stopping:
+            self.begin_stopping()
+        self.wake()
+        if self._claiming.is_alive():
+            self._claiming.join()
+        wait(self._advancing.copy())
+        self.chores.stop()
 
     def work(self) -> None:
         """Advance whichever run is next, and then the next, until none may be claimed."""
-        while self.take_turn(self._claim_next):
+        while self.take_turn(lambda: next(iter(self._claim(self._next_in_line(1))), None)):
             pass
 
     def take_turn(
         self, claim: Callable[[], tuple[LocalLease, journal.JournalWriter] | None]
     ) -> bool:
-        """Claim a run, and advance it until it stops or yields. False if none was claimed."""
+        """Claim a run, and block until it stops or yields. False if none was claimed."""
         try:
-            if self.leases.stopping or not (claimed := claim()):
-                return False
-            try:
-                with logs.about(claimed[0].run_id):
-                    self._drive(held := ClaimedRun(*claimed))
-                    sweeper.tell_parent(held.state)
-                    logger.info(
-                        "Let go of a run that is %s (%s).", held.state.status, held.state.reason
-                    )
-            except Superseded:
-                logger.info("Run %s was cancelled or taken over.", claimed[0].run_id)
-            finally:
-                self.leases.release(claimed[0])
+            with catalog.pinned():
+                if self.leases.stopping or not (claimed := claim()):
+                    return False
+                run = ClaimedRun(*claimed)
         except (Conflict, OperationalError, InterfaceError) as error:
             logger.warning("A run was left for later: %s", error)
             return False
         finally:
             connection.close()
+        return event_loop.start(self._advance(run)).result()
+
+    def _claim_when_woken(self) -> None:
+        is_contended = False
+        while not self.leases.stopping:
+            self._woken.wait(_AGAIN_SECONDS if is_contended else None)
+            self._woken.clear()
+            is_contended = bool(safely(self._start_a_batch))
+
+    def _start_a_batch(self) -> bool:
+        """Claim the next runs and start them. Return whether some could not be claimed."""
+        with catalog.pinned():
+            heads = [] if self.leases.stopping else self._next_in_line(CLAIMED_AT_ONCE)
+            runs = [ClaimedRun(*claimed) for claimed in self._claim(heads)]
+        # Outside the block, or each run would inherit the pinned configuration for good.
+        for run in runs:
+            self._advancing.add(future := event_loop.start(self._advance(run)))
+            future.add_done_callback(self._forget)
+        if len(runs) == CLAIMED_AT_ONCE:
+            self.wake()
+        return len(runs) < len(heads)
+
+    def _forget(self, advanced: Future[bool]) -> None:
+        self._advancing.discard(advanced)
+        if self._is_anyone_in_line:
+            self.wake()
+        if error := advanced.exception():
+            logger.error("A run could not be advanced.", exc_info=error)
+
+    def _next_in_line(self, most: int) -> list[scheduling.Head]:
+        # True while it is not known, so that a run which ends meanwhile has us look again.
+        self._is_anyone_in_line = True
+        if (most := min(most, self.leases.room_with_errands)) <= 0:
+            return []
+        has_room, heads = self.leases.free_threads > 0, scheduling.heads(most)
+        chosen = scheduling.claimable(heads, has_room, self._last_served)[:most]
+        self._is_anyone_in_line = len(heads) > len(chosen) or not has_room
+        return chosen
+
+    def _claim(
+        self, heads: list[scheduling.Head]
+    ) -> list[tuple[LocalLease, journal.JournalWriter]]:
+        claimed = self.leases.claim_all([head.run_id for head in heads]) if heads else []
+        for _, writer in claimed:
+            self._last_served[writer.state.agent] = time.monotonic()
+        return claimed
+
+    async def _advance(self, run: ClaimedRun) -> bool:
+        """Advance a run until it stops or yields, and let it go. False if it was left for later."""
+        try:
+            with logs.about(run.lease.run_id):
+                await self._advance_past_one_error(run)
+                await run.do(sweeper.tell_parent, run.state)
+                logger.info("Let go of a run that is %s (%s).", run.state.status, run.state.reason)
+        except Superseded:
+            logger.info("Run %s was cancelled or taken over.", run.lease.run_id)
+        except (Conflict, OperationalError, InterfaceError) as error:
+            logger.warning("A run was left for later: %s", error)
+            return False
+        finally:
+            self.leases.release(run.lease)
         return True
 
-    def sweep(self) -> None:
-        """Sweep once, and wake a thread if a run is overdue and any run can be claimed."""
-        held = [lease.run_id for lease in self.leases.held]
-        if sweeper.sweep(held=held, aside=_in_a_thread) and self._claimable():
-            self._wake()
-
-    def fire_triggers(self) -> None:
-        for name in clockwork.due():
-            _safely(partial(clockwork.advance, name))
-
-    def _purge(self) -> None:
-        while retention.purge_due(self._not_purged) and not self._stopped.is_set():
-            pass
-
-    def _notify(self) -> None:
-        _each_in_a_thread(notifications.deliver, notifications.claim_due())
-
-    def _check_servers(self) -> None:
-        _each_in_a_thread(servers.check, servers.claim_due())
-        servers.close_unused()
-
-    def _claimable(self) -> list[scheduling.Head]:
-        has_thread = self.leases.free_threads > 0
-        return scheduling.in_order(has_thread=has_thread, last_served=self._last_served)
-
-    def _claim_next(self) -> tuple[LocalLease, journal.JournalWriter] | None:
-        # One thread at a time, or all of them would reach for the same run.
-        with self._choosing:
-            for _ in range(3):
-                if not (heads := self._claimable()):
-                    return None
-                for head in heads:
-                    if claimed := self.leases.claim(head.run_id):
-                        self._last_served[head.agent] = time.monotonic()
-                        if head.is_overdue:
-                            # This run's wake-up was spent or lost, as later runs' may have been.
-                            self._wake()
-                        return claimed
-        return None
-
-    def _drive(self, run: ClaimedRun) -> None:
+    async def _advance_past_one_error(self, run: ClaimedRun) -> None:
         began = looked_at = time.monotonic()
 
         def reason_to_yield() -> Reason | None:
             nonlocal looked_at
             if self.leases.stopping:
                 return Reason.HANDED_BACK
-            if time.monotonic() - looked_at < SLICE_SECONDS:
+            if (now := time.monotonic()) - looked_at < SLICE_SECONDS:
                 return None
-            looked_at = time.monotonic()
-            return self._someone_elses_turn(run.state.agent, looked_at - began)
+            reason, looked_at = self._someone_elses_turn(run.state.agent, now - began), now
+            if reason:
+                # One run that waits is no reason for many to yield.
+                self._last_heads = (0, [])
+            return reason
 
         try:
-            loop.drive(run, reason_to_yield)
+            await loop.advance(run, reason_to_yield)
         except Superseded:
             raise
         except Exception as error:
             logger.exception("Run %s met an unexpected error.", run.lease.run_id)
-            run.catch_up()
+            await blocking.in_a_thread(blocking.FOR_COMMITS, run.catch_up)
             why = f"It met an unexpected {type(error).__name__}; the worker's log has the rest."
-            interruptions.lose_worker(run.writer, self.leases.name, why)
-            loop.drive(run, reason_to_yield)
+            await run.do(partial(interruptions.lose_worker, run.writer, self.leases.name, why))
+            await loop.advance(run, reason_to_yield)
 
     def _someone_elses_turn(self, agent: str, seconds: float) -> Reason | None:
-        """Return why a run that has had its thread for `seconds` should yield it, or None."""
+        """Return why a run that has had its place for `seconds` should yield it, or None."""
+        read_at, heads = self._last_heads
+        if time.monotonic() - read_at > SLICE_SECONDS / 5:
+            _, heads = self._last_heads = time.monotonic(), scheduling.heads()
         is_full = self.leases.free_threads <= 0
-        for head in scheduling.heads():
+        for head in heads:
             if head.agent == agent:
                 if seconds >= OWN_SLICE_SECONDS and (is_full or not head.has_room):
                     return Reason.TURN_ENDED
             elif is_full and head.has_room and head.running < scheduling.running(agent):
                 return Reason.HANDED_BACK
         return None
-
-    def _repeat(self, chore: Callable[[], None], seconds: float) -> None:
-        def until_stopped() -> None:
-            while not self._stopped.is_set():
-                _safely(chore)
-                self._stopped.wait(seconds)
-
-        self._chores.append(threading.Thread(target=until_stopped, daemon=True))
-        self._chores[-1].start()
-
-
-def _each_in_a_thread(chore: Callable[[str], None], names: list[str]) -> None:
-    """Do a chore for each name in a thread of its own, so that one which hangs delays no other."""
-    for name in names:
-        _in_a_thread(partial(chore, name))
-
-
-def _in_a_thread(chore: Callable[[], None]) -> None:
-    threading.Thread(target=_safely, args=[chore], daemon=True).start()
-
-
-def _safely(chore: Callable[[], None]) -> None:
-    try:
-        chore()
-    except (OperationalError, InterfaceError) as error:
-        logger.warning("The database did not answer: %s", error)
-    except Exception:
-        logger.exception("A worker's routine task failed; it will run again.")
-    finally:
-        connection.close()

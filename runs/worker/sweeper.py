@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from functools import partial
 from operator import call
 
-from django.db import InterfaceError, OperationalError, connection, transaction
+from django.db import InterfaceError, OperationalError, transaction
 from django.db.models.functions import Now
 
 from approvals.models import Request
@@ -31,6 +31,7 @@ from runs.flows import repair
 from runs.limits import breakers, releases
 from runs.models import Lease
 from runs.system import logs
+from runs.system.prepared import preparing_cursor
 
 logger = logging.getLogger(__name__)
 _rechecked: dict[str, set[str]] = {}
@@ -46,8 +47,7 @@ WITH RECURSIVE held(key) AS (
     FROM held WHERE key IS NOT NULL
 )
 (SELECT 'lease', id::text FROM runs_lease JOIN runs_run ON id = run_id
- WHERE expires_at < now() AND run_id <> ALL(%(held)s::uuid[])
-   AND checkpoint_version <= %(version)s LIMIT 200)
+ WHERE expires_at < now() AND checkpoint_version <= %(version)s)
 UNION ALL
 (SELECT 'timer', id::text FROM runs_run
  WHERE wake_at < now() AND state = 'waiting' AND checkpoint_version <= %(version)s
@@ -66,21 +66,37 @@ UNION ALL SELECT 'revision', number::text FROM runs_revision
 UNION ALL SELECT 'held', key FROM held WHERE key IS NOT NULL
 UNION ALL SELECT 'troubled', service FROM runs_breaker WHERE failures > 0
 UNION ALL SELECT 'open', service FROM runs_breaker WHERE opened_at IS NOT NULL
+UNION ALL (SELECT 'chore', 'triggers' FROM runs_trigger WHERE next_at <= now() LIMIT 1)
+UNION ALL (SELECT 'chore', 'triggers' FROM runs_delivery WHERE outcome = 'held' LIMIT 1)
+UNION ALL
+(SELECT 'chore', 'notifications' FROM runs_notification
+ WHERE due_at <= now() AND retry_at <= now() LIMIT 1)
+UNION ALL (SELECT 'chore', 'servers' FROM runs_server WHERE next_at <= now() LIMIT 1)
 UNION ALL
 SELECT 'notice', id::text FROM approvals_request WHERE subject IS NULL AND state = 'pending'
 """
 
 
-def sweep(*, held: list[uuid.UUID], aside: Callable[[Callable[[], None]], None] = call) -> bool:
+def sweep(
+    *,
+    held: list[uuid.UUID],
+    aside: Callable[[Callable[[], None]], None] = call,
+    on_due: Callable[[str], object] = str,
+) -> bool:
     """Do what is due. Return whether a queued run has waited so long that its wake-up may be lost.
 
     `aside` is given the work that can take minutes, so that timers and leases do not wait for it.
+    `on_due` is told if `triggers`, `notifications` or `servers` have something due.
     """
     due = defaultdict(list)
-    with connection.cursor() as cursor:
-        cursor.execute(_DUE, {"version": CHECKPOINT_VERSION, "held": held})
+    with preparing_cursor() as cursor:
+        cursor.execute(_DUE, {"version": CHECKPOINT_VERSION})
         for what, name in cursor.fetchall():
             due[what].append(name)
+    if due["lease"]:
+        due["lease"] = [*{*due["lease"]} - {*map(str, held)}][:200]
+    for chore in due["chore"]:
+        on_due(chore)
     breakers.heard_of(due["troubled"])
     handlers = {
         "lease": _recover,
@@ -101,7 +117,7 @@ def sweep(*, held: list[uuid.UUID], aside: Callable[[Callable[[], None]], None] 
     for service in due["open"]:
         if breakers.key(service) not in due["held"]:
             breakers.forget_if_unused(service)
-    for notice in Request.objects.filter(id__in=due["notice"]):
+    for notice in Request.objects.filter(id__in=due["notice"]) if due["notice"] else ():
         releases.withdraw_if_over(notice, due["held"])
     return bool(due["overdue"])
 

@@ -29,7 +29,7 @@ def desk(world, tmp_path):
 
 def test_the_demos_quotation_is_followed_live_from_the_inbox_to_its_one_write(world, desk, visit):
     def polled():
-        world.worker.fire_triggers()
+        world.worker.chores.fire_triggers()
         for run in Run.objects.filter(kind="external"):
             world.worker.advance(run.id)
         return Run.objects.filter(title="Enquiry E-202").first()

@@ -11,11 +11,13 @@ from tests.support.processes import ROOT
 def test_every_promise_holds_under_every_fault_and_the_judge_sees_a_forged_ledger(world):
     outcome = Round(seed=1, count=36, source=ROOT).play(print)
     assert outcome.broken == {}, outcome.log
-    assert len(outcome.faults) == 9
+    assert len(outcome.faults) == 12
     assert outcome.hits["workers in mid-call"] and outcome.hits["messages repeated"]
+    assert any(count for met, count in outcome.hits.items() if met.startswith("groups"))
 
     seen = outcome.seen
     paid = next(effect for effect in seen.effects if effect.call.cents > plan.ALLOWED_UP_TO)
+    of_a_child = next(bill for bill in seen.bills if bill.part)
 
     def arrived(**changes):
         return {"arrivals": [*seen.arrivals, replace(paid, **changes)]}
@@ -26,12 +28,17 @@ def test_every_promise_holds_under_every_fault_and_the_judge_sees_a_forged_ledge
         "no altered argument": arrived(call=replace(paid.call, cents=0)),
         "no pool exceeded": arrived(call=replace(paid.call, tool="pay", cents=10**9)),
         "no budget exceeded": {"bills": [replace(seen.bills[0], output=10**7)]},
+        "no child's budget exceeded": {"bills": [replace(of_a_child, output=10**7)]},
         "no acknowledged decision lost": {"requests": {}},
         "work that nobody stopped gets done": {"arrivals": []},
         "every run stops with a reason": {"runs": {}},
     }
     for promise, forged in forgeries.items():
         assert judge.verdict(replace(seen, **forged))[promise]
+    slow = [
+        replace(bill, seconds=10**6) for bill in seen.bills if seen.tasks[bill.task].kind == "loop"
+    ]
+    assert "seconds" in judge.verdict(replace(seen, bills=slow))["no budget exceeded"][0]
 
 
 @pytest.mark.parametrize("safeguard", mutants.CUTS)

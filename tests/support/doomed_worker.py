@@ -12,23 +12,23 @@ gc.set_threshold(20_000, 20, 20)
 django.setup()
 
 from console import cli  # noqa: E402
-from runs import journal  # noqa: E402
 from runs.core.format import entries as e  # noqa: E402
+from runs.execution.claimed_run import ClaimedRun  # noqa: E402
 
 WHEN, SIGNAL = sys.argv[1], signal.Signals[sys.argv[2]]
 KIND = {"intent": e.CallSent, "receipt": e.CallReceipt}[WHEN.partition("_")[2]]
-real_commit = journal.commit
+really_make_durable = ClaimedRun.make_durable
 
 
-def commit(writer, revision):
-    is_the_one = any(isinstance(record.entry, KIND) for record in writer.records)
+async def make_durable(run):
+    is_the_one = any(isinstance(record.entry, KIND) for record in run.writer.records)
     if is_the_one and WHEN.startswith("before"):
         signal.raise_signal(SIGNAL)
-    real_commit(writer, revision)
+    await really_make_durable(run)
     if is_the_one and WHEN.startswith("after"):
         signal.raise_signal(SIGNAL)
 
 
-journal.commit = commit
+ClaimedRun.make_durable = make_durable
 sys.argv[1:] = ["worker", "--concurrency", "4"]
 cli.main()

@@ -1,4 +1,4 @@
-"""`loopwarden up`: run the database, the web server, a worker and the demo until stopped."""
+"""`loopwarden up`: run the database, the web server, workers and the demo until stopped."""
 
 import os
 from typing import Any
@@ -9,7 +9,7 @@ from django.db import connection
 from console import environment
 from console.accounts import links
 from console.demo import install as demo
-from console.management.base import LoopwardenCommand, add_address_options
+from console.management.base import LoopwardenCommand, add_address_options, between
 from console.stack import address, database, locks
 from console.stack.supervisor import Child, Supervisor
 
@@ -20,6 +20,13 @@ class Command(LoopwardenCommand):
     def add_arguments(self, parser: CommandParser) -> None:
         add_address_options(parser)
         parser.add_argument("--no-demo", action="store_true", help="Leave out the demo.")
+        parser.add_argument(
+            "--workers",
+            type=between(1, 64),
+            default=1,
+            metavar="N",
+            help="How many workers to start. Each can keep one core busy. Default: 1.",
+        )
 
     def prepare(self, **options: Any) -> None:
         home = environment.home()
@@ -38,7 +45,7 @@ class Command(LoopwardenCommand):
         host, port = options["host"], options["port"]
         children = [
             Child("web server", ["console", "web", "--host", host, "--port", str(port)]),
-            Child("worker", ["console", "worker"], takes_its_time=True),
+            *(_worker(number, options["workers"]) for number in range(1, options["workers"] + 1)),
         ]
         if desk := demo.prepare(self.actor, wanted=not options["no_demo"]):
             children.append(desk)
@@ -61,3 +68,12 @@ class Command(LoopwardenCommand):
         lines.append(f"Data is in {environment.home().path}. Press Ctrl-C to stop.")
         connection.close()
         print("\n".join(lines), flush=True)
+
+
+def _worker(number: int, of: int) -> Child:
+    return Child(
+        f"worker {number}" if of > 1 else "worker",
+        ["console", "worker"],
+        takes_its_time=True,
+        pulse_file=environment.home().file(f"worker-{number}.pulse"),
+    )

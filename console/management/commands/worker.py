@@ -15,10 +15,10 @@ class Command(LoopwardenCommand):
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument(
             "--concurrency",
-            type=between(1, 5000),
-            default=200,
+            type=between(1, 20_000),
+            default=1000,
             metavar="N",
-            help="How many runs it advances at once. Default: 200.",
+            help="How many runs it advances at once. Default: 1000.",
         )
 
     def prepare(self, **options: Any) -> None:
@@ -28,5 +28,5 @@ class Command(LoopwardenCommand):
         from runs.worker import celery_entry  # Slow to import.
 
         connection.close()
-        orphans.announce(f"The worker is starting, with {options['concurrency']} threads.")
+        orphans.announce(f"The worker is starting, for {options['concurrency']} runs at once.")
         celery_entry.serve(options["concurrency"])

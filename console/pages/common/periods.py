@@ -52,6 +52,9 @@ class Period:
     def __bool__(self) -> bool:
         return bool(self.start or self.end)
 
+    def overlaps(self, start: datetime, end: datetime) -> bool:
+        return (not self.start or self.start < end) and (not self.end or start < self.end)
+
     def lookups(self, column: str) -> dict[str, datetime]:
         """Return the arguments for `filter()` that keep a column within this period."""
         bounds = {f"{column}__gte": self.start, f"{column}__lt": self.end}

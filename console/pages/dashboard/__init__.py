@@ -1,6 +1,7 @@
 """The dashboard, which is the managers' page. Every number links to the runs that it counts.
 
-The views are here. `figures.py` computes the numbers, and `charts.py` lays out the bars.
+The views are here. `column_rows.py` reads the rows, `figures.py` sums them, and `charts.py` lays
+out the bars.
 """
 
 from collections import Counter

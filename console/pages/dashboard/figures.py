@@ -8,54 +8,23 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
-from django.db import connection
-from django.db.models import F, Func, Q, QuerySet, TextField, Value
+from django.db.models import F, Func, Q, TextField, Value
 from django.utils import timezone
 
 from approvals.errors import Invalid
 from console.pages.common.numbers import percent_of
 from console.pages.common.periods import Period, midnight
 from console.pages.common.run_filter import COST_BELOW, WAITED_MS, RunFilter
+from console.pages.dashboard.column_rows import Column, ColumnRows
 from runs.core.format.status import ENDED
-from runs.models import Run
 
 MOST_DAYS = 731
 OUTCOMES = ("succeeded", "failed", "cancelled", "open")
 # A rule needs this many decisions, nearly all of them approvals, to look like a formality.
 ENOUGH_DECISIONS, NEARLY_ALL = 10, 0.95
-
-_RUNS = """
-SELECT width_bucket(created_at, %(edges)s), part, state, reason = 'verified',
-       count(*) FILTER (WHERE is_counted), coalesce(sum(whole_cost) FILTER (WHERE is_counted), 0),
-       sum(worked_ms), sum(waited_so_far_ms)
-FROM chosen WHERE created_at >= %(start)s AND created_at < %(end)s GROUP BY 1, 2, 3, 4
-"""
-_TALLIES = """
-SELECT width_bucket(at, %(edges)s), part, tally.kind, name,
-       sum(calls), sum(failures), sum(tally.cost)
-FROM runs_tally AS tally JOIN chosen ON chosen.id = run_id
-WHERE at >= %(start)s AND at < %(end)s AND (tally.kind = 'model' OR name IN (
-    SELECT name FROM runs_tally WHERE at >= %(start)s AND at < %(end)s AND failures > 0
-)) GROUP BY 1, 2, 3, 4
-"""
-_DECISIONS = """
-, decided AS MATERIALIZED (
-    SELECT act.waited_ms, act.outcome, act.rules, act.subject
-    FROM runs_activity AS act JOIN chosen ON chosen.id = run_id
-    WHERE kind = 'decision' AND act.created_at >= %(start)s AND act.created_at < %(end)s
-)
-SELECT NULL, count(waited_ms), NULL,
-       percentile_cont(ARRAY[0.5, 0.95]) WITHIN GROUP (ORDER BY waited_ms)
-FROM decided
-UNION ALL
-SELECT rule, count(*), count(*) FILTER (WHERE outcome = 'approve' AND subject NOT IN (
-    SELECT subject FROM decided WHERE outcome IN ('edit', 'revoke')
-)), NULL
-FROM decided, jsonb_array_elements_text(rules) AS rule WHERE waited_ms IS NOT NULL GROUP BY 1
-"""
 
 
 @dataclass
@@ -117,16 +86,22 @@ class Figures:
             "labels", Value(label), function="jsonb_extract_path_text", output_field=TextField()
         )
         of_agent = Value(self.flow) if self.flow else F("agent")
-        self._runs: QuerySet[Run, Any] = chosen.at_any_time().values(
+        runs = chosen.at_any_time().values(
             *("id", "state", "reason", "worked_ms", "created_at"),
             part=of_label if label else of_agent,
             is_counted=Q(agent=self.flow) if self.flow else Value(True),
             whole_cost=F("cost") + COST_BELOW if self.flow else F("cost"),
             waited_so_far_ms=WAITED_MS,
         )
-        self._count_runs()
-        self._count_calls()
-        self._count_decisions()
+        columns, open_runs = ColumnRows(runs, [period for _, period in self.columns]).read()
+        for index, column in enumerate(columns):
+            for row in column.ended_runs:
+                self._count_runs(index, *row)
+            for row in column.tallies:
+                self._count_calls(index, *row)
+        for row in open_runs:
+            self._count_runs(*row)
+        self._count_decisions(columns)
 
     @property
     def has_any(self) -> bool:
@@ -141,53 +116,54 @@ class Figures:
         failing = [pair for pair in self.tools.items() if pair[1]["failures"]]
         return sorted(failing, key=lambda pair: -pair[1]["failures"])[:5]
 
-    def _count_runs(self) -> None:
-        for place, part, state, is_verified, count, cost, worked, waited in self._rows(_RUNS):
-            for sums in self._sums_at(place, part):
-                sums.runs[state if state in ENDED else "open"] += count
-                sums.verified += count * is_verified
-                sums.cost_of_ended += cost * (state in ENDED)
-                sums.worked_ms += int(worked)
-                sums.waited_ms += int(waited)
+    def _count_runs(self, index: int, part: str | None, state: str, *figures: Any) -> None:
+        is_verified, count, cost, worked, waited = figures
+        for sums in self._sums_at(index, part):
+            sums.runs[state if state in ENDED else "open"] += count
+            sums.verified += count * is_verified
+            sums.cost_of_ended += cost * (state in ENDED)
+            sums.worked_ms += int(worked)
+            sums.waited_ms += int(waited)
 
-    def _count_calls(self) -> None:
-        for place, part, kind, name, calls, failures, cost in self._rows(_TALLIES):
-            if kind == "tool":
-                self.tools[name].update(calls=calls, failures=failures)
-                continue
-            self.by_model[name] += cost
-            for sums in self._sums_at(place, part):
-                sums.spend += cost
+    def _count_calls(self, index: int, part: str | None, kind: str, *figures: Any) -> None:
+        name, calls, failures, cost = figures
+        if kind == "tool":
+            self.tools[name]["calls"] += calls
+            self.tools[name]["failures"] += failures
+            return
+        self.by_model[name] += cost
+        for sums in self._sums_at(index, part):
+            sums.spend += cost
 
-    def _count_decisions(self) -> None:
+    def _count_decisions(self, columns: list[Column]) -> None:
         """Find how long decisions took, and the rules that people nearly always approve."""
-        self.formalities: list[tuple[str, int, int]] = []
-        self.median_ms: float | None = None
-        self.p95_ms: float | None = None
-        for rule, count, approved, times in self._rows(_DECISIONS):
-            if rule is None:
-                self.decisions, (self.median_ms, self.p95_ms) = count, times or (None, None)
-            elif count >= ENOUGH_DECISIONS and approved >= NEARLY_ALL * count:
-                self.formalities.append((rule, approved, count))
-        self.formalities.sort(key=lambda row: -row[2])
+        waits = sorted(chain.from_iterable(column.waits_ms for column in columns))
+        self.decisions = len(waits)
+        self.median_ms, self.p95_ms = _percentile(waits, 0.5), _percentile(waits, 0.95)
+        decided: Counter[str] = Counter()
+        approved: Counter[str] = Counter()
+        for rule, count, approvals in chain.from_iterable(column.rules for column in columns):
+            decided[rule] += count
+            approved[rule] += approvals
+        self.formalities = [
+            (rule, approved[rule], count)
+            for rule, count in decided.most_common()
+            if count >= ENOUGH_DECISIONS and approved[rule] >= NEARLY_ALL * count
+        ]
 
-    def _sums_at(self, place: int, part: str | None) -> list[Sums]:
-        """Return every `Sums` that a row adds to. `place` is its column, counted from 1."""
-        index, name = place - 1, part or ""
+    def _sums_at(self, index: int, part: str | None) -> list[Sums]:
+        """Return every `Sums` that a row of this column and this part adds to."""
+        name = part or ""
         return [self.whole, self.by_column[index], self.by_part[name], self.by_both[index, name]]
 
-    def _rows(self, statement: str) -> list[tuple[Any, ...]]:
-        """Run one of this module's statements, with the filter's runs as the table `chosen`."""
-        # With `elide_empty`, Django would raise for a filter that it knows to match nothing.
-        compiler = self._runs.query.get_compiler(connection=connection, elide_empty=False)
-        period, (runs, values) = self.chosen.period, compiler.as_sql()
-        known = {f"v{index}": value for index, value in enumerate(values)}
-        runs %= tuple(f"%({name})s" for name in known)
-        known |= {"start": period.start, "end": period.end}
-        known["edges"] = [column.start for _, column in self.columns]
-        with connection.cursor() as cursor:
-            cursor.execute(f"WITH chosen AS NOT MATERIALIZED ({runs}) {statement}", known)
-            return list(cursor.fetchall())
+
+def _percentile(ordered: list[int], share: float) -> float | None:
+    """Return the value at this share of a sorted list, between two neighbours if need be."""
+    if not ordered:
+        return None
+    below, rest = divmod(share * (len(ordered) - 1), 1)
+    nearest = ordered[int(below) : int(below) + 2]
+    return nearest[0] + rest * (nearest[-1] - nearest[0])
 
 
 def _columns(period: Period) -> list[tuple[str, Period]]:

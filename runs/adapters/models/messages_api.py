@@ -1,7 +1,8 @@
 """One streamed call to the Messages API, through the anthropic SDK.
 
 The raw events are read, because the SDK's helper would turn cut-off tool arguments into a partial
-dict.
+dict. The body is sent as bytes, because `messages.create` would walk the whole conversation, and
+rewrite a caller's body.
 """
 
 import asyncio
@@ -14,14 +15,17 @@ from typing import Any, TypeVar
 
 import anthropic
 import httpx2
+from anthropic._models import FinalRequestOptions
 
-from runs.adapters import event_loop
+from runs.adapters import http_clients
+from runs.adapters.http_clients import SentOnce
 from runs.core.format.reasons import Reason
 from runs.core.model import model_errors
 from runs.core.model.messages_stream import Assembly, Event, event_of, events_of_a_message
 from runs.core.model.messages_stream import OnText as OnText
 from runs.core.model.replies import NoReply, Reply
 from runs.core.values import decoding, jsontext
+from runs.system import event_loop
 
 CLAUDE_URL = "https://api.anthropic.com"
 SILENCE_SECONDS = 300
@@ -56,7 +60,7 @@ class Endpoint:
 
 async def call(
     endpoint: Endpoint,
-    body: dict[str, Any],
+    body: dict[str, Any] | SentOnce,
     *,
     seconds: float,
     on_text: OnText,
@@ -66,6 +70,8 @@ async def call(
 ) -> Reply | NoReply:
     """Send one request, stream its text to `on_text`, and return the reply or why none came."""
     assembly = Assembly(on_text)
+    if isinstance(body, dict):
+        body = SentOnce(jsontext.dumps(body | {"stream": True}).encode())
     asking = _stream(endpoint, body, headers or {}, assembly, on_event, redact)
     answer = await _guarded(endpoint, seconds, redact, asking)
     if isinstance(answer, Reply):
@@ -86,12 +92,12 @@ async def _guarded(
 ) -> T | NoReply:
     """Await a request for up to `seconds`, and turn any failure into a `NoReply`."""
     try:
-        return await event_loop.within(seconds, asking)
+        return await event_loop.within_in_place(seconds, asking)
     except TimeoutError:
         detail = f"The model did not finish within {seconds:.3g} seconds."
         return NoReply(Reason.MODEL_TIMEOUT, detail, transient=True, began=True)
     except anthropic.APIStatusError as error:
-        wait = event_loop.retry_after(error.response)
+        wait = http_clients.retry_after(error.response)
         return model_errors.failure_of(error.status_code, error.body, redact, wait)
     except (anthropic.APIConnectionError, httpx2.HTTPError) as error:
         detail = "The connection to the model broke."
@@ -140,38 +146,65 @@ def _unreachable(endpoint: Endpoint, error: Exception) -> NoReply | None:
     return NoReply(Reason.MODEL_UNREACHABLE, detail, transient=True)
 
 
+class _Claude(anthropic.AsyncAnthropic):
+    """The SDK's client, with a short way for the one request that every step makes."""
+
+    async def open_stream(self, body: SentOnce, headers: dict[str, str]) -> httpx2.Response:
+        """Do as `post` does with `stream=True`, at a third of its cost."""
+        usual = _usual_request(self, *headers.items())
+        request = httpx2.Request(
+            "POST",
+            usual.url,
+            headers=[*usual.headers.raw, (b"Content-Length", b"%d" % body.size)],
+            stream=body,
+            extensions=usual.extensions,
+        )
+        try:
+            response = await self._client.send(request, stream=True)
+        except Exception as error:
+            raise anthropic.APIConnectionError(request=request) from error
+        if not response.is_success:
+            async with aclosing(response):
+                await response.aread()
+            raise self._make_status_error_from_response(response)
+        return response
+
+
+@lru_cache(maxsize=256)
+def _usual_request(sdk: _Claude, *headers: tuple[str, str]) -> httpx2.Request:
+    """Return a request without a body, for the address and the headers that the SDK gives it."""
+    options = FinalRequestOptions.construct(
+        method="post", url="/v1/messages", content=b"{}", headers=dict(headers)
+    )
+    request = sdk._build_request(options)
+    del request.headers["content-length"]
+    return request
+
+
 @lru_cache(maxsize=64)
-def _sdk(url: str, api_key: str) -> anthropic.AsyncAnthropic:
+def _sdk(url: str, api_key: str) -> _Claude:
     # Retries are ours: the SDK's would sleep in a thread, and spend without a reservation.
-    return anthropic.AsyncAnthropic(
+    return _Claude(
         base_url=url,
         api_key=api_key,
         max_retries=0,
-        timeout=httpx2.Timeout(SILENCE_SECONDS, connect=event_loop.CONNECT_SECONDS),
-        http_client=event_loop.client_for(httpx2.URL(url), reuse_connections=True),
+        timeout=httpx2.Timeout(SILENCE_SECONDS, connect=http_clients.CONNECT_SECONDS),
+        http_client=http_clients.client_for(httpx2.URL(url), reuse_connections=True),
         open_telemetry=False,
     )
 
 
 async def _stream(
     endpoint: Endpoint,
-    body: dict[str, Any],
+    body: SentOnce,
     headers: dict[str, str],
     assembly: Assembly,
     on_event: OnEvent | None,
     redact: Callable[[str], str],
 ) -> Reply | NoReply:
-    # The body is posted as bytes: `messages.create` would walk the whole conversation, and rewrite
-    # a caller's body.
-    stream = await _sdk(endpoint.url, endpoint.api_key).post(
-        "/v1/messages",
-        cast_to=object,
-        content=jsontext.dumps(body | {"stream": True}).encode(),
-        options={"headers": endpoint.headers_with(headers)},
-        stream=True,
-        stream_cls=anthropic.AsyncStream[object],
-    )
-    async with stream, aclosing(_events(stream.response)) as events:
+    sdk = _sdk(endpoint.url, endpoint.api_key)
+    response = await sdk.open_stream(body, endpoint.headers_with(headers))
+    async with aclosing(response), aclosing(_events(response)) as events:
         async for kind, event, text in events:
             if kind == "error":
                 failure = model_errors.failure_of(200, event, redact)

@@ -5,10 +5,12 @@ changed character would make the provider refuse the rest. For that reason the w
 of the stored format.
 """
 
+import json
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
-from runs.core.conversation import attachments
+from runs.core.conversation import attachments, tool_inputs
 from runs.core.conversation.builtin_tools import LOAD_SKILL
 from runs.core.format import entries as e
 from runs.core.format.reasons import Reason
@@ -30,7 +32,7 @@ class Transcript:
     """A run's conversation and its size, built by adding the journal's entries in order."""
 
     def __init__(self, prompt: str) -> None:
-        frozen = jsontext.parse(prompt)
+        frozen = _parsed(prompt)
         self.system: str = frozen["system"]
         self.tools: list[Block] = frozen["tools"]
         # Fixed with the prompt, since a change would alter earlier messages, and so their size.
@@ -46,7 +48,11 @@ class Transcript:
         self._effects: set[str] = set()
         self._results: dict[str, Block] = {}
         self._model = ""
-        self.messages: list[Message] = []
+        # The messages as JSON, which takes less memory and need not be written again for each step.
+        self._encoded: list[bytes] = []
+        self.has_replies = False
+        # A call's arguments have a number that is stored in another form than it is sent in.
+        self.has_exact_inputs = False
         self._notes: list[Block] = []
         self._bytes = self.prompt_bytes
         self._unsent_bytes: int | None = None
@@ -121,6 +127,22 @@ class Transcript:
                 self._answer(self._calls.pop(entry.call), entry)
 
     @property
+    def messages(self) -> list[Message]:
+        """The messages that have been sent so far."""
+        messages: list[Message] = json.loads(self.encoded_messages)
+        return messages
+
+    @property
+    def encoded_messages(self) -> bytes:
+        """`messages`, as JSON."""
+        return b"[%b]" % b",".join(self._encoded)
+
+    @property
+    def size(self) -> int:
+        """The bytes of the prompt and the messages."""
+        return self._bytes
+
+    @property
     def unsent(self) -> list[Block]:
         """The results and notes that the model has not been sent yet."""
         return [*self._results.values(), *self._notes]
@@ -169,8 +191,11 @@ class Transcript:
         return tokens, self._bytes - measured_bytes + self._unsent_bytes
 
     def _begin(self, messages: list[Message], notes: list[Block]) -> None:
-        self.messages, self._notes = messages, notes
-        self._bytes = self.prompt_bytes + size(messages)
+        self._encoded, self._notes = [], notes
+        self.has_replies = self.has_exact_inputs = False
+        for message in messages:
+            self._append(message)
+        self._bytes = self.prompt_bytes + len(self.encoded_messages)
         self._measured = ("", 0, 0)
 
     def _inherit(self, entry: e.Inherited) -> None:
@@ -228,8 +253,15 @@ class Transcript:
         ]
 
     def _append(self, message: Message) -> None:
-        self.messages.append(message)
-        self._bytes += size(message) + 1
+        self._encoded.append(encoded := jsontext.dumps(message).encode())
+        self._bytes += len(encoded) + 1
+        if message["role"] == "assistant":
+            self.has_replies = True
+            self.has_exact_inputs |= any(tool_inputs.EXACT in each for each in message["content"])
+
+
+# Every run of an agent has the same prompt, and none changes it.
+_parsed = lru_cache(maxsize=64)(jsontext.parse)
 
 
 def _worth_keeping(
@@ -238,10 +270,12 @@ def _worth_keeping(
     """Return the line about a call's result that must outlast every compaction, if any."""
     named = f"{call.tool} {call.arguments}"
     if isinstance(entry, e.CallReceipt):
+        if not (is_effect or entry.leaves_doubt):
+            return None
         receipt = shorten(entry.text, RECEIPT_CHARACTERS)
         if entry.leaves_doubt:
             return f"May have happened: {named}. {receipt}"
-        return f"Done: {named} (call {call.call}). {receipt}" if is_effect and entry.ok else None
+        return f"Done: {named} (call {call.call}). {receipt}" if entry.ok else None
     if entry.resolution == "happened":
         return f"Done: {named}. {entry.text}"
     if entry.resolution == "simulated":

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any, Literal, get_args
 
 Dimension = Literal["steps", "seconds", "tokens", "cost", "effects"]
@@ -158,6 +159,7 @@ class Price:
         dearer = max(self.cache_write, 2 * self.input)
         return replace(self, cache_write=dearer, long=self.long and self.long.for_an_hour)
 
+    @lru_cache(maxsize=256)  # noqa: B019
     def times(self, factor: Decimal) -> "Price":
         rates = (self.input, self.output, self.cache_read, self.cache_write)
         prompt, reply, read, write = (rate * factor for rate in rates)
@@ -172,7 +174,7 @@ class Price:
             + usage.output * price.output
             + usage.cache_read * price.cache_read
             + usage.cache_write * price.cache_write
-            + usage.cache_write_hour * (price.for_an_hour.cache_write - price.cache_write)
+            + usage.cache_write_hour * max(ZERO, 2 * price.input - price.cache_write)
         )
         cost = cost * usage.factor / MILLION + usage.web_searches * WEB_SEARCH_COST
         return Spend(tokens=usage.prompt + usage.output, cost=cost)

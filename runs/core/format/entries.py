@@ -9,7 +9,7 @@ import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from decimal import Decimal
-from functools import cache, cached_property
+from functools import cache
 from typing import Any, ClassVar, Literal, NamedTuple, TypeVar, dataclass_transform
 
 from pydantic import TypeAdapter
@@ -19,6 +19,7 @@ from runs.core.format.budget import Spend, Usage
 from runs.core.format.flow_graph import Outcome, Standing, Vertex
 from runs.core.format.reasons import Reason
 from runs.core.format.status import Status
+from runs.core.values.cached import cached_property
 
 Effect = Literal["read", "idempotent", "write"]
 # The kinds of call that change something outside.

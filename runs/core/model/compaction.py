@@ -63,9 +63,8 @@ class Window:
 
 def is_due(state: State, transcript: Transcript, model: str, window: Window) -> bool:
     """Whether the next model call should write a summary instead of taking a step."""
-    has_history = any(message["role"] == "assistant" for message in transcript.messages)
     estimate = transcript.estimate(model)
-    if has_history and (
+    if transcript.has_replies and (
         state.conversation.overflowed
         or transcript.is_full_of_files
         or estimate >= window.safety_limit
@@ -73,10 +72,11 @@ def is_due(state: State, transcript: Transcript, model: str, window: Window) -> 
         return True
     if not transcript.turns:
         return False
-    # When much must be kept, leave room to work, or every step would be followed by a summary.
-    threshold = max(window.threshold, transcript.floor + window.threshold // 2)
     at_worst = transcript.bound(model) - MARGIN_TOKENS if transcript.is_measured(model) else 0
-    return estimate >= threshold or at_worst >= window.safety_limit
+    if at_worst >= window.safety_limit:
+        return True
+    # When much must be kept, leave room to work, or every step would be followed by a summary.
+    return estimate >= window.threshold and estimate >= transcript.floor + window.threshold // 2
 
 
 def does_not_fit(state: State, transcript: Transcript, model: str, window: Window) -> str | None:
@@ -142,8 +142,8 @@ def summary_messages(transcript: Transcript, trimmed_to: int, also: str = "") ->
 
 def compact(draft: Draft, transcript: Transcript, model: str, window: Window) -> None:
     """Add the entry that restarts the conversation from the summary that has been written."""
-    last = transcript.messages[-1] if transcript.messages[-1]["role"] == "assistant" else None
-    turn = last and without_thinking(last)
+    last = transcript.messages[-1]
+    turn = without_thinking(last) if last["role"] == "assistant" else None
     results = [block for block in transcript.unsent if block["type"] == "tool_result"]
     # The last results have not been acted on yet, so they stay if there is room for them.
     tail = jsontext.size([turn, transcript.unsent, transcript.summary]) // BYTES_PER_TOKEN

@@ -29,7 +29,7 @@ class Meter:
             self._has_last_count |= bool(written) or not has_content
         # The tokens of a compaction on the server appear only under `iterations`.
         steps = self._fields.get("iterations")
-        for parts in ([self._fields], steps if isinstance(steps, list) else []):
+        for parts in ([self._fields], steps) if isinstance(steps, list) else ([self._fields],):
             self.reported = self.reported.at_least(self._total_of(parts))
 
     @property
@@ -49,8 +49,10 @@ class Meter:
         return self._fields | counts
 
     def _total_of(self, parts: list[Any]) -> Usage:
+        present = {name for part in parts if isinstance(part, dict) for name in part}
+
         def total(*path: str) -> int:
-            return sum(self._count(part, path) for part in parts)
+            return sum(self._count(part, path) for part in parts) if path[0] in present else 0
 
         hour = total("cache_creation", "ephemeral_1h_input_tokens")
         by_lifetime = hour + total("cache_creation", "ephemeral_5m_input_tokens")

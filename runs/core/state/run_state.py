@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass, field
 from decimal import Decimal
+from functools import cache
 
 from pydantic import TypeAdapter
 
 from approvals.request_kinds import RequestKind
 from runs.core.format import entries as e
 from runs.core.format.budget import Spend
+from runs.core.format.checkpoints import CHECKPOINT_VERSION as CHECKPOINT_VERSION
 from runs.core.format.flow_graph import Items, Node, Vertex
 from runs.core.format.reasons import Reason
 from runs.core.format.status import ENDED, Status
@@ -15,9 +17,6 @@ from runs.core.state.call_state import Call, Phase
 from runs.core.state.progress import Progress
 from runs.core.values.fast_replace import replace
 
-# Raise this with any change to State or to the entries: older checkpoints are then refolded, and
-# older code leaves newer runs alone.
-CHECKPOINT_VERSION = 2
 NO_PROGRESS_YET = Progress()
 NOT_STARTED = Node()
 
@@ -43,6 +42,10 @@ class Account:
     # What its children hold or have spent, and the part of that which is known to be spent.
     lent: Spend = e.NOTHING
     spent_below: Spend = e.NOTHING
+
+    @property
+    def unspent(self) -> Spend:
+        return self.budget - (self.spent if self.lent is e.NOTHING else self.spent + self.lent)
 
 
 @dataclass(frozen=True)
@@ -166,9 +169,10 @@ class State:
     @property
     def left(self) -> Spend:
         """The budget that is not spent, lent to children or reserved for relayed model calls."""
-        return self.account.budget - sum(
-            (call.reserved for call in self.caller.relayed), self.account.spent + self.account.lent
-        )
+        left = self.account.unspent
+        for call in self.caller.relayed:
+            left -= call.reserved
+        return left
 
     @property
     def agents(self) -> list[str]:
@@ -258,11 +262,14 @@ class State:
 
     def encode(self) -> str:
         """Return this state as the JSON text of a checkpoint."""
-        return _CHECKPOINT.dump_json(self, exclude_defaults=True).decode()
+        return _checkpoints().dump_json(self, exclude_defaults=True).decode()
 
     @staticmethod
     def decode(checkpoint: str) -> "State":
-        return _CHECKPOINT.validate_json(checkpoint)
+        return _checkpoints().validate_json(checkpoint)
 
 
-_CHECKPOINT = TypeAdapter(State)
+@cache
+def _checkpoints() -> TypeAdapter[State]:
+    """Return the reader and writer of checkpoints, which is slow to build."""
+    return TypeAdapter(State)

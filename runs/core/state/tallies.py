@@ -8,6 +8,7 @@ from runs.core.state.run_state import State
 
 # Every time zone's midnight falls on a quarter of an hour.
 GRAIN_MS = 15 * 60_000
+_COUNTED_LATER = (e.ModelCalled, e.CallProposed, e.CallAdmitted, e.CallSent)
 
 
 class Place(NamedTuple):
@@ -32,6 +33,8 @@ def add(tallies: Tallies, before: State, after: State, entry: e.Entry) -> None:
 
     Cost is read off the fold, so the tallies of a run always sum to what it has spent.
     """
+    if isinstance(entry, _COUNTED_LATER):
+        return
     at, cost = after.at - after.at % GRAIN_MS, after.account.spent.cost - before.account.spent.cost
     if isinstance(entry, e.LateUsage):
         place, new = Place(at, "model", entry.model), Figures(cost=cost)

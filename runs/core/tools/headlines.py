@@ -1,6 +1,7 @@
 """Plain words for a tool and its arguments, where nobody has written any."""
 
 import re
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 
@@ -28,6 +29,7 @@ _INITIALS = {
 }
 
 
+@lru_cache(maxsize=4096)
 def words_of(name: str) -> str:
     """Turn `order_id` or `orderId` into "order ID"."""
     words = re.split(r"[\s_.-]+", _WORD_STARTS.sub(" ", name).lower().strip("_.- "))

@@ -35,13 +35,15 @@ def is_rate_limited(status: int, headers: Mapping[str, str], body: str = "") -> 
 
 def wait_asked(status: int, headers: Mapping[str, str], now: float) -> float | None:
     """Return the seconds that an answer's headers ask a client to wait."""
-    with suppress(KeyError, ValueError, OverflowError):
-        # Measure by the service's own clock, which ours may be ahead of.
-        now = parsedate_to_datetime(headers["date"]).timestamp()
     in_milliseconds = headers.get("retry-after-ms") or headers.get("x-ms-retry-after-ms")
     asked = [f"{in_milliseconds}ms"] if in_milliseconds else [headers.get("retry-after", "")]
     if not asked[0] and is_rate_limited(status, headers):
         asked = list(_used_up(headers)) or [_reset(headers, "x-ratelimit-")]
+    if not any(asked):
+        return None
+    with suppress(KeyError, ValueError, OverflowError):
+        # Measure by the service's own clock, which ours may be ahead of.
+        now = parsedate_to_datetime(headers["date"]).timestamp()
     seconds = max(_seconds_until(text.strip()[:100], now) for text in asked)
     return seconds if seconds > 0 else None
 

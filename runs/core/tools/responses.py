@@ -1,10 +1,11 @@
 """How one attempt of a tool ended, in the same terms for every kind of tool."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
+from runs.core.values.fast_replace import replace
 from runs.core.values.jsontext import clean_text
 
 # The share of a call's time that a limit inside the call gets, so that the inner limit strikes
@@ -31,7 +32,7 @@ class NewFile(NamedTuple):
     content: bytes
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Response:
     """What an adapter reports about one attempt."""
 

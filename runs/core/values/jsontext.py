@@ -9,6 +9,7 @@ import math
 import re
 from collections.abc import Callable, Iterator
 from decimal import Decimal
+from functools import cache
 from typing import Any
 
 import simplejson
@@ -38,28 +39,47 @@ def dumps(
     default: Callable[[Any], Any] | None = None,
 ) -> str:
     """Write JSON: compact, unless `indent` or `spaced` asks for a form that people read."""
-    return simplejson.dumps(
-        value,
+    if default:
+        return _encoder.__wrapped__(sort_keys, indent, spaced, ensure_ascii, default).encode(value)
+    return _encoder(sort_keys, indent, spaced, ensure_ascii, None).encode(value)
+
+
+@cache
+def _encoder(
+    sort_keys: bool,
+    indent: int | None,
+    spaced: bool,
+    ensure_ascii: bool,
+    default: Callable[[Any], Any] | None,
+) -> simplejson.JSONEncoder:
+    options: dict[str, Any] = {"namedtuple_as_object": False, "encoding": None, "indent": indent}
+    return simplejson.JSONEncoder(
         ensure_ascii=ensure_ascii,
         allow_nan=False,
         separators=None if indent or spaced else (",", ":"),
         sort_keys=sort_keys,
-        indent=indent,
         default=default,
-        namedtuple_as_object=False,
-        encoding=None,
+        **options,
     )
 
 
 def parse(text: str | bytes) -> Any:
     """Parse JSON that was checked before it was stored."""
+    if isinstance(text, str):
+        return _decoder(decimal_number).decode(text)
     return json.loads(text, parse_float=decimal_number)
+
+
+@cache
+def _decoder(parse_float: Callable[[str], Any], pairs: Any = None) -> json.JSONDecoder:
+    """Return a decoder. Making one takes longer than reading a small value."""
+    return json.JSONDecoder(parse_float=parse_float, object_pairs_hook=pairs)
 
 
 def loads(text: str) -> Any:
     """Parse JSON, refusing whatever could not be stored, shown or evaluated unchanged."""
     try:
-        value = json.loads(text, parse_float=decimal_number, object_pairs_hook=_without_repeats)
+        value = _decoder(decimal_number, _without_repeats).decode(text)
     except UnusableJson:
         raise
     except RecursionError:
@@ -171,7 +191,7 @@ def digest(text: str) -> str:
 def fingerprint(tool: str, arguments: str) -> str:
     """Return a digest of a call that ignores key order, spacing and `10` against `10.0`."""
     try:
-        value = json.loads(arguments, parse_float=_in_normal_form)
+        value = _decoder(_in_normal_form).decode(arguments)
         normal = simplejson.dumps(value, sort_keys=True, allow_nan=True)
     except (ValueError, RecursionError):
         normal = arguments

@@ -6,8 +6,9 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
 from urllib.parse import unquote
+
+from runs.core.values.cached import cached_property
 
 REDACTED = "[redacted]"
 # Shorter parts of a secret would match ordinary text.
@@ -43,6 +44,8 @@ class Redactor:
         self._overlap = _LONGEST_SPELLING * max(map(len, forms), default=0)
 
     def __call__(self, text: str) -> str:
+        if not text:
+            return text
         parts, done = [], 0
         for start, end in sorted(self._spans_in(text)):
             if start >= done:

@@ -14,7 +14,8 @@ MOST_IN_A_QUERY = 8
 _WORD = re.compile(r"[^\W_]+(?:[-_./@][^\W_]+)*")
 # Where a part of a word starts: after punctuation, where digits follow letters, or at each
 # character of a script that has no spaces.
-_PART = re.compile(r"^|(?<=[-_./@])|(?<=[^\W\d])(?=\d)|(?=[\u3040-\u9fff])")
+_PART = r"(?<=[-_./@ ])|(?<=[^\W\d])(?=\d)|(?=[\u3040-\u9fff])"
+_TAIL = re.compile(rf"(?:{_PART})(?=([^ ]{{1,{LONGEST_TERM}}}))")
 _IDENTIFIER = re.compile(r"[\d@]")
 _ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|.)")
 
@@ -24,12 +25,11 @@ def of(*texts: str, only_identifiers: bool = False) -> set[str]:
 
     `only_identifiers` keeps the words with a digit or an `@`.
     """
-    words = {word for text in texts for word in _words(_ESCAPE.sub(_unescaped, text))}
-    return {
-        word[part.start() :][:LONGEST_TERM]
-        for word in (filter(_IDENTIFIER.search, words) if only_identifiers else words)
-        for part in _PART.finditer(word[: 4 * LONGEST_TERM])
-    } - {""}
+    # No word has a space, so only the distinct stretches between spaces need to be searched.
+    stretches = {each for text in texts for each in _ESCAPE.sub(_unescaped, text).split(" ")}
+    words = set(_words(" ".join(stretches)))
+    kept = filter(_IDENTIFIER.search, words) if only_identifiers else words
+    return set(_TAIL.findall(" " + " ".join(word[: 5 * LONGEST_TERM] for word in kept)))
 
 
 def vector(terms: Iterable[str]) -> str:

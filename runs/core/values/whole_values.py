@@ -3,10 +3,10 @@
 import re
 from bisect import bisect_right
 from collections.abc import Iterator
-from functools import cached_property
 from itertools import accumulate, islice
 from typing import Any
 
+from runs.core.values.cached import cached_property
 from runs.core.values.jsontext import Number, decimal_number, dumps, is_number
 
 Value = str | Number

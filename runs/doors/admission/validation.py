@@ -32,7 +32,8 @@ def validated(run: RunContext, call: Call) -> tuple[Tool | None, dict[str, Any]]
 
 def was_declined(run: RunContext, call: Call) -> bool:
     """Whether a person has already declined a call with this tool and these arguments."""
-    return jsontext.fingerprint(call.tool, call.arguments) in run.state.declined
+    declined = run.state.declined
+    return bool(declined) and jsontext.fingerprint(call.tool, call.arguments) in declined
 
 
 def _tool(run: RunContext, call: Call) -> Tool | None:

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import Any, Protocol
 
+from runs.adapters.http_clients import SentOnce
 from runs.adapters.models.messages_api import Endpoint, OnText
 from runs.config.model import ModelConfig
 from runs.core.conversation.transcript import Transcript
@@ -11,7 +12,7 @@ from runs.core.model.replies import NoReply, Reply
 
 
 class ModelProtocol(Protocol):
-    """One way of talking to a model's server. A module with these three functions is one.
+    """One way of talking to a model's server. A module with these four functions is one.
 
     Journals hold content blocks and stop reasons as the Messages API has them, so any other
     protocol translates both ways. It must never retry: each try needs its own reservation.
@@ -20,12 +21,15 @@ class ModelProtocol(Protocol):
     def request_body(
         self, model: ModelConfig, transcript: Transcript, called: ModelCalled
     ) -> dict[str, Any]:
-        """Return the request for this call. A replay calls this too, to show what was sent."""
+        """Return the request for this call. A replay calls this, to show what was sent."""
+
+    def encoded(self, model: ModelConfig, transcript: Transcript, called: ModelCalled) -> SentOnce:
+        """Return that same request as it is sent."""
 
     def call(
         self,
         endpoint: Endpoint,
-        body: dict[str, Any],
+        body: SentOnce,
         *,
         seconds: float,
         on_text: OnText,

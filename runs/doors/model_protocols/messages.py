@@ -4,6 +4,9 @@ import base64
 from collections.abc import Awaitable
 from typing import Any
 
+from simplejson import RawJSON
+
+from runs.adapters.http_clients import SentOnce
 from runs.adapters.models import messages_api
 from runs.adapters.models.messages_api import Endpoint, call
 from runs.config.model import ModelConfig
@@ -12,15 +15,35 @@ from runs.core.conversation.transcript import Block, Message, Transcript
 from runs.core.format import entries as e
 from runs.core.model import model_call
 from runs.core.model.replies import NoReply
+from runs.core.values import jsontext
 from runs.journal import files
+from runs.system import blocking
+from runs.system.event_loop import SMALL_BYTES
 
-__all__ = ["call", "count", "request_body"]
+__all__ = ["call", "count", "encoded", "request_body"]
 
 
 def request_body(
     model: ModelConfig, transcript: Transcript, called: e.ModelCalled
 ) -> dict[str, Any]:
-    body = _conversation(model, transcript, model_call.messages_of(transcript, called))
+    return _body(model, transcript, called, model_call.messages_of(transcript, called))
+
+
+def encoded(model: ModelConfig, transcript: Transcript, called: e.ModelCalled) -> SentOnce:
+    if called.is_summary or transcript.has_files or transcript.has_exact_inputs:
+        if transcript.size > SMALL_BYTES:
+            blocking.announce()
+        body = request_body(model, transcript, called)
+        return SentOnce(jsontext.dumps(body | {"stream": True}).encode())
+    # No JSON text has a raw NUL, so it can hold the place of the messages, which are JSON already.
+    body = _body(model, transcript, called, []) | {"messages": RawJSON("\0"), "stream": True}
+    return SentOnce(jsontext.dumps(body).encode().replace(b"\0", transcript.encoded_messages))
+
+
+def _body(
+    model: ModelConfig, transcript: Transcript, called: e.ModelCalled, messages: list[Message]
+) -> dict[str, Any]:
+    body = _conversation(model, transcript, messages)
     # Format 1 took Haiku 5.5 for a model that does not think adaptively.
     if called.request_format == 1 and model.id == "claude-haiku-5-5":
         del body["thinking"]

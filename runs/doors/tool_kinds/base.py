@@ -2,7 +2,6 @@
 
 import time
 from contextlib import suppress
-from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -17,6 +16,7 @@ from runs.core.tools import responses
 from runs.core.tools.responses import Ending, NewFile, Response
 from runs.core.tools.run_values import RunValues
 from runs.core.values import jsontext
+from runs.core.values.fast_replace import replace
 from runs.core.values.redaction import Redactor
 from runs.doors import oauth_tokens
 from runs.execution.claimed_run import ClaimedRun

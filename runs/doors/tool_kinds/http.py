@@ -3,13 +3,12 @@
 import re
 from collections.abc import Awaitable
 from contextlib import suppress
-from dataclasses import replace
 from email.message import Message
 from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
-from runs.adapters import event_loop, http
+from runs.adapters import http
 from runs.config.http import OAuthConfig
 from runs.config.tool import Tool
 from runs.config.tool_kinds import section_of
@@ -18,9 +17,12 @@ from runs.core.tools import http_requests, json_answers, rate_limits, result_che
 from runs.core.tools.responses import Ending, NewFile, Response
 from runs.core.tools.run_values import RunValues
 from runs.core.values import costly_work, decoding
+from runs.core.values.cached import cached_property
+from runs.core.values.fast_replace import replace
 from runs.core.values.sentences import shorten
 from runs.doors.tool_kinds.base import Attempt
 from runs.doors.tool_kinds.pages import Pages
+from runs.system import event_loop
 
 # Services mislabel files as text. These start a PDF, PNG, JPEG, GIF, and zip or office document.
 _SIGNATURES = (b"%PDF-", b"\x89PNG", b"\xff\xd8\xff", b"GIF87a", b"GIF89a", b"PK\x03\x04")
@@ -42,7 +44,7 @@ class HttpAttempt(Attempt):
         )
         return request | {"oauth": config.oauth.authority} if config.oauth else request
 
-    @property
+    @cached_property
     def config(self) -> HttpConfig:
         return section_of(self.tool, HttpConfig)
 
@@ -142,13 +144,15 @@ class HttpAttempt(Attempt):
 
 def _file_name(exchange: http.Exchange, url: str) -> str | None:
     """Return a name for an answer that is a file, or None if it is text or claims to be."""
+    kind, charset = http.type_and_charset(exchange.headers.get("content-type", ""))
+    if not exchange.content.startswith(_SIGNATURES) and (
+        re.search("^text/|json|xml$", kind)
+        or decoding.text_of(exchange.content[:4096], charset) is not None
+    ):
+        return None
     head = Message()
     for name in ("content-type", "content-disposition"):
         head[name] = exchange.headers.get(name, "")
-    claims_text = re.search("^text/|json|xml$", head.get_content_type())
-    is_bytes = decoding.text_of(exchange.content[:4096], head.get_content_charset()) is None
-    if not (exchange.content.startswith(_SIGNATURES) or (is_bytes and not claims_text)):
-        return None
     last = unquote(url.partition("?")[0].rpartition("/")[2])
     # The parser raises for a name in some character sets, or with its parts numbered wrongly.
     with suppress(ValueError, TypeError):

@@ -5,7 +5,6 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 from urllib.parse import quote, unquote_plus, urldefrag, urljoin, urlsplit
 
-from runs.adapters import event_loop
 from runs.adapters.http import Exchange
 from runs.config.tool_kinds.http import PaginateConfig
 from runs.core.cel.expressions import ExpressionError
@@ -13,6 +12,7 @@ from runs.core.tools import json_answers
 from runs.core.tools.http_requests import SECRET
 from runs.core.values import costly_work, jsontext
 from runs.core.values.sentences import counted
+from runs.system import event_loop
 
 
 @dataclass(repr=False)

@@ -55,6 +55,9 @@ def test_promtool_accepts_the_metrics_and_they_tell_the_truth(world):
     }
     assert {word for word in used if word.startswith("loopwarden_")} <= {f.name for f in families}
 
+    world.worker.leases.heartbeat(loop_lag=1.5)
+    assert f'lag_seconds{{worker="{world.worker.leases.name}"}} 1.5' in scrape(MANAGER).text
+
     world.agent(groups=["finance"])
     assert 'agent="agent"' not in scrape(MANAGER).text
 

@@ -189,6 +189,6 @@ def test_a_polls_run_is_called_a_poll(world, manager):
     world.tool("ledger", input_schema=schema())
     poll = {"tool": "ledger", "items": "[]"}
     world.configure(triggers={"it": {"agent": "agent", "poll": poll, "dedupe": "item"}})
-    until(lambda: world.worker.fire_triggers() or Run.objects.exists())
+    until(lambda: world.worker.chores.fire_triggers() or Run.objects.exists())
     page = manager.get("/runs").text
     assert '"tag">Poll<' in page and "Outside" not in page

@@ -83,6 +83,17 @@ def test_up_restarts_its_children_refuses_a_twin_and_stops_cleanly(spawn, home):
     assert not (home / "postgres/postmaster.pid").exists()
 
 
+def test_up_starts_several_workers_and_replaces_one_that_stands_still(spawn, home):
+    options = {"LOOPWARDEN_HOME": home, "LOOPWARDEN_LEASE_SECONDS": 2}
+    up = spawn(*MANAGE, "up", "--port", free_port(), "--no-demo", "--workers", 2, **options)
+    up.says(READY)
+    until(lambda: all(path.stat().st_mtime for path in home.glob("worker-?.pulse")))
+    frozen, other = named(up, "worker")
+    frozen.suspend()
+    up.says("has not moved for 10 seconds")
+    until(lambda: len(now := named(up, "worker")) == 2 and frozen not in now and other in now)
+
+
 def test_up_starts_again_after_kill_9_with_the_demo_as_it_was(spawn, home):
     port, claude = free_port(), Model()
     variables = {"ANTHROPIC_API_KEY": "a-key-for-claude", "ANTHROPIC_BASE_URL": claude.url}

@@ -154,7 +154,7 @@ def test_late_usage_replaces_the_estimate(world, monkeypatch):
 
 def test_a_step_that_always_crashes_asks_for_a_person(world, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(model_calls, "ask", lambda claim: 1 / 0)
+        patch.setattr(model_calls, "ask_model", lambda run: 1 / 0)
         run = world.run()
     assert world.standing(run) == ("needs_human", "stuck")
     assert len(world.entries(run, e.WorkerLost)) == 5

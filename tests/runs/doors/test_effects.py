@@ -1,4 +1,5 @@
 import base64
+import re
 from unittest import mock
 from urllib.parse import quote
 
@@ -11,9 +12,11 @@ from runs.actions import steering
 from runs.config.tool_kinds import ToolConfig
 from runs.core.format import entries as e
 from runs.doors import results
+from runs.journal import companion_rows, store
 from runs.models import Activity, Output, Tally
 from runs.system.clock import from_datetime
 from tests.support.servers import Answer, Gate, Refuses, calls, says
+from tests.support.statements import recorded
 from tests.support.waiting import until
 from tests.support.world import MODEL_KEY, OPERATOR, PAY, READ, RECONCILE, SHOP_TOKEN, pay, read
 from tests.support.writes import LOST, NEVER_SEEN, paid, paying
@@ -279,7 +282,7 @@ def test_the_same_wake_up_many_times_advances_the_run_once(world):
 
 
 @pytest.mark.slow
-def test_a_commit_whose_answer_was_lost_is_recognized_and_not_repeated(world):
+def test_a_commit_whose_answer_was_lost_is_recognized_and_not_repeated(world, monkeypatch):
     run = world.run(calls(PAY))
     world.decide(run, "approve")
     lost = []
@@ -288,14 +291,16 @@ def test_a_commit_whose_answer_was_lost_is_recognized_and_not_repeated(world):
         lost.append(True)
         raise OperationalError("the connection is lost")
 
-    def after_a_workers_commit(execute, sql, values, many, context):
-        result = execute(sql, values, many, context)
-        if "WITH moved" in sql and values["revision"] and '"state":"running"' in values["row"]:
+    def write_and_lose_the_answer(swaps):
+        write(swaps)
+        if swaps and swaps[0].revision and swaps[0].writer.state.status == "running":
             transaction.on_commit(lose_the_connection)
-        return result
 
-    with connection.execute_wrapper(after_a_workers_commit):
-        assert world.work(run).state == "succeeded"
+    write = store._write
+    monkeypatch.setattr(store, "_write", write_and_lose_the_answer)
+    # So that the run commits by itself, as it does for a request or a unique value.
+    monkeypatch.setattr(companion_rows, "are_needed", lambda writer: True)
+    assert world.work(run).state == "succeeded"
     assert len(lost) == 2
     assert Activity.objects.get(kind="effect").outcome == "done"
     assert Tally.objects.get(kind="tool").calls == 1
@@ -305,11 +310,11 @@ def test_a_commit_whose_answer_was_lost_is_recognized_and_not_repeated(world):
 def test_an_ordinary_step_takes_two_commits_of_one_statement_each(world):
     def statements(steps):
         world.model.plays(*(calls(read(n)) for n in range(steps)))
-        run, seen = world.start(), []
-        with connection.execute_wrapper(lambda go, sql, *rest: seen.append(sql) or go(sql, *rest)):
+        run = world.start()
+        with recorded() as seen:
             world.worker.advance(run.id)
-        # The signing key is read again every few seconds, whatever the run does.
-        return sum("approvals_signingkey" not in sql for sql in seen)
+        # The signing key is read, and hints are sent, by the clock.
+        return sum(not re.search("approvals_signingkey|notify", sql, re.I) for sql in seen)
 
     statements(1)
     assert statements(12) - statements(2) == 2 * 10

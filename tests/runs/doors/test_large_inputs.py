@@ -74,9 +74,9 @@ def test_a_sweep_does_not_wait_for_requests_to_be_judged_again(world, monkeypatc
 
     monkeypatch.setattr(recheck_rules, "rejudge", slowly)
     world.rule("large", "ask", approvals=2)
-    world.worker.sweep()
+    world.worker.chores.sweep()
     gate.wait()
-    world.worker.sweep()
+    world.worker.chores.sweep()
     gate.open()
     until(lambda: world.pending(run)[0].facts["requires"][0]["approvals"] == 2)
     assert len(threads) == 1 and threads[0] is not threading.current_thread()

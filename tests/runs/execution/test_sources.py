@@ -3,8 +3,6 @@
 import re
 
 import pytest
-from django.db import connection
-from django.test.utils import CaptureQueriesContext
 
 from runs.actions import forking, steering
 from runs.config.problems import InvalidDocument
@@ -18,6 +16,7 @@ from tests.support.clients import signed_in
 from tests.support.flows import Flow, finishes
 from tests.support.pages import words
 from tests.support.servers import Answer, Gate, calls, paused
+from tests.support.statements import recorded
 from tests.support.teams import Team, delegate
 from tests.support.world import ADMIN, COLLEAGUE, OPERATOR, READ, SERVICE, SHOP_TOKEN, pay, schema
 from tests.support.writes import NEVER_SEEN
@@ -218,9 +217,9 @@ def test_a_misspelt_argument_of_sources_is_refused(world):
 
 def test_a_call_with_no_card_and_no_such_rule_is_not_traced(world):
     def searches():
-        with CaptureQueriesContext(connection) as queries:
+        with recorded() as statements:
             world.run(calls(LOOK_UP), calls(WIRE))
-        return sum("regexp_matches" in query["sql"] for query in queries)
+        return sum("regexp_matches" in sql for sql in statements)
 
     assert searches() == 1
     world.rule("free", "allow", tools=["wire"])

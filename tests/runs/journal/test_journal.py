@@ -104,7 +104,7 @@ def test_a_newer_checkpoint_is_refused_untouched_and_says_so(world):
     before = Run.objects.values().get()
 
     world.worker.advance(run.id)
-    world.worker.sweep()
+    world.worker.chores.sweep()
     with pytest.raises(Conflict, match="newer version"):
         steering.run_cancel(OPERATOR, run.id)
 

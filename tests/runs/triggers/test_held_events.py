@@ -31,7 +31,7 @@ def test_events_are_held_through_a_halt_and_start_once_in_order(world, hook, mon
     hook(auth="github", input="body.text", when="body.text != 'noise'")
     halt = halt_triggers()
     assert sent("a", "b", "a", "noise") == ["held", "held", "duplicate", "ignored"]
-    world.worker.fire_triggers()
+    world.worker.chores.fire_triggers()
     assert inputs() == []
     assert "it holds 2 events" in words(signed_in(OPERATOR).get("/halts"))
     assert "It holds 2 events" in words(signed_in(ADMIN).get("/settings/triggers"))
@@ -40,7 +40,7 @@ def test_events_are_held_through_a_halt_and_start_once_in_order(world, hook, mon
     assert "What came { " in page
     halting.halt_lift(ADMIN, halt.id)
     assert sent("c") == ["held"]
-    world.together(world.worker.fire_triggers, world.worker.fire_triggers)
+    world.together(world.worker.chores.fire_triggers, world.worker.fire_triggers)
     assert inputs() == ["a", "b", "c"]
     assert sent("b", "d") == ["duplicate", "started"]
 
@@ -50,7 +50,7 @@ def test_held_events_start_as_the_queue_has_room(world, hook):
     hook(auth="github", input="body.text")
     assert sent("a", "b", "c") == ["started", "held", "held"]
     for expected in ("a", "ab", "abc"):
-        world.worker.fire_triggers()
+        world.worker.chores.fire_triggers()
         assert inputs() == list(expected)
         world.work(Run.objects.get(state="queued"))
 
@@ -65,11 +65,11 @@ def test_news_for_an_open_run_does_not_wait_for_room(world, hook):
     assert sent("a3", ticket=1) == ["held"]
     halting.halt_lift(ADMIN, halt.id)
     assert sent("a4", ticket=1) == ["held"]
-    world.worker.fire_triggers()
+    world.worker.chores.fire_triggers()
     first = Run.objects.get()
     assert [each.data for each in world.entries(first, e.EventArrived)] == ["a2", "a3", "a4"]
     world.work(first)
-    world.worker.fire_triggers()
+    world.worker.chores.fire_triggers()
     assert (inputs(), backlog.counts()) == (["a", "b"], {})
 
 
@@ -121,10 +121,10 @@ def test_a_held_event_keeps_its_files_and_one_that_fails_blocks_no_other(world, 
     post(mail, as_github(mail), MULTIPART)
     halting.halt_lift(ADMIN, halt.id)
     hook(enabled=False)
-    world.worker.fire_triggers()
+    world.worker.chores.fire_triggers()
     assert outcomes() == ["held", "held"]
     hook(enabled=True)
-    world.worker.fire_triggers()
+    world.worker.chores.fire_triggers()
     assert (outcomes(), files_of(Run.objects.get())) == (["failed", "started"], {"scan": SCAN})
 
 

@@ -45,7 +45,7 @@ def started_by(name):
 
 def fire(world, due):
     Trigger.objects.update(next_at=due)
-    world.worker.fire_triggers()
+    world.worker.chores.fire_triggers()
 
 
 def poll_once(world):
@@ -99,7 +99,7 @@ def test_missed_ticks_fire_once_or_not_at_all(world, trigger, missed, expected):
     last = (clock.moment() - timedelta(hours=12)).replace(minute=0, second=0, microsecond=0)
     trigger(cron=f"0 {last.hour} * * *", input="time", missed=missed)
     fire(world, last - timedelta(days=3))
-    world.worker.fire_triggers()
+    world.worker.chores.fire_triggers()
     assert outcomes() == [expected]
     assert started_by("it") == [last.isoformat()] * (missed == "once")
     page = words(signed_in(ADMIN).get("/settings/triggers/it"))
@@ -140,7 +140,7 @@ def test_a_failing_poll_alerts_keeps_its_cursor_and_recovers(world, mailbox, tri
 
     reading = Run.objects.get(kind="external")
     definition_delete(ADMIN, "triggers", "it", based_on=2)
-    world.worker.fire_triggers()
+    world.worker.chores.fire_triggers()
     assert world.work(reading).state == "succeeded" and not Trigger.objects.exists()
     assert Request.objects.get().state == "withdrawn"
 

@@ -11,7 +11,7 @@ from celery import Celery
 from django.conf import settings
 from kombu.exceptions import OperationalError
 
-from runs.adapters import event_loop
+from runs.adapters import http_clients
 from runs.system import broker
 from tests.support.certificates import self_signed
 from tests.support.peers import needs_redis
@@ -134,10 +134,10 @@ def use_proxy(monkeypatch):
             monkeypatch.delenv(f"{scheme}_proxy", raising=False)
             monkeypatch.delenv(f"{scheme.upper()}_PROXY", raising=False)
         monkeypatch.setenv("ALL_PROXY", url)
-        event_loop.shared_client.cache_clear()
+        http_clients.shared_client.cache_clear()
 
     yield use_proxy
-    event_loop.shared_client.cache_clear()
+    http_clients.shared_client.cache_clear()
 
 
 def test_calls_go_through_a_socks_proxy(world, use_proxy):

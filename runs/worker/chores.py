@@ -1,0 +1,131 @@
+"""What a worker does by the clock: its heartbeat, the sweep, triggers, notifications and purges."""
+
+import logging
+import threading
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import TypeVar
+
+from django.conf import settings
+from django.db import Error, InterfaceError, OperationalError, connection
+
+from runs.doors import notifications, servers
+from runs.execution.leases import Leaseholder
+from runs.history import retention
+from runs.models import Worker
+from runs.reports import late_changes
+from runs.triggers import clockwork
+from runs.worker import sweeper
+from runs.worker.pulse import Pulse
+
+SWEEP_SECONDS = 0.5
+
+T = TypeVar("T")
+Job = Callable[[], None]
+logger = logging.getLogger(__name__)
+
+
+class Chores:
+    """One worker's recurring work. `wake` is called when a queued run is overdue."""
+
+    def __init__(self, leases: Leaseholder, wake: Job) -> None:
+        # Where jobs go that may take long, so that one which hangs delays no other.
+        self.hand_over: Callable[[Job], object] = _in_a_thread
+        self._leases, self._wake = leases, wake
+        self._pulse = Pulse()
+        self._not_purged: set[uuid.UUID] = set()
+        self._purging = threading.Lock()
+        self._stopped = threading.Event()
+        self._due = {name: threading.Event() for name in ("triggers", "notifications", "servers")}
+        self._threads: list[threading.Thread] = []
+
+    def start(self) -> None:
+        Worker.forget_the_long_dead()
+        connection.close()
+        self._pulse.start()
+        # Often enough to drop the model call of a cancelled run within two seconds.
+        self._repeat(self._beat, min(1.0, settings.LEASE_SECONDS / 4))
+        self._repeat(self.sweep, SWEEP_SECONDS)
+        self._repeat(self.fire_triggers, 0, when="triggers")
+        self._repeat(self._notify, 1, when="notifications")
+        self._repeat(self._check_servers, 2, when="servers")
+        self._repeat(servers.close_unused, 2)
+        self._repeat(partial(self._aside, self._purge), 60)
+
+    def stop(self) -> None:
+        """End the chores, leave the list of workers, and close the connections to servers."""
+        for event in (self._stopped, *self._due.values()):
+            event.set()
+        for thread in self._threads:
+            thread.join(timeout=2)
+        with suppress(Error):
+            self._leases.retire()
+        servers.close_all()
+
+    def sweep(self) -> None:
+        held = [lease.run_id for lease in self._leases.held]
+        if sweeper.sweep(held=held, aside=self._aside, on_due=lambda name: self._due[name].set()):
+            self._wake()
+
+    def fire_triggers(self) -> None:
+        for name in clockwork.due():
+            safely(partial(clockwork.advance, name))
+
+    def _beat(self) -> None:
+        """Renew the leases, unless the loop has stopped: other workers must then take the runs."""
+        if self._pulse.lag > settings.LEASE_SECONDS:
+            logger.error("The event loop has not turned for %.0f seconds.", self._pulse.lag)
+        else:
+            self._leases.heartbeat(self._pulse.longest_lag)
+
+    def _purge(self) -> None:
+        if self._purging.acquire(blocking=False):
+            try:
+                late_changes.forget_old()
+                while retention.purge_due(self._not_purged) and not self._leases.stopping:
+                    pass
+            finally:
+                self._purging.release()
+
+    def _notify(self) -> None:
+        for name in [] if self._leases.stopping else notifications.claim_due():
+            self._aside(partial(notifications.deliver, name))
+
+    def _check_servers(self) -> None:
+        for name in [] if self._leases.stopping else servers.claim_due():
+            self._aside(partial(servers.check, name))
+
+    def _aside(self, job: Job) -> None:
+        self.hand_over(partial(safely, job))
+
+    def _repeat(self, chore: Job, seconds: float, *, when: str = "") -> None:
+        """Do a chore again and again, with a pause between. With `when`, only if that is due."""
+
+        def until_stopped() -> None:
+            while (not when or self._due[when].wait()) and not self._stopped.is_set():
+                if when:
+                    self._due[when].clear()
+                safely(chore)
+                self._stopped.wait(seconds)
+
+        self._threads.append(threading.Thread(target=until_stopped, daemon=True))
+        self._threads[-1].start()
+
+
+def safely(chore: Callable[[], T]) -> T | None:
+    """Do a chore, log its failure, and give back the database connection."""
+    try:
+        return chore()
+    except (OperationalError, InterfaceError) as error:
+        logger.warning("The database did not answer: %s", error)
+    except Exception:
+        logger.exception("A worker's routine task failed; it will run again.")
+    finally:
+        connection.close()
+    return None
+
+
+def _in_a_thread(job: Job) -> None:
+    threading.Thread(target=job, daemon=True).start()
