@@ -21,6 +21,7 @@ from console.live.hub import hub, wait
 from console.live.stream import Stream, frame
 from runs import access, journal
 from runs.agui import events
+from runs.models import Run
 from runs.visibility import Viewer
 
 RECHECK_SECONDS = 15
@@ -98,9 +99,13 @@ class Relay(AsyncWebsocketConsumer):  # type: ignore[misc]
 class RunConsumer(Relay):
     """A socket with one run's events, from the cursor in `?after=` on."""
 
+    run: Run
+
     def authorize(self) -> None:
         super().authorize()
-        self.run = access.run_get(self.actor, self.scope["url_route"]["kwargs"]["run_id"])
+        # A run's agent and starter never change, so a recheck need not read the run again.
+        if not (self._relaying and self.viewer.may_see_run(self.run.agent, self.run.started_by)):
+            self.run = access.run_get(self.actor, self.scope["url_route"]["kwargs"]["run_id"])
 
     def prepare(self) -> None:
         query = parse_qs(self.scope["query_string"].decode("latin-1"))

@@ -16,6 +16,8 @@ from console.stack import locks
 from console.stack.cluster import Cluster
 
 POLL_SECONDS = 0.1
+# After the first seconds, in which a short command ends, an idle installation should cost little.
+SETTLED_POLL_SECONDS = 0.5
 # After a crash, Postgres refuses to start until the last of its old processes has gone.
 FAILED_STARTS = 20
 
@@ -26,7 +28,8 @@ def keep(cluster: Cluster, keeper_lock: int) -> None:
     server, started_at, failed_starts = cluster.start(sys.stdout.buffer), time.monotonic(), 0
     try:
         while not (last_user := locks.try_exclusive(cluster.home.path / "users.lock")):
-            time.sleep(POLL_SECONDS)
+            is_new = time.monotonic() - started_at < 10
+            time.sleep(POLL_SECONDS if is_new else SETTLED_POLL_SECONDS)
             if server.poll() is not None:
                 failed_starts = failed_starts + 1 if time.monotonic() - started_at < 5 else 0
                 if cluster.home.is_full:

@@ -1,12 +1,15 @@
 """Gathers what `approvals.quorum` must know to say who may vote: accounts, starters and agents."""
 
 import uuid
+from collections import defaultdict
 from collections.abc import Collection, Iterable
+from typing import Any
 
 from django.contrib.auth import get_user_model
+from django.db.models import F
 
 from approvals import quorum
-from approvals.actors import Actor
+from approvals.actors import Actor, Role
 from approvals.models import Request, Vote
 from approvals.quorum import Electorate
 from runs.config import catalog
@@ -22,8 +25,11 @@ def of(request: Request, *voting: Actor) -> Electorate:
 def of_each(requests: Collection[Request], *voting: Actor) -> dict[uuid.UUID, Electorate]:
     """Return the electorate of each request, as `of` does, in a fixed number of queries."""
     voted = Vote.objects.filter(request__in=[each.id for each in requests])
-    accounts = _accounts({*voted.values_list("by", flat=True), *(each.name for each in voting)})
-    agents = catalog.current().any_agent
+    return _electorates(requests, {*voted.values_list("by", flat=True), *(a.name for a in voting)})
+
+
+def _electorates(requests: Collection[Request], voters: set[str]) -> dict[uuid.UUID, Electorate]:
+    accounts, agents = _accounts(voters), catalog.current().any_agent
     by_run: dict[uuid.UUID | None, Electorate] = {
         run_id: Electorate(
             starters=frozenset(link.started_by for link in links.values()),
@@ -44,12 +50,22 @@ def why_void(request_id: str, *, is_needed: bool) -> str:
     request = Request.objects.get(id=request_id)
     if request.kind == "approval" and not is_needed:
         return ""
-    count = quorum.count(request, request.standing_votes(), clock.moment(), of(request))
+    votes = request.standing_votes()
+    electorate = _electorates([request], {vote.by for vote in votes})[request.id]
+    count = quorum.count(request, votes, clock.moment(), electorate)
     if quorum.is_met(request, count.votes):
         return ""
     return f"It is asked about again, because {' and '.join(count.lapsed.values())}."
 
 
 def _accounts(names: Iterable[str]) -> dict[str, Actor | None]:
-    users = get_user_model().objects.filter(username__in=names).prefetch_related("groups")
-    return {user.username: user.actor if user.is_in_good_standing else None for user in users}
+    users = get_user_model().objects.filter(username__in=names)
+    groups: dict[Any, set[str]] = defaultdict(set)
+    for user in users.annotate(group=F("groups__name")):
+        groups[user].update(filter(None, [user.group]))
+    return {
+        user.username: Actor(user.username, Role(user.role), frozenset(its_groups))
+        if user.is_in_good_standing
+        else None
+        for user, its_groups in groups.items()
+    }

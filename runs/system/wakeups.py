@@ -17,10 +17,10 @@ from django.db import Error, connection
 
 TASK = "runs.work"
 CHANNEL = "loopwarden_work"
-# One message has a worker claim all that it can, so a burst of runs needs few.
-PUBLISH_SECONDS = 0.25
+# One message has a worker claim all that it can, so a burst of runs needs few. The wait also keeps
+# the work of publishing out of the way of the `NOTIFY` and of the call that it leads to.
+PUBLISH_AFTER_SECONDS = 0.2
 
-_published_at = -PUBLISH_SECONDS
 logger = logging.getLogger(__name__)
 
 
@@ -30,19 +30,22 @@ class _Sender:
     Wake-ups that come while one is being sent are sent as one.
     """
 
-    def __init__(self, send: Callable[[], None]) -> None:
-        self._send, self._is_due = send, threading.Event()
+    def __init__(self, send: Callable[[], None], after: float = 0) -> None:
+        self._send, self._after = send, after
+        self._is_due, self._is_urgent = threading.Event(), threading.Event()
         self._thread = ThreadPoolExecutor(1, "wakeups")
 
     def request(self) -> None:
         if not self._is_due.is_set():
             self._is_due.set()
-            self._thread.submit(self._send_now)
+            self._thread.submit(self._send_soon)
 
     def flush(self) -> None:
-        self._thread.submit(int).result()
+        self._is_urgent.set()
+        self._thread.submit(self._is_urgent.clear).result()
 
-    def _send_now(self) -> None:
+    def _send_soon(self) -> None:
+        self._is_urgent.wait(self._after)
         self._is_due.clear()
         self._send()
 
@@ -81,10 +84,6 @@ def _notify() -> None:
 
 
 def _publish() -> None:
-    global _published_at
-    if time.monotonic() - _published_at < PUBLISH_SECONDS:
-        return
-    _published_at = time.monotonic()
     from runs.system.broker import app  # Slow to import, and most commands wake nobody.
 
     try:
@@ -93,4 +92,4 @@ def _publish() -> None:
         logger.warning("The queue is unreachable, so runs wait for the sweeper: %s", error)
 
 
-_SENDERS = (_Sender(_notify), _Sender(_publish))
+_SENDERS = (_Sender(_notify), _Sender(_publish, PUBLISH_AFTER_SECONDS))

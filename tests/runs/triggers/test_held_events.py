@@ -40,7 +40,7 @@ def test_events_are_held_through_a_halt_and_start_once_in_order(world, hook, mon
     assert "What came { " in page
     halting.halt_lift(ADMIN, halt.id)
     assert sent("c") == ["held"]
-    world.together(world.worker.chores.fire_triggers, world.worker.fire_triggers)
+    world.together(world.worker.chores.fire_triggers, world.worker.chores.fire_triggers)
     assert inputs() == ["a", "b", "c"]
     assert sent("b", "d") == ["duplicate", "started"]
 
