@@ -4,6 +4,7 @@ import json
 import queue
 import random
 import re
+import select
 import threading
 import time
 from dataclasses import dataclass
@@ -70,7 +71,10 @@ class Bank(Service):
         url, body = urlsplit(handler.path), handler.read_body()
         fate = self._fate(refuses=3, drops=2, hangs_up=3, fails_after=3, is_late=1, times_out=2)
         if fate == "is_late":
-            time.sleep(plan.TOOL_SECONDS + plan.SETTLE_SECONDS / 4)
+            # A little after its caller has given up. `settle_seconds` counts from the deadline, and
+            # a request that left late has less than its whole timeout.
+            select.select([handler.connection], [], [], plan.TOOL_SECONDS)
+            time.sleep(plan.SETTLE_SECONDS / 4)
         if handler.command == "POST":
             call = plan.Call(url.path[1:], **json.loads(body))
             self._record(call, handler.headers["Idempotency-Key"], fate not in ("refuses", "drops"))

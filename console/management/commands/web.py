@@ -1,5 +1,7 @@
 """`loopwarden web`: run the web server alone."""
 
+import gc
+from importlib import import_module
 from typing import Any
 
 from django.conf import settings
@@ -31,6 +33,9 @@ class Command(LoopwardenCommand):
         if host not in address.EVERYWHERE:
             settings.ALLOWED_HOSTS.append(address.in_url(host))
         connection.close()
+        # Imported modules are never garbage, and every request would wait while they are walked.
+        import_module(settings.ROOT_URLCONF)
+        gc.freeze()
         orphans.announce(f"The web console is at {self._url}")
         Server(
             application,

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
+from functools import cached_property
+from urllib.parse import urlencode
 
 from django.http import QueryDict
 from django.utils import timezone
@@ -67,6 +69,11 @@ class Period:
         """
         bounds = {"from": self.start, "to": self.end}
         return {key: at.isoformat(timespec="minutes") for key, at in bounds.items() if at}
+
+    @cached_property
+    def encoded(self) -> str:
+        """`as_query`, as it stands in a URL."""
+        return urlencode(self.as_query())
 
     @property
     def first_day(self) -> str:

@@ -4,6 +4,7 @@ The dashboard counts with the same filter that its links open, so the two agree.
 """
 
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any
 from urllib.parse import urlencode
 
@@ -110,7 +111,8 @@ class RunFilter:
 
     def url(self, **more: str) -> str:
         """Return the URL of the run list with this filter, and with `more` added to it."""
-        return f"{reverse('runs')}?{urlencode(self.chosen | more | self.period.as_query())}"
+        chosen = urlencode(self.chosen | more)
+        return f"{_run_list()}?{'&'.join(filter(None, [chosen, self.period.encoded]))}"
 
     def at_any_time(self) -> QuerySet[Run]:
         """Return the runs that match, ignoring the period and `when`."""
@@ -197,6 +199,12 @@ class RunFilter:
         if "reason" in chosen:
             parts.append(f"with the reason {chosen['reason']}")
         return parts + ["without demo, dry runs and tries"] * (chosen.get("only") == "real")
+
+
+@cache
+def _run_list() -> str:
+    """Return the run list's path. A dashboard links to it hundreds of times."""
+    return reverse("runs")
 
 
 def _under(agent: str) -> Q:

@@ -1,6 +1,7 @@
 """Stacked bars, laid out in percentages so that their text keeps its size at any width."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -30,6 +31,14 @@ class Chart:
     boxes: list[tuple[Part, str, str, str, str]]
     labels: list[tuple[str, str]]
     legend: list[tuple[str, str]]
+
+    @property
+    def outlines(self) -> list[tuple[str, str]]:
+        """Each tone with all its boxes as one SVG path, for a picture that is 100 units wide."""
+        paths: dict[str, str] = defaultdict(str)
+        for part, x, y, width, height in self.boxes:
+            paths[part.tone] += f"M{x[:-1]} {y}h{width[:-1]}v{height}h-{width[:-1]}z"
+        return list(paths.items())
 
 
 def stacked(
