@@ -13,7 +13,7 @@ from django.core.management import execute_from_command_line, get_commands
 from console.environment import NO_KEY, SetupError, given_keys
 
 COMMANDS = {
-    "up": "Start everything: Postgres, the web console and a worker.",
+    "up": "Start everything: Postgres, the web console and workers.",
     "web": "Start the web console alone.",
     "worker": "Start a worker alone.",
     "apply": "Apply a YAML configuration file.",

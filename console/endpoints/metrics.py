@@ -81,7 +81,7 @@ class _Figures:
         config, hidden = self.viewer.config, self.viewer.hidden
         lags = {(w.id,): w.loop_lag for w in Worker.objects.filter(expires_at__gt=Now())}
         yield _gauge("live_workers", "Workers whose heartbeat is current.", {(): len(lags)})
-        about = "The longest that its event loop was late in the last minute."
+        about = "The longest that a worker's event loop was late in the last minute."
         yield _gauge("worker_loop_lag_seconds", about, lags, "worker")
         yield _gauge("halts", "Halts in force.", {(): len(self.viewer.halts(config.halts))})
         breakers = Breaker.objects.exclude(service__in=hidden("services"))

@@ -49,7 +49,7 @@ class Child:
             self.process.kill()
         if self.process and (code := self.process.poll()) is not None:
             how = f"by signal {-code}" if code < 0 else f"with exit code {code}"
-            say(f"The {self.name} stopped {how}. Starting it again.")
+            say(f"The {self.name} stopped {how} (process {self.process.pid}). Starting it again.")
             self.quick_deaths = self.quick_deaths + 1 if now - self.started_at < 10 else 0
             self.restart_at = now + min(10, 0.25 * (2 ** min(self.quick_deaths, 6) - 1))
             assert self.process.stdin
@@ -103,7 +103,7 @@ class Supervisor:
         """Run the children until a signal. `on_ready` is called once, when `is_ready` holds."""
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             self._handle(number, self._count_signal)
-        say("Starting the web server and a worker…")
+        say("Starting the web server and the workers…")
         ready = False
         try:
             while not self._signals:

@@ -45,7 +45,7 @@ class Command(LoopwardenCommand):
         host, port = options["host"], options["port"]
         children = [
             Child("web server", ["console", "web", "--host", host, "--port", str(port)]),
-            *(_worker(number, options["workers"]) for number in range(1, options["workers"] + 1)),
+            *(_worker(number) for number in range(1, options["workers"] + 1)),
         ]
         if desk := demo.prepare(self.actor, wanted=not options["no_demo"]):
             children.append(desk)
@@ -70,9 +70,9 @@ class Command(LoopwardenCommand):
         print("\n".join(lines), flush=True)
 
 
-def _worker(number: int, of: int) -> Child:
+def _worker(number: int) -> Child:
     return Child(
-        f"worker {number}" if of > 1 else "worker",
+        "worker",
         ["console", "worker"],
         takes_its_time=True,
         pulse_file=environment.home().file(f"worker-{number}.pulse"),

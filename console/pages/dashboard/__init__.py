@@ -4,6 +4,7 @@ The views are here. `column_rows.py` reads the rows, `figures.py` sums them, and
 out the bars.
 """
 
+import math
 from collections import Counter
 from dataclasses import replace
 from datetime import timedelta
@@ -34,7 +35,7 @@ from runs.core.values.sentences import counted
 from runs.limits import pools
 from runs.visibility import Viewer
 
-MOST_PARTS = 25
+MOST_PARTS, MOST_TREND_BARS = 25, 30
 COLOURS = 5
 _WORDS = {
     "succeeded": "Succeeded",
@@ -177,10 +178,12 @@ def _row(figures: Figures, name: str, sums: Sums, config: catalog.Catalog) -> di
 
 def _trend(figures: Figures, name: str) -> charts.Chart:
     """Return a small chart of one part's outcomes over time, drawn to its own scale."""
-    columns = [
-        ("", [charts.Part(count, state, "", "") for state, count in sums.outcomes.items()])
-        for sums in (figures.by_both.get((n, name), Sums()) for n in range(len(figures.columns)))
-    ]
+    # Neighbouring columns share a bar, or 90 days would be hairlines.
+    together = math.ceil(len(figures.columns) / MOST_TREND_BARS)
+    bars = [Counter[str]() for _ in figures.columns[::together]]
+    for index in range(len(figures.columns)):
+        bars[index // together].update(figures.by_both.get((index, name), Sums()).runs)
+    columns = [("", [charts.Part(bar[state], state, "", "") for state in OUTCOMES]) for bar in bars]
     return charts.stacked(columns, [], str, least_step=Decimal(1))
 
 
