@@ -38,7 +38,10 @@ if (form) {
   }
   store(stored(key)?.ticked ?? boxes.map((box) => box.value));
   // On a slow network, a person can untick before this has loaded.
-  set(boxes.filter((box) => !box.checked || all?.checked === false), false);
+  const early = `unticked ${location.pathname}${location.search}`;
+  set(boxes.filter((box) => !box.checked || all?.checked === false || stored(early)?.includes(box.value)), false);
+  localStorage.removeItem(early);
+  form.dataset.isKept = "";
   form.addEventListener("change", ({ target }) => {
     if (target === all || boxes.includes(target)) set(target === all ? boxes : [target], target.checked);
   });

@@ -73,6 +73,20 @@ def test_an_untick_before_the_page_has_loaded_lasts(world, visit):
     expect(button(page, "Approve the 1 ticked")).to_be_visible()
 
 
+def test_an_untick_lasts_though_the_page_was_left_before_it_had_loaded(world, visit):
+    flow = Flow(world)
+    flow.each_child(lambda cents: [calls(pay(cents))])
+    flow.has(each={"for_each": "input", "agent": "agent"})
+    page, path = visit("/runs"), f"/runs/{flow.run([1, 2]).id}/nodes/each/approvals"
+    page.route("**/ticks*.js", lambda route: route.abort())
+    page.goto(path)
+    page.get_by_label("Pay 1 cents").uncheck()
+    page.unroute("**/ticks*.js")
+    page.goto("/runs")
+    page.goto(path)
+    expect(button(page, "Approve the 1 ticked")).to_be_visible()
+
+
 def test_a_vote_is_on_the_version_that_was_read_until_the_new_one_is_confirmed(world, visit, hand):
     world.rule("pair", "ask", approvals=2)
     run = world.run(calls(pay(900)))
