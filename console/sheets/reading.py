@@ -78,8 +78,8 @@ def _text_of(content: bytes, sheet: Sheet) -> str:
     chosen = sheet.options.encoding if sheet.options.encoding in ENCODINGS else None
     if (text := decoding.text_of(content, chosen=chosen)) is None:
         raise Unreadable(
-            "This is not an .xlsx, CSV or JSON Lines file: it holds NUL or other control "
-            "characters. Save it as CSV first. If it is one, check the choice of encoding."
+            "This is not an .xlsx, CSV or JSON Lines file: it holds NUL characters. "
+            "Save it as CSV first. If it is one, check the choice of encoding."
         )
     if not text.strip():
         raise Unreadable("This is not an .xlsx, CSV or JSON Lines file. It is empty.")

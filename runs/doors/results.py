@@ -70,7 +70,7 @@ def _flaw(attempt: Attempt, response: Response) -> str | None:
         is_nothing = response.may_be_empty and not tool.output_schema
         is_normal = call.is_effect or tool.empty_ok or response.files or is_nothing
         return None if is_normal else f"was empty, which is not normal here {response.note}".strip()
-    if not decoding.is_text(body):
+    if not decoding.is_legible(body):
         return None if call.is_effect else "is not text, nor a file that can be used"
     known = {"args": jsontext.parse(call.arguments), "status": response.status or 0}
     # Servers break their own formats: Python's SDK calls a time without a zone a `date-time`.
@@ -85,7 +85,7 @@ def _text_for_model(
 ) -> str:
     """Return the text that the model is shown for a sound answer."""
     body, lines = response.body, [attachments.line(file) for file in kept]
-    if body.strip() and decoding.is_text(body):
+    if body.strip() and decoding.is_legible(body):
         lines.insert(0, result_checks.page(body, attempt.call.id, run.bounds().share(run.state)))
     elif response.may_be_empty and not (kept or attempt.call.is_effect):
         lines = ["The tool succeeded and returned nothing, as for an empty list."]

@@ -19,12 +19,16 @@ _LOOK_UP = (
     f"_[0][!({_IS_NUMBER}) ? _[1] : type(_[0]) == map ? (_[0].filter(k, k == _[1]) + [_[1]])[0]"
     " : int(_[1]) == _[1] ? int(_[1]) : _[1]]"
 )
+_DISTINCT = (
+    "size(_[0]) == {} && _[0].all(k, type(k) != uint || _[0].exists_one(j, j == k))"
+    " ? _[0] : _repeated_key()"
+)
 _PRINTED = f"type(_[0]) == {_TIME} ? _in_utc(string(_[0])) : _string(_[0])"
 # Loosest first. Operators that need no correction can share a level.
 _LEVELS = (
     (",", "?", ":", "||", "&&"),
     ("==", "!=", "<", "<=", ">", ">=", "in"),
-    ("+", "-"),
+    ("+", tokens.PLUS_AMONG_TIMES, "-"),
     ("*", "/", "%"),
 )
 
@@ -37,8 +41,9 @@ def applied(words: Tokens, level: int = 0) -> str:
     text = applied(operands[0], level + 1)
     for operator, left, right in zip(operators, operands, operands[1:], strict=False):
         other = applied(right, level + 1)
-        if operator == "+" and (_may_be_a_time(left) or _may_be_a_time(right)):
-            text = _with(_SUM, text, other)
+        if operator == tokens.PLUS_AMONG_TIMES:
+            may_be_times = _may_be_a_time(left) and _may_be_a_time(right)
+            text = _with(_SUM, text, other) if may_be_times else f"{text} + {other}"
         elif operator == "in" and not _is_text(left) and right[0] != "[":
             text = _with(_MEMBERSHIP, other, text)
         else:
@@ -76,7 +81,7 @@ def _followed_by(text: str, word: str, inside: Tokens) -> str:
     if word == "[" and text and _may_miss(text, inside):
         return _with(_LOOK_UP, text, applied(inside))
     if word == "{" and not text and (size := _size_if_keys_may_repeat(inside)):
-        return _with(f"size(_[0]) == {size} ? _[0] : _repeated_key()", f"{{{applied(inside)}}}")
+        return _with(_DISTINCT.format(size), f"{{{applied(inside)}}}")
     if word[0] == "`" and text.endswith("."):
         return f"{text[:-1]}['{word[1:-1]}']"
     closing = tokens.CLOSING.get(word)
@@ -98,7 +103,7 @@ def _may_miss(holder: str, key: Tokens) -> bool:
 
 
 def _may_be_a_time(words: Tokens) -> bool:
-    return words[0] != "_string" and tokens.make_a_time(words)
+    return words[0] in tokens.CLOSING or (tokens.is_name(words[0]) and words[0] != "_string")
 
 
 def _size_if_keys_may_repeat(entries: Tokens) -> int:

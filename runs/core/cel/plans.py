@@ -67,6 +67,8 @@ Plan = Read | Receiver | Size | Loop | Program
 
 def of(source: Tokens) -> Plan:
     """Return the plan for an expression's tokens."""
+    if tokens.make_a_time(source):
+        source = [tokens.PLUS_AMONG_TIMES if word == "+" else word for word in source]
     plan = _divided(source)
     # Python has no unsigned numbers, so one that passed through a loop would come back signed.
     if any(map(_UNSIGNED.fullmatch, _outside_conditions(source))) and {*_LOOPS} & {*source}:

@@ -19,6 +19,9 @@ _TOKEN = re.compile(
     re.VERBOSE | re.DOTALL | re.ASCII,
 )
 _KEYWORDS = ("true", "false", "null", "in")
+# Stands for `+` in an expression that makes times, which its loops may hand on under any name.
+PLUS_AMONG_TIMES = "_+_"
+_BEFORE_A_SIGN = (*"+-*/%!", PLUS_AMONG_TIMES)
 CLOSING = {"(": ")", "[": "]", "{": "}"}
 _DEPTH = dict.fromkeys("([{", 1) | dict.fromkeys(")]}", -1)
 
@@ -91,7 +94,7 @@ def split_at_operators(tokens: Tokens, operators: Collection[str]) -> tuple[list
     operands: list[Tokens] = [[]]
     between = []
     for at, depth in _depths(tokens, 0):
-        is_a_sign = tokens[at] == "-" and (not at or tokens[at - 1] in "+-*/%!")
+        is_a_sign = tokens[at] == "-" and (not at or tokens[at - 1] in _BEFORE_A_SIGN)
         if tokens[at] in operators and not depth and not is_a_sign:
             operands.append([])
             between.append(tokens[at])

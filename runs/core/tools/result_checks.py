@@ -70,7 +70,7 @@ def flaw(
 
 def trouble(response: Response) -> str:
     """Return one line on a response that did not go well, which must already be redacted."""
-    if not response.body.strip() or not decoding.is_text(response.body):
+    if not response.body.strip() or not decoding.is_legible(response.body):
         return response.words
     said = gist(response.body, 300 if response.status else 1500)
     return f"{response.words.rstrip('.')}: {said.rstrip('.')}."
@@ -78,7 +78,7 @@ def trouble(response: Response) -> str:
 
 def leaves_out(body: str, shown: str) -> bool:
     """Whether an error's body has more to read than what was shown of it."""
-    return len(body) > _SHORT and decoding.is_text(body) and body.strip(" \n.") not in shown
+    return len(body) > _SHORT and decoding.is_legible(body) and body.strip(" \n.") not in shown
 
 
 def gist(body: str, limit: int = _SHORT) -> str:

@@ -1,14 +1,12 @@
 """Turning bytes into text, and telling text from other data."""
 
-import io
-
+import charset_normalizer
 from bs4 import UnicodeDammit
-from identify import identify
 
-# Some text formats set their fields apart with these, and DOS ends a file with one. Text from a
-# PDF or a terminal has a few too. The library would take any one of them for a sign of binary data.
-_SEPARATORS = dict.fromkeys([*range(0x01, 0x04), 0x0E, 0x0F, 0x1A, *range(0x1C, 0x20), 0x7F])
-_SAMPLE = 1024
+_SAMPLE = 4096
+# The library's measure of mess, which is 2 for symbols alone and about 3 for random bytes. This
+# much is reached where a third of the characters are control characters.
+_ILLEGIBLE = 2.5
 
 
 def decode(content: bytes, declared: str | None = None, *, chosen: str | None = None) -> str:
@@ -21,19 +19,21 @@ def encoding_of(content: bytes, declared: str | None = None, *, chosen: str | No
     return _read(content, declared, chosen)[1]
 
 
-def is_text(text: str) -> bool:
-    """Whether decoded content is text rather than binary data, judged by its start."""
-    return identify.is_text(
-        io.BytesIO(text[:_SAMPLE].translate(_SEPARATORS).encode(errors="replace"))
-    )
+def is_legible(text: str) -> bool:
+    """Whether what came as text can be read, judged by its start."""
+    start = text[:_SAMPLE].encode(errors="replace")
+    return not charset_normalizer.is_binary(start, threshold=_ILLEGIBLE, cp_isolation=["utf_8"])
 
 
 def text_of(
     content: bytes, declared: str | None = None, *, chosen: str | None = None
 ) -> str | None:
-    """Return bytes as text, or None if they are some other kind of data."""
-    start = decode(content[: 4 * _SAMPLE], declared, chosen=chosen)
-    return decode(content, declared, chosen=chosen) if is_text(start) else None
+    """Return bytes as text, or None if git would call that text binary: a NUL is near its start."""
+    from dulwich.patch import is_binary  # Slow to import.
+
+    start = decode(content[:_SAMPLE], declared, chosen=chosen)
+    is_text = not is_binary(start.encode(errors="replace"))
+    return decode(content, declared, chosen=chosen) if is_text else None
 
 
 def _read(content: bytes, declared: str | None, chosen: str | None) -> tuple[str, str]:

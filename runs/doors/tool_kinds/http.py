@@ -8,6 +8,8 @@ from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
+import filetype
+
 from runs.adapters import http
 from runs.config.http import OAuthConfig
 from runs.config.tool import Tool
@@ -22,10 +24,9 @@ from runs.core.values.fast_replace import replace
 from runs.core.values.sentences import shorten
 from runs.doors.tool_kinds.base import Attempt
 from runs.doors.tool_kinds.pages import Pages
+from runs.media import pdfs
 from runs.system import event_loop
 
-# Services mislabel files as text. These start a PDF, PNG, JPEG, GIF, and zip or office document.
-_SIGNATURES = (b"%PDF-", b"\x89PNG", b"\xff\xd8\xff", b"GIF87a", b"GIF89a", b"PK\x03\x04")
 _ADVICE = {
     401: "Its credentials were refused, which only a person can fix.",
     403: "It is not permitted, which only a person can fix.",
@@ -128,7 +129,8 @@ class HttpAttempt(Attempt):
             notes.append(f"[The download was stopped at {limit:,} bytes. Ask for less.]")
         if exchange.trouble:
             notes.append("[The rest of the answer was lost.]")
-        if is_whole and (name := _file_name(exchange, self.request["url"])):
+        if is_whole and _is_a_file(exchange):
+            name = _file_name(exchange, self.request["url"])
             response = replace(response, body="", files=(NewFile(name, exchange.content),))
         # Once wrapped with its status and headers, an empty answer would pass for a full one.
         is_missing = not (exchange.text.strip() or self.call.is_effect or self.tool.empty_ok)
@@ -142,14 +144,16 @@ class HttpAttempt(Attempt):
         return replace(response, note="\n".join(notes), is_partial=is_partial)
 
 
-def _file_name(exchange: http.Exchange, url: str) -> str | None:
-    """Return a name for an answer that is a file, or None if it is text or claims to be."""
+def _is_a_file(exchange: http.Exchange) -> bool:
+    """Whether an answer is a file. Services mislabel files as text, and text as bytes."""
     kind, charset = http.type_and_charset(exchange.headers.get("content-type", ""))
-    if not exchange.content.startswith(_SIGNATURES) and (
-        re.search("^text/|json|xml$", kind)
-        or decoding.text_of(exchange.content[:4096], charset) is not None
-    ):
-        return None
+    start = exchange.content[:4096]
+    if decoding.text_of(start, charset) is not None and decoding.is_legible(exchange.text):
+        return pdfs.looks_like_a_pdf(start)
+    return not re.search("^text/|json|xml$", kind) or filetype.guess(start) is not None
+
+
+def _file_name(exchange: http.Exchange, url: str) -> str:
     head = Message()
     for name in ("content-type", "content-disposition"):
         head[name] = exchange.headers.get(name, "")
@@ -166,5 +170,5 @@ def _with_head(exchange: http.Exchange, response: Response, include: IncludeConf
     result: dict[str, Any] = {"status": exchange.status} if include.status else {}
     if include.headers:
         result["headers"] = {name: exchange.headers.get(name.lower()) for name in include.headers}
-    body = response.body if decoding.is_text(response.body) else ""
+    body = response.body if decoding.is_legible(response.body) else ""
     return json_answers.by_size(json_answers.wrapped, body, result)

@@ -132,7 +132,16 @@ def test_the_mark_gives_the_byte_order_of_a_result_in_utf_16(world, encoding):
     assert result_of(world, *READ) == "Müller"
 
 
-@pytest.mark.parametrize("text", ["The con\x02tract, from a PDF.\x03", "\x1b[1mPassed\x1b[m\x0f"])
-def test_a_control_character_of_a_pdf_or_a_terminal_leaves_a_result_text(world, text):
+@pytest.mark.parametrize(
+    "text",
+    [
+        "The con\x02tract, from a PDF.\x03",
+        "\x1b[1mPassed\x1b[m\x0f",
+        "8=FIX.4.2\x019=65\x0135=A\x01",
+        "BMW,MZ,ID3",
+        "✓",
+    ],
+)
+def test_text_that_looks_a_little_like_binary_data_stays_text(world, text):
     world.service.answers("/read", Answer(body=text.encode()))
     assert result_of(world, *READ) == text
