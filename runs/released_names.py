@@ -535,7 +535,7 @@ def _in_order(*, has_thread: bool, last_served: object) -> Any:
 
 
 def _is_binary(body: str) -> bool:
-    return not resolve_name("runs.core.values.decoding.is_legible")(body)
+    return not resolve_name("runs.core.values.decoding.is_plain")(body)
 
 
 def _reasons_against(items: list[Any], actor: object) -> list[str]:

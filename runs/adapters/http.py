@@ -59,6 +59,15 @@ class Exchange:
             whole = whole[: len(whole) // 4 * 4].rstrip(_NOT_ASCII)
         return clean_text(decoding.decode(whole, self.charset))
 
+    @cached_property
+    def is_binary(self) -> bool:
+        return decoding.text_of(self.content, self.charset) is None
+
+    @property
+    def is_garbled(self) -> bool:
+        """Whether the body cannot be read as text. A stray NUL alone does not spoil it."""
+        return not decoding.is_plain(self.text) and self.is_binary
+
     @property
     def is_rate_limited(self) -> bool:
         is_refusal = self.status is not None and 400 <= self.status < 500

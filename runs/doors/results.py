@@ -8,7 +8,7 @@ from runs.core.conversation import attachments, builtin_tools
 from runs.core.format import entries as e
 from runs.core.tools import result_checks
 from runs.core.tools.responses import Ending, Response
-from runs.core.values import decoding, jsontext
+from runs.core.values import jsontext
 from runs.doors.tool_kinds import Attempt
 from runs.execution.claimed_run import ClaimedRun, persistently
 from runs.journal import files
@@ -70,8 +70,6 @@ def _flaw(attempt: Attempt, response: Response) -> str | None:
         is_nothing = response.may_be_empty and not tool.output_schema
         is_normal = call.is_effect or tool.empty_ok or response.files or is_nothing
         return None if is_normal else f"was empty, which is not normal here {response.note}".strip()
-    if not decoding.is_legible(body):
-        return None if call.is_effect else "is not text, nor a file that can be used"
     known = {"args": jsontext.parse(call.arguments), "status": response.status or 0}
     # Servers break their own formats: Python's SDK calls a time without a zone a `date-time`.
     formats = not isinstance(tool, ServerTool)
@@ -85,13 +83,13 @@ def _text_for_model(
 ) -> str:
     """Return the text that the model is shown for a sound answer."""
     body, lines = response.body, [attachments.line(file) for file in kept]
-    if body.strip() and decoding.is_legible(body):
+    if body.strip():
         lines.insert(0, result_checks.page(body, attempt.call.id, run.bounds().share(run.state)))
     elif response.may_be_empty and not (kept or attempt.call.is_effect):
         lines = ["The tool succeeded and returned nothing, as for an empty list."]
     elif not kept:
         answered = f"answered {response.status}" if response.status else "answered"
-        lines = [f"The service {answered}, with no {'text' if body.strip() else 'body'}."]
+        lines = [f"The service {answered}, with no body."]
     if dropped := len(response.files) - len(kept):
         lines.append(f"[{dropped} more files were dropped. Ask for fewer at a time.]")
     return "\n".join(filter(None, [*lines, response.note]))

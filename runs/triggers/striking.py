@@ -1,18 +1,16 @@
 """Striking secrets from what a sender posts, without breaking its JSON."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from runs.core.tools.responses import NewFile
-from runs.core.values import decoding, jsontext
-
-Redact = Callable[[str], str]
-_PIECE, _OVERLAP = 2**18, 2**14
+from runs.core.values import jsontext
+from runs.core.values.file_redaction import Redact, holds_a_secret, without_secrets
 
 
 def from_json(text: str, redact: Redact) -> str:
     """Return JSON with secrets struck from each value. A number that holds one becomes a string."""
-    if not _holds_a_secret(text, redact):
+    if not holds_a_secret(text, redact):
         return text
     return jsontext.dumps(_from_value(jsontext.parse(text), redact))
 
@@ -20,22 +18,10 @@ def from_json(text: str, redact: Redact) -> str:
 def from_files(files: tuple[NewFile, ...], redact: Redact) -> Iterator[NewFile]:
     """Strike secrets from text files. Any other file that holds one gives way to a note."""
     for name, content in files:
-        name, text = redact(name), decoding.text_of(content)
-        if not _holds_a_secret(content.decode("latin-1") if text is None else text, redact):
-            yield NewFile(name, content)
-        elif text is None:
-            yield NewFile(f"{name}.txt", b"This file held a secret, and was dropped.")
+        if (struck := without_secrets(content, redact)) is None:
+            yield NewFile(f"{redact(name)}.txt", b"This file held a secret, and was dropped.")
         else:
-            yield NewFile(name, redact(text).encode())
-
-
-def _holds_a_secret(text: str, redact: Redact) -> bool:
-    """Whether a text holds a secret.
-
-    It is searched in overlapping pieces: one long search would keep other threads from running.
-    """
-    pieces = (text[start : start + _PIECE + _OVERLAP] for start in range(0, len(text), _PIECE))
-    return any(redact(piece) != piece for piece in pieces)
+            yield NewFile(redact(name), struck)
 
 
 def _from_value(value: Any, redact: Redact) -> Any:

@@ -12,6 +12,8 @@ TYPE_NAMES = {"google.protobuf.Timestamp": _TIME, "google.protobuf.Duration": _D
 
 # The library adds a duration to a time, but no time to a duration.
 _SUM = f"type(_[0]) == {_DURATION} ? _[1] + _[0] : _[0] + _[1]"
+# Each such sum nests the ones before it, and the library refuses deep nesting.
+_MOST_SUMS = 8
 # 1, 1u and 1.0 are equal, but the library finds only a key or an index of the very same type.
 _IS_NUMBER = "type(_[1]) in [int, uint, double]"
 _MEMBERSHIP = f"type(_[0]) == map && {_IS_NUMBER} ? _[0].exists(k, k == _[1]) : _[1] in _[0]"
@@ -39,10 +41,11 @@ def applied(words: Tokens, level: int = 0) -> str:
         return _term(words)
     operands, operators = tokens.split_at_operators(words, _LEVELS[level])
     text = applied(operands[0], level + 1)
-    for operator, left, right in zip(operators, operands, operands[1:], strict=False):
+    for at, operator in enumerate(operators):
+        left, right = operands[at : at + 2]
         other = applied(right, level + 1)
         if operator == tokens.PLUS_AMONG_TIMES:
-            may_be_times = _may_be_a_time(left) and _may_be_a_time(right)
+            may_be_times = at < _MOST_SUMS and _may_be_a_time(left) and _may_be_a_time(right)
             text = _with(_SUM, text, other) if may_be_times else f"{text} + {other}"
         elif operator == "in" and not _is_text(left) and right[0] != "[":
             text = _with(_MEMBERSHIP, other, text)

@@ -11,7 +11,7 @@ from runs.core.json_schema import schemas
 from runs.core.state.run_state import State
 from runs.core.tools import error_details
 from runs.core.tools.responses import Response
-from runs.core.values import decoding, jsontext
+from runs.core.values import jsontext
 from runs.core.values.sentences import first_bytes, shorten
 
 SMALLEST_SHARE = 300
@@ -70,7 +70,7 @@ def flaw(
 
 def trouble(response: Response) -> str:
     """Return one line on a response that did not go well, which must already be redacted."""
-    if not response.body.strip() or not decoding.is_legible(response.body):
+    if not response.body.strip():
         return response.words
     said = gist(response.body, 300 if response.status else 1500)
     return f"{response.words.rstrip('.')}: {said.rstrip('.')}."
@@ -78,7 +78,7 @@ def trouble(response: Response) -> str:
 
 def leaves_out(body: str, shown: str) -> bool:
     """Whether an error's body has more to read than what was shown of it."""
-    return len(body) > _SHORT and decoding.is_legible(body) and body.strip(" \n.") not in shown
+    return len(body) > _SHORT and body.strip(" \n.") not in shown
 
 
 def gist(body: str, limit: int = _SHORT) -> str:

@@ -1,12 +1,11 @@
 """Turning bytes into text, and telling text from other data."""
 
-import charset_normalizer
-from bs4 import UnicodeDammit
+import io
 
-_SAMPLE = 4096
-# The library's measure of mess, which is 2 for symbols alone and about 3 for random bytes. This
-# much is reached where a third of the characters are control characters.
-_ILLEGIBLE = 2.5
+from bs4 import UnicodeDammit
+from identify import identify
+
+_SAMPLE = 8000
 
 
 def decode(content: bytes, declared: str | None = None, *, chosen: str | None = None) -> str:
@@ -19,21 +18,26 @@ def encoding_of(content: bytes, declared: str | None = None, *, chosen: str | No
     return _read(content, declared, chosen)[1]
 
 
-def is_legible(text: str) -> bool:
-    """Whether what came as text can be read, judged by its start."""
-    start = text[:_SAMPLE].encode(errors="replace")
-    return not charset_normalizer.is_binary(start, threshold=_ILLEGIBLE, cp_isolation=["utf_8"])
-
-
 def text_of(
     content: bytes, declared: str | None = None, *, chosen: str | None = None
 ) -> str | None:
     """Return bytes as text, or None if git would call that text binary: a NUL is near its start."""
     from dulwich.patch import is_binary  # Slow to import.
 
-    start = decode(content[:_SAMPLE], declared, chosen=chosen)
-    is_text = not is_binary(start.encode(errors="replace"))
-    return decode(content, declared, chosen=chosen) if is_text else None
+    text = decode(content, declared, chosen=chosen)
+    return None if is_binary(_start_of(text)) else text
+
+
+def is_plain(text: str) -> bool:
+    """Whether a text starts without control characters, other than those of a terminal.
+
+    Short binary data may have no NUL, so ask this too where a mistake would change its bytes.
+    """
+    return identify.is_text(io.BytesIO(_start_of(text)))
+
+
+def _start_of(text: str) -> bytes:
+    return text[:_SAMPLE].encode(errors="replace")
 
 
 def _read(content: bytes, declared: str | None, chosen: str | None) -> tuple[str, str]:

@@ -17,13 +17,12 @@ from runs.core.tools.responses import Ending, NewFile, Response
 from runs.core.tools.run_values import RunValues
 from runs.core.values import jsontext
 from runs.core.values.fast_replace import replace
+from runs.core.values.file_redaction import without_secrets
 from runs.core.values.redaction import Redactor
 from runs.doors import oauth_tokens
 from runs.execution.claimed_run import ClaimedRun
 from runs.journal import files
 from runs.system import clock
-
-_PIECE, _OVERLAP = 256 * 1024, 16 * 1024
 
 
 class Attempt:
@@ -124,24 +123,11 @@ class Attempt:
         """Strike secrets from the response's text files, and drop other files that hold one."""
         kept, notes = [], [response.note]
         for name, content in response.files:
-            name, text = self.redact(name), files.text_of(content)
-            if text is not None:
-                struck = self.redact(text)
-                kept.append(NewFile(name, content if struck == text else struck.encode()))
-            elif not self._holds_a_secret(content):
-                kept.append(NewFile(name, content))
-            else:
+            if (struck := without_secrets(content, self.redact)) is None:
                 notes.append("[A file that came with this held a secret, and was dropped.]")
+            else:
+                kept.append(NewFile(self.redact(name), struck))
         return replace(response, files=tuple(kept), note="\n".join(filter(None, notes)))
-
-    def _holds_a_secret(self, content: bytes) -> bool:
-        """Whether these bytes contain a secret.
-
-        They are searched in overlapping pieces, because one long search would delay the heartbeat.
-        """
-        starts = range(0, len(content), _PIECE)
-        pieces = (content[start : start + _PIECE + _OVERLAP].decode("latin-1") for start in starts)
-        return any(self.redact(piece) != piece for piece in pieces)
 
 
 @lru_cache(maxsize=64)

@@ -95,7 +95,7 @@ class HttpAttempt(Attempt):
         status, is_effect = exchange.status, self.call.is_effect
         response = partial(
             Response,
-            body=exchange.text,
+            body="" if exchange.is_garbled else exchange.text,
             status=status,
             retry_after=exchange.retry_after,
             is_services_fault=exchange.is_services_fault if exchange.was_tried else None,
@@ -132,6 +132,10 @@ class HttpAttempt(Attempt):
         if is_whole and _is_a_file(exchange):
             name = _file_name(exchange, self.request["url"])
             response = replace(response, body="", files=(NewFile(name, exchange.content),))
+        elif exchange.is_garbled and (self.call.is_effect or self.config.include):
+            notes.append("[What it sent is not text, and is left out.]")
+        elif exchange.is_garbled:
+            response = replace(response, flaw="is not text, nor a file that can be used")
         # Once wrapped with its status and headers, an empty answer would pass for a full one.
         is_missing = not (exchange.text.strip() or self.call.is_effect or self.tool.empty_ok)
         if self.config.include and not is_missing:
@@ -146,11 +150,12 @@ class HttpAttempt(Attempt):
 
 def _is_a_file(exchange: http.Exchange) -> bool:
     """Whether an answer is a file. Services mislabel files as text, and text as bytes."""
-    kind, charset = http.type_and_charset(exchange.headers.get("content-type", ""))
-    start = exchange.content[:4096]
-    if decoding.text_of(start, charset) is not None and decoding.is_legible(exchange.text):
-        return pdfs.looks_like_a_pdf(start)
-    return not re.search("^text/|json|xml$", kind) or filetype.guess(start) is not None
+    if pdfs.looks_like_a_pdf(exchange.content):
+        return True
+    kind, _ = http.type_and_charset(exchange.headers.get("content-type", ""))
+    if re.search("^text/|json|xml$", kind):
+        return exchange.is_binary and filetype.guess(exchange.content) is not None
+    return exchange.is_binary or not decoding.is_plain(exchange.text)
 
 
 def _file_name(exchange: http.Exchange, url: str) -> str:
@@ -170,5 +175,4 @@ def _with_head(exchange: http.Exchange, response: Response, include: IncludeConf
     result: dict[str, Any] = {"status": exchange.status} if include.status else {}
     if include.headers:
         result["headers"] = {name: exchange.headers.get(name.lower()) for name in include.headers}
-    body = response.body if decoding.is_legible(response.body) else ""
-    return json_answers.by_size(json_answers.wrapped, body, result)
+    return json_answers.by_size(json_answers.wrapped, response.body, result)

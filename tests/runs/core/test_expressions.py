@@ -65,6 +65,7 @@ WEI = Decimal("1.123456789012345678")
         (f"type({LATE}) == google.protobuf.Timestamp", True),
         (f"[duration('1h')].map(d, [{LATE}].map(t, (d + t).getHours()))", [[5]]),
         (f"[{LATE}.getHours() + -1 + 2, {{1: 'a', 2u: 'b'}}[2]]", [5, "b"]),
+        (f"[1].map(n, {LATE}.getHours(){' + n' * 60})", [64]),
         ("duration('5µs') == duration('5000ns')", True),
         ("[[7, 8][1.0], {1: 'a'}[1.0], {1u: 'b'}[1], {'k': 'c'}['k' + '']]", [8, "a", "b", "c"]),
         ("[1.0 in {1: 'a'}, 1.5 in {1: 'a'}, 1 in {'1': 'a'}]", [True, False, False]),

@@ -139,9 +139,15 @@ def test_the_mark_gives_the_byte_order_of_a_result_in_utf_16(world, encoding):
         "\x1b[1mPassed\x1b[m\x0f",
         "8=FIX.4.2\x019=65\x0135=A\x01",
         "BMW,MZ,ID3",
-        "✓",
+        "👨\u200d👩\u200d👧",
     ],
 )
 def test_text_that_looks_a_little_like_binary_data_stays_text(world, text):
     world.service.answers("/read", Answer(body=text.encode()))
     assert result_of(world, *READ) == text
+
+
+def test_a_few_bytes_without_a_nul_are_kept_as_a_file(world):
+    kind = {"Content-Type": "application/x-protobuf"}
+    world.service.answers("/read", Answer(body=b"\x08\x96\x01\x18\x02", headers=kind))
+    assert "file_" in result_of(world, *READ)
