@@ -84,8 +84,17 @@ def check_functions(source: str) -> None:
 
 
 def check_literals(source: str) -> None:
-    """Refuse a comparison with a number that CEL rounds: its neighbours would be equal to it."""
+    """Refuse a time, duration or zone that is misspelt, and a number that CEL would round.
+
+    A rounded number would be equal to its neighbours.
+    """
     words = ["", *tokens.of(source), ""]
+    for name, opening, text, closing in zip(words, words[1:], words[2:], words[3:], strict=False):
+        if (opening, closing) == ("(", ")") and tokens.text_in(text) is not None:
+            if name in ("duration", "timestamp"):
+                evaluate(f"{name}({text})")
+            elif name in functions.PARTS_OF_A_TIME:
+                evaluate(f"timestamp(0).{name}({text})")
     for before, word, after in zip(words, words[1:], words[2:], strict=False):
         is_compared = before in ("==", "!=", "[", ",") or after in ("==", "!=")
         if is_compared and _DECIMAL.fullmatch(word) and Decimal(word) != Decimal(repr(float(word))):
@@ -216,10 +225,8 @@ def as_text(value: Any) -> str:
     if isinstance(value, Decimal):
         return str(value) if value.adjusted() < -jsontext.MOST_DIGITS else f"{value:f}"
     if isinstance(value, dict | list | bool) or value is None:
-        try:
-            return jsontext.dumps(value, sort_keys=True)
-        except (TypeError, ValueError):
-            pass
+        with suppress(TypeError, ValueError):
+            return jsontext.dumps(value, sort_keys=True, default=functions.string)
     return str(value)
 
 

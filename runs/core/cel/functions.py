@@ -25,7 +25,7 @@ _LONGEST_DURATION = timedelta(microseconds=2**63 // 1000)
 _LONGEST_TEXT = 64 * 2**20
 # In RE2, which CEL prescribes, these know only ASCII. In the library they know every script.
 _ASCII_CLASSES = {"d": "0-9", "w": "0-9A-Za-z_", "s": r"\t\n\f\r\x20"}
-_PARTS_OF_A_TIME: dict[str, Callable[[datetime], int]] = {
+PARTS_OF_A_TIME: dict[str, Callable[[datetime], int]] = {
     "getFullYear": lambda time: time.year,
     "getMonth": lambda time: time.month - 1,
     "getDate": lambda time: time.day,
@@ -70,7 +70,8 @@ def _checked_places(places: int) -> int:
     return places
 
 
-def _string(value: Any) -> str:
+def string(value: Any) -> str:
+    """Print a value as CEL's `string` does."""
     match value:
         case bool():
             return str(value).lower()
@@ -84,14 +85,14 @@ def _string(value: Any) -> str:
             text = value.astimezone(UTC).replace(tzinfo=None).isoformat()
             return f"{text.rstrip('0') if value.microsecond else text}Z"
         case timedelta():
-            return f"{_string(Decimal(value // timedelta.resolution).scaleb(-6))}s"
+            return f"{string(Decimal(value // timedelta.resolution).scaleb(-6))}s"
     raise TypeError
 
 
 def _in_utc(text: str) -> str:
     """Restate an RFC 3339 time in UTC, with every digit of its fraction."""
     minute, seconds, fraction, zone = re.findall(r"(.{16}):(..)(\.[0-9]+)?(.+)", text)[0]
-    return f"{_string(datetime.fromisoformat(minute + zone))[:17]}{seconds}{fraction.rstrip('0')}Z"
+    return f"{string(datetime.fromisoformat(minute + zone))[:17]}{seconds}{fraction.rstrip('0')}Z"
 
 
 def _checked_duration(text: Any) -> Any:
@@ -127,7 +128,7 @@ def _without_booleans(function: Callable[..., Any], *given: Any) -> Any:
 
 def _part_of_time(name: str, time: Any, zone: str = "UTC") -> int:
     if not isinstance(time, timedelta):
-        return _PARTS_OF_A_TIME[name](time.astimezone(_zone(zone)))
+        return PARTS_OF_A_TIME[name](time.astimezone(_zone(zone)))
     whole = abs(time) // timedelta(milliseconds=1)
     if name != "getMilliseconds" and name not in _MILLISECONDS_IN:
         raise TypeError
@@ -192,10 +193,10 @@ def _int(time: datetime) -> int:
 
 
 _REPLACEMENTS: dict[str, Callable[..., Any]] = {
-    "string": _string,
+    "string": string,
     "matches": _matches,
     "size": len,
-    **{name: partial(_part_of_time, name) for name in _PARTS_OF_A_TIME},
+    **{name: partial(_part_of_time, name) for name in PARTS_OF_A_TIME},
 }
 # The library prefers its own function to ours of the same name, so these get another name.
 REPLACED = {name: f"_{name}" for name in _REPLACEMENTS}

@@ -150,6 +150,11 @@ class State:
         """Whether the run can be upgraded. A try of a tool and an outside run have no version."""
         return self.setup.has_model or self.is_flow
 
+    @property
+    def is_a_try(self) -> bool:
+        """Whether the run is an admin's try of one tool."""
+        return not (self.has_versions or self.setup.is_external)
+
     def vertex(self, name: str) -> Vertex:
         return next(vertex for vertex in self.graph if vertex.name == name)
 

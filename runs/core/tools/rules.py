@@ -31,6 +31,8 @@ class Ruling:
     why: str = ""
     # Some condition could not be evaluated.
     is_unsure: bool = False
+    # One sentence for each `allow` rule whose condition could not be evaluated.
+    failed_allows: tuple[str, ...] = ()
 
 
 def rule_on(
@@ -44,7 +46,7 @@ def rule_on(
     `variable(name, rule)` provides what a condition uses; nothing else is loaded.
     """
     matches: dict[Then, list[tuple[Rule, str]]] = {"deny": [], "ask": [], "allow": []}
-    is_unsure = False
+    is_unsure, failed_allows = False, []
     for rule in rules:
         try:
             if not rule.when or expressions.holds(rule.when, **_context(rule, variable)):
@@ -52,15 +54,18 @@ def rule_on(
         except expressions.ExpressionError as error:
             # A condition that cannot be evaluated never lets a call through.
             is_unsure = True
-            if rule.then != "allow":
-                matches[rule.then].append((rule, f"its condition {explain(rule, error)}"))
+            failure = f"its condition {explain(rule, error)}"
+            if rule.then == "allow":
+                failed_allows.append(f"The rule {rule.name} could not allow it: {failure}.")
+            else:
+                matches[rule.then].append((rule, failure))
     for then, matched in matches.items():
         if matched:
             versions = {rule.name: rule.version for rule, _ in matched}
             named = [f"{rule.name} ({why})" if why else rule.name for rule, why in matched]
             why = f"rule{'s' * (len(named) > 1)} {' and '.join(named)}"
             return Ruling(then, versions, why, is_unsure)
-    return Ruling(default, is_unsure=is_unsure)
+    return Ruling(default, is_unsure=is_unsure, failed_allows=tuple(failed_allows))
 
 
 def _context(rule: Rule, variable: Callable[[str, Rule], Any]) -> dict[str, Any]:

@@ -43,6 +43,8 @@ def _start_of(text: str) -> bytes:
 def _read(content: bytes, declared: str | None, chosen: str | None) -> tuple[str, str]:
     if not content:
         return "", "utf-8"
+    # As browsers do: senders say Latin-1 for Windows-1252, and the euro sign would be lost.
+    declared = "cp1252" if (declared or "").lower() in ("iso-8859-1", "latin1") else declared
     read = UnicodeDammit(
         content,
         known_definite_encodings=[chosen] if chosen else [],

@@ -61,7 +61,7 @@ def judge(run: RunContext, call: Call, tool: Tool | None, arguments: dict[str, A
     if ruling.then == "ask":
         no_rule = "This tool changes something, and no rule allows this call."
         why = f"Stopped by the {ruling.why}." if ruling.rules else no_rule
-        asking = _Asking(dict(ruling.rules), why)
+        asking = _Asking(dict(ruling.rules), " ".join([why, *ruling.failed_allows[:3]]))
     if tool:
         shared_limits.shares_of(run, call)
     related = _ask_about_repeats(run, call, tool, asking)
@@ -81,7 +81,10 @@ def judge(run: RunContext, call: Call, tool: Tool | None, arguments: dict[str, A
         tool_version=run.catalog.digests["tools", call.tool] if tool else "",
         effect=effect,
         summary=rendering.summary_of(
-            call, tool, rendering.with_file_names(arguments, tool, request)
+            call,
+            tool,
+            rendering.with_file_names(arguments, tool, request),
+            is_a_try=run.state.is_a_try,
         ),
         request=request,
         digest=jsontext.digest(jsontext.dumps([call.tool, effect, arguments, request, *event])),

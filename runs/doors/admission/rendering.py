@@ -48,16 +48,24 @@ def with_file_names(arguments: Any, tool: Tool | None, request: dict[str, Any]) 
     return attachments.exchanged(arguments, tool.files, names.get) if tool else arguments
 
 
-def summary_of(call: Call, tool: Tool | None, arguments: dict[str, Any]) -> str:
-    """Return the line that heads the call on cards and timelines."""
+def summary_of(
+    call: Call, tool: Tool | None, arguments: dict[str, Any], *, is_a_try: bool = False
+) -> str:
+    """Return the line that heads the call on cards and timelines.
+
+    If the tool's template fails, as for a missing optional argument, a plain line stands in. Only
+    the admin who tries the tool is told why.
+    """
+    fault = ""
     source = tool.summary if tool else builtin_tools.SUMMARIES[call.tool]
     schema = tool.input_schema if tool else builtin_tools.DEFINITIONS[call.tool]["input_schema"]
     if source:
         try:
             return shorten(jsontext.clean_text(expressions.fill(source, args=arguments)), 300)
-        except expressions.ExpressionError:
-            pass  # An optional argument is missing; the plain form below is always true.
-    return headlines.of_call(call.tool, tool.name_for_people if tool else None, schema, arguments)
+        except expressions.ExpressionError as error:
+            fault = f" (the tool's own headline failed: {error})"
+    plain = headlines.of_call(call.tool, tool.name_for_people if tool else None, schema, arguments)
+    return plain + jsontext.clean_text(fault) if is_a_try else plain
 
 
 def _values_of(run: RunContext) -> run_values.RunValues:

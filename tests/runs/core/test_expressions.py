@@ -199,6 +199,8 @@ def test_an_expression_that_takes_too_long_is_stopped_and_named(monkeypatch):
         ("calls.exists(c, true) && c.tool == 'a'", "uses `c`"),
         ("args.cents == 89441000301234567891", "Compare a long number as text"),
         ("args.cents in [1.5, 89441000301234567891.0]", "which CEL would round"),
+        ("timestamp(args.order) + duration('1h30') > timestamp(0)", "is not a duration"),
+        ("timestamp(args.order).getHours('Europe/Madird') > 8", "is not a time zone"),
     ],
 )
 def test_apply_catches_a_misspelt_name(world, when, words):

@@ -53,6 +53,12 @@ def test_a_condition_that_cannot_be_evaluated_never_lets_a_call_through(
     assert (Request.objects.count(), errors(world), sent(world)) == (asks, refusals, [])
 
 
+def test_a_card_names_the_allow_rule_that_could_not_be_evaluated(world):
+    world.rule("small", "allow", tools=["pay"], when="args.cents / 0 < 5")
+    world.run(calls(PAY))
+    assert "The rule small could not allow it" in Request.objects.get().facts["why"]
+
+
 def test_a_rule_sees_the_input_and_binds_only_its_agents(world):
     world.configure(agents={"other": world.config["agents"]["agent"]})
     world.rule("own", "deny", tools=["read"], agents=["ag*"], when="args.item != input.item")

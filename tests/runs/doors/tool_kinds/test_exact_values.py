@@ -109,6 +109,7 @@ def test_structured_content_over_stdio_is_not_rounded(world):
     ("encoding", "kind"),
     [
         ("cp1252", "text/csv"),
+        ("cp1252", "text/csv; charset=ISO-8859-1"),
         ("cp1252", "application/json"),
         ("utf-16", "text/plain"),
         ("utf-16", "application/octet-stream"),
@@ -151,3 +152,16 @@ def test_a_few_bytes_without_a_nul_are_kept_as_a_file(world):
     kind = {"Content-Type": "application/x-protobuf"}
     world.service.answers("/read", Answer(body=b"\x08\x96\x01\x18\x02", headers=kind))
     assert "file_" in result_of(world, *READ)
+
+
+@pytest.mark.parametrize(
+    ("summary", "shown"),
+    [
+        ("{money(args.rate)}", "headline failed: `money(args.rate)` could not be evaluated"),
+        ("{[timestamp(args.id), duration('1m')]}", '["1970-01-01T00:00:01Z","60s"]'),
+    ],
+)
+def test_a_try_shows_its_headline_or_why_that_failed(world, summary, shown):
+    add(world, summary=summary, http={"method": "GET", "url": f"{world.service.url}/read"})
+    run = world.work(connection_tests.tool_try(ADMIN, "exact", {"id": 1, "rate": 19.99}))
+    assert shown in world.entries(run, e.CallAdmitted)[0].summary
