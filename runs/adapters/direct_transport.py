@@ -26,7 +26,6 @@ from runs.system import event_loop
 KEEP_ALIVE_SECONDS = 5
 LONGEST_HEADER = 100 * 1024
 _FAILURES = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
-_NO_LIMITS = aiohttp.ClientTimeout()
 
 
 class DirectTransport(httpx2.AsyncBaseTransport):
@@ -65,8 +64,7 @@ class DirectTransport(httpx2.AsyncBaseTransport):
             loop=asyncio.get_running_loop(),
         )
         try:
-            async with asyncio.timeout(limits.get("connect")):
-                connection = await self._connector.connect(asking, [], _NO_LIMITS)
+            connection = await self._connector.connect(asking, [], _within(limits.get("connect")))
         except TimeoutError:
             raise httpx2.ConnectTimeout("") from None
         protocol, transport, response = connection.protocol, connection.transport, None
@@ -152,6 +150,11 @@ class _Answer(httpx2.AsyncByteStream):
 def _heard(closed: asyncio.Future[None]) -> BaseException | None:
     """Return the error with which a connection ended. asyncio logs one that nobody asks for."""
     return None if closed.cancelled() else closed.exception()
+
+
+@lru_cache(maxsize=16)
+def _within(seconds: float | None) -> aiohttp.ClientTimeout:
+    return aiohttp.ClientTimeout(connect=seconds)
 
 
 @lru_cache(maxsize=256)

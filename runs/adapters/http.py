@@ -53,20 +53,24 @@ class Exchange:
     @cached_property
     def text(self) -> str:
         """The body as text. For a large answer, the first use must not be on the event loop."""
+        return clean_text(self._decoded)
+
+    @cached_property
+    def is_binary(self) -> bool:
+        return decoding.is_binary(self._decoded)
+
+    @cached_property
+    def _decoded(self) -> str:
         whole = self.content
         if self.too_large:
             # Half a character at the end would make all of it look like another encoding.
             whole = whole[: len(whole) // 4 * 4].rstrip(_NOT_ASCII)
-        return clean_text(decoding.decode(whole, self.charset))
-
-    @cached_property
-    def is_binary(self) -> bool:
-        return decoding.text_of(self.content, self.charset) is None
+        return decoding.decode(whole, self.charset)
 
     @property
     def is_garbled(self) -> bool:
         """Whether the body cannot be read as text. A stray NUL alone does not spoil it."""
-        return not decoding.is_plain(self.text) and self.is_binary
+        return self.is_binary and not decoding.is_plain(self.text)
 
     @property
     def is_rate_limited(self) -> bool:

@@ -11,13 +11,12 @@ from dataclasses import dataclass, replace
 from operator import attrgetter
 from typing import NamedTuple
 
-from django.db import connection
-
 from approvals.actors import Actor
 from approvals.models import Request
 from runs.config import catalog
 from runs.core.format import entries as e
 from runs.models import JournalEntry
+from runs.system.prepared import preparing_cursor
 from runs.visibility import WITHHELD, Audience
 
 _LINES = """
@@ -60,7 +59,7 @@ def of_each(run_ids: Collection[uuid.UUID]) -> dict[uuid.UUID, Line]:
     """Return the line of each run, in one query."""
     lines: dict[uuid.UUID, Line] = defaultdict(dict)
     if run_ids:
-        with connection.cursor() as cursor:
+        with preparing_cursor() as cursor:
             cursor.execute(_LINES, [list(run_ids)])
             for heir, run_id, *link in cursor.fetchall():
                 lines[heir][run_id] = Link(*link)

@@ -59,6 +59,7 @@ def why_void(request_id: str, *, is_needed: bool) -> str:
 
 
 def _accounts(names: Iterable[str]) -> dict[str, Actor | None]:
+    """Return each account as an actor, or as None if its votes do not count, in one query."""
     users = get_user_model().objects.filter(username__in=names)
     groups: dict[Any, set[str]] = defaultdict(set)
     for user in users.annotate(group=F("groups__name")):

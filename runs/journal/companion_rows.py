@@ -12,11 +12,15 @@ from runs.core.state.run_state import State
 from runs.inbox import outbox, request_rows
 from runs.journal.writer import JournalWriter, Overtaken
 from runs.limits import ledger
-from runs.models import FileUse, Lease, Loan, Output, Run
+from runs.models import FileUse, Loan, Output, Run
 from runs.reports import run_audit, search
+from runs.system.prepared import preparing_cursor
 
 _OF_REQUESTS = (e.RequestOpened, e.RequestClosed)
 _OF_STATUS = (e.RunQueued, e.RunWaiting, e.RunStopped)
+_SEAL = (
+    "UPDATE runs_run SET (sealed_seq, seal_key, seal, output_json) = (%s, %s, %s, %s) WHERE id = %s"
+)
 
 
 def are_needed(writer: JournalWriter) -> bool:
@@ -33,9 +37,9 @@ def are_needed(writer: JournalWriter) -> bool:
 
 def write(writer: JournalWriter, head: bytes) -> None:
     """Write every companion row, in the entries' transaction. `head` is the last entry's hash."""
+    _seal(writer, head)
     for write_rows in WRITES:
         write_rows(writer)
-    _seal(writer, head)
 
 
 def seal_statement(run_id: uuid.UUID, seq: int, head: bytes) -> str:
@@ -109,7 +113,8 @@ def _bookings(writer: JournalWriter) -> None:
 
 def _end_of_the_lease(writer: JournalWriter) -> None:
     if writer.committed.status is Status.RUNNING and writer.state.status is not Status.RUNNING:
-        Lease.objects.filter(run=writer.run_id).delete()
+        with preparing_cursor() as cursor:
+            cursor.execute("DELETE FROM runs_lease WHERE run_id = %s", [writer.run_id])
 
 
 def _seal(writer: JournalWriter, head: bytes) -> None:
@@ -118,16 +123,14 @@ def _seal(writer: JournalWriter, head: bytes) -> None:
     if state.status in STOPPED:
         signature = signing.sign(seal_statement(writer.run_id, state.seq, head))
         succeeded = state.outcome if state.status is Status.SUCCEEDED else None
-        Run.objects.filter(id=writer.run_id).update(
-            sealed_seq=state.seq,
-            seal_key=signature.key,
-            seal=signature.value,
-            output_json=succeeded.result if succeeded else "null",
-        )
+        output = succeeded.result if succeeded else "null"
+        with preparing_cursor() as cursor:
+            cursor.execute(_SEAL, [state.seq, *signature, output, writer.run_id])
 
 
-# In the order of their locks: requests come before pools. If you add a write that a worker's commit
-# can need while its run goes on running, add its condition to `are_needed` too.
+# In the order of their locks. Pools come last, as every run that shares one waits for its row. If
+# you add a write that a worker's commit can need while its run goes on running, add its condition
+# to `are_needed` too.
 WRITES: tuple[Callable[[JournalWriter], None], ...] = (
     _outputs,
     _file_uses,
@@ -138,6 +141,6 @@ WRITES: tuple[Callable[[JournalWriter], None], ...] = (
     _audit_lines,
     _search_words,
     _notifications,
-    _bookings,
     _end_of_the_lease,
+    _bookings,
 )

@@ -7,8 +7,9 @@ from typing import Any
 from approvals.actors import Actor
 from runs.core.values import search_terms
 from runs.core.values.sentences import shorten
-from runs.models import Activity, Run
+from runs.models import Activity
 from runs.system import clock
+from runs.system.prepared import preparing_cursor
 
 KINDS = {
     "effect": "Effect",
@@ -36,10 +37,13 @@ def write(
     *,
     at: int,
     also: str = "",
+    title: str | None = None,
     **fields: Any,
 ) -> None:
-    """Write one line. `also` is more text by which it can be found."""
-    people, title = list(people), title_of(fields.get("run_id"))
+    """Write one line. `also` is more text by which it can be found, as is its run's `title`."""
+    people = list(people)
+    if title is None:
+        _, title = agent_and_title(fields.get("run_id"))
     Activity.objects.create(
         **{"id": uuid.uuid4()} | fields,
         kind=kind,
@@ -51,8 +55,14 @@ def write(
     )
 
 
-def title_of(run_id: uuid.UUID | None) -> str:
-    return "".join(Run.objects.filter(id=run_id).values_list("title", flat=True) if run_id else ())
+def agent_and_title(run_id: uuid.UUID | None) -> tuple[str, str]:
+    """Return a run's agent and title, which are empty if there is no run."""
+    if not run_id:
+        return "", ""
+    with preparing_cursor() as cursor:
+        cursor.execute("SELECT agent, title FROM runs_run WHERE id = %s", [run_id])
+        agent, title = cursor.fetchone() or ("", "")
+    return agent, title
 
 
 def terms_of(*texts: str) -> str:

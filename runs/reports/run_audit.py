@@ -12,7 +12,7 @@ from runs.core.format import entries as e
 from runs.core.state import audit_lines
 from runs.core.state.run_state import State
 from runs.core.values.sentences import shorten
-from runs.models import Activity, Run
+from runs.models import Activity
 from runs.models.reports import Terms
 from runs.reports import audit
 from runs.system import clock
@@ -84,7 +84,8 @@ def of_run(run_id: uuid.UUID, agent: str, done: Iterable[audit_lines.AuditLine])
         if isinstance(line, audit_lines.PersonActed):
             audit.write(line.kind, [line.by], line.summary, line.reason, at=line.at, **where)
         elif isinstance(line, audit_lines.Sent):
-            Activity.objects.create(run_id=run_id, **row_of(line, agent, audit.title_of(run_id))[1])
+            _, title = audit.agent_and_title(run_id)
+            Activity.objects.create(run_id=run_id, **row_of(line, agent, title)[1])
         elif not isinstance(line, audit_lines.Ended):
             assert_never(line)
         elif line.outcome:
@@ -104,9 +105,7 @@ def of_run(run_id: uuid.UUID, agent: str, done: Iterable[audit_lines.AuditLine])
 
 def of_vote(request: Request, vote: Vote) -> None:
     """Write the audit line of a vote."""
-    agent = Run.objects.filter(id=request.subject or uuid.UUID(int=0)).values_list(
-        "agent", flat=True
-    )
+    agent, title = audit.agent_and_title(request.subject)
     at = clock.from_datetime(vote.at)
     audit.write(
         "decision",
@@ -117,7 +116,8 @@ def of_vote(request: Request, vote: Vote) -> None:
         at=at,
         outcome=vote.verdict,
         run_id=request.subject,
-        agent=agent.first() or "",
+        agent=agent,
+        title=title,
         tool=request.tool,
         rules=[
             name

@@ -11,6 +11,7 @@ from django.db.models import F, Q, QuerySet
 from runs.core.format import entries as e
 from runs.core.values import search_terms
 from runs.models import JournalEntry, Lease, Run, RunTerms
+from runs.system.prepared import preparing_cursor
 
 KINDS = (
     e.RunStarted,
@@ -22,6 +23,7 @@ KINDS = (
     e.OutcomeClaimed,
     e.EventArrived,
 )
+_INDEX = "INSERT INTO runs_runterms (run_id, terms) VALUES (%s, %s::tsvector)"
 # A tsvector holds a megabyte.
 _TERMS_PER_ROW = 3000
 _MOST_RUNNING_ENTRIES = 5000
@@ -31,10 +33,10 @@ FEW_MATCHES = 2000
 def index(run_id: uuid.UUID, entries: Iterable[e.Entry]) -> None:
     """Add the words of these entries to a run's search terms."""
     terms = sorted(_terms_of(entries))
-    RunTerms.objects.bulk_create(
-        RunTerms(run_id=run_id, terms=search_terms.vector(terms[start : start + _TERMS_PER_ROW]))
-        for start in range(0, len(terms), _TERMS_PER_ROW)
-    )
+    for start in range(0, len(terms), _TERMS_PER_ROW):
+        vector = search_terms.vector(terms[start : start + _TERMS_PER_ROW])
+        with preparing_cursor() as cursor:
+            cursor.execute(_INDEX, [run_id, vector])
 
 
 def run_id_in(search: str) -> uuid.UUID | None:

@@ -38,8 +38,9 @@ _rechecked: dict[str, set[str]] = {}
 _rechecking = threading.Lock()
 
 # One statement, because an idle installation asks this twice a second. `held` steps from one key
-# to the next through the index, however many runs wait for each.
-_DUE = """
+# to the next through the index, however many runs wait for each. With a parameter, Postgres
+# would plan it anew each time.
+_DUE = f"""
 WITH RECURSIVE held(key) AS (
     SELECT min(blocked_on) FROM runs_run WHERE blocked_on > ''
     UNION ALL
@@ -47,21 +48,21 @@ WITH RECURSIVE held(key) AS (
     FROM held WHERE key IS NOT NULL
 )
 (SELECT 'lease', id::text FROM runs_lease JOIN runs_run ON id = run_id
- WHERE expires_at < now() AND checkpoint_version <= %(version)s)
+ WHERE expires_at < now() AND checkpoint_version <= {CHECKPOINT_VERSION})
 UNION ALL
 (SELECT 'timer', id::text FROM runs_run
- WHERE wake_at < now() AND state = 'waiting' AND checkpoint_version <= %(version)s
+ WHERE wake_at < now() AND state = 'waiting' AND checkpoint_version <= {CHECKPOINT_VERSION}
  ORDER BY wake_at LIMIT 200)
 UNION ALL
 (SELECT 'overdue', '' FROM runs_run WHERE wake_at < now() AND state = 'queued' LIMIT 1)
 UNION ALL
 (SELECT 'request', run.id::text
  FROM approvals_request AS request JOIN runs_run AS run ON run.id = subject
- WHERE request.state = 'pending' AND expires_at <= now() AND checkpoint_version <= %(version)s
- LIMIT 200)
+ WHERE request.state = 'pending' AND expires_at <= now()
+ AND checkpoint_version <= {CHECKPOINT_VERSION} LIMIT 200)
 UNION ALL
 (SELECT DISTINCT 'parent', parent_id::text FROM runs_loan JOIN runs_run ON id = run_id
- WHERE is_due AND checkpoint_version <= %(version)s LIMIT 200)
+ WHERE is_due AND checkpoint_version <= {CHECKPOINT_VERSION} LIMIT 200)
 UNION ALL SELECT 'revision', number::text FROM runs_revision
 UNION ALL SELECT 'held', key FROM held WHERE key IS NOT NULL
 UNION ALL SELECT 'troubled', service FROM runs_breaker WHERE failures > 0
@@ -90,7 +91,7 @@ def sweep(
     """
     due = defaultdict(list)
     with preparing_cursor() as cursor:
-        cursor.execute(_DUE, {"version": CHECKPOINT_VERSION})
+        cursor.execute(_DUE)
         for what, name in cursor.fetchall():
             due[what].append(name)
     if due["lease"]:

@@ -21,11 +21,16 @@ def encoding_of(content: bytes, declared: str | None = None, *, chosen: str | No
 def text_of(
     content: bytes, declared: str | None = None, *, chosen: str | None = None
 ) -> str | None:
-    """Return bytes as text, or None if git would call that text binary: a NUL is near its start."""
-    from dulwich.patch import is_binary  # Slow to import.
-
+    """Return bytes as text, or None if they are some other kind of data."""
     text = decode(content, declared, chosen=chosen)
-    return None if is_binary(_start_of(text)) else text
+    return None if is_binary(text) else text
+
+
+def is_binary(text: str) -> bool:
+    """Whether git would call this decoded content binary: a NUL is near its start."""
+    from dulwich import patch  # Slow to import.
+
+    return patch.is_binary(_start_of(text))
 
 
 def is_plain(text: str) -> bool:
