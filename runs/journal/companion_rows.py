@@ -37,9 +37,11 @@ def are_needed(writer: JournalWriter) -> bool:
 
 def write(writer: JournalWriter, head: bytes) -> None:
     """Write every companion row, in the entries' transaction. `head` is the last entry's hash."""
-    _seal(writer, head)
     for write_rows in WRITES:
         write_rows(writer)
+    _seal(writer, head)
+    # Last, because every run that shares a pool waits for its row.
+    _bookings(writer)
 
 
 def seal_statement(run_id: uuid.UUID, seq: int, head: bytes) -> str:
@@ -128,9 +130,8 @@ def _seal(writer: JournalWriter, head: bytes) -> None:
             cursor.execute(_SEAL, [state.seq, *signature, output, writer.run_id])
 
 
-# In the order of their locks. Pools come last, as every run that shares one waits for its row. If
-# you add a write that a worker's commit can need while its run goes on running, add its condition
-# to `are_needed` too.
+# In the order of their locks. If you add a write that a worker's commit can need while its run goes
+# on running, add its condition to `are_needed` too.
 WRITES: tuple[Callable[[JournalWriter], None], ...] = (
     _outputs,
     _file_uses,
@@ -142,5 +143,4 @@ WRITES: tuple[Callable[[JournalWriter], None], ...] = (
     _search_words,
     _notifications,
     _end_of_the_lease,
-    _bookings,
 )
