@@ -109,6 +109,7 @@ class CheckConfig(Strict):
 
 class AgentConfig(Strict):
     model: Text
+    fallback: Annotated[tuple[Text, ...], Field(max_length=10)] = ()
     instructions: Text
     description: Text | None = None
     constraints: tuple[Text, ...] = ()
@@ -145,6 +146,11 @@ class AgentConfig(Strict):
     def _ceiling_is_above_budget(self) -> Self:
         check_ceiling(self.full_budget, self.full_ceiling)
         return self
+
+    @property
+    def models(self) -> tuple[str, ...]:
+        """The names of its model and of those that stand in for it, in order."""
+        return self.model, *self.fallback
 
     @property
     def full_budget(self) -> Spend:
