@@ -8,8 +8,8 @@ import tempfile
 import django
 import pytest
 
-for name in set(os.environ) - {"LOOPWARDEN_POSTGRES_BIN"}:
-    if name.startswith(("LOOPWARDEN_", "ANTHROPIC_", "CELERY_", "DATABASE_URL")):
+for name in set(os.environ) - {"LOOPWARDEN_POSTGRES_BIN", "LOOPWARDEN_TEST_API"}:
+    if name.startswith(("LOOPWARDEN_", "ANTHROPIC_", "OPENAI_", "CELERY_", "DATABASE_URL")):
         del os.environ[name]
 HOME = os.environ["LOOPWARDEN_HOME"] = tempfile.mkdtemp(prefix="loopwarden-tests-")
 os.environ["DJANGO_SETTINGS_MODULE"] = "console.settings"

@@ -7,25 +7,38 @@ import time
 from dataclasses import dataclass, field
 
 from console.demo import messages_rules, messages_wire, serving
-from console.demo.messages_wire import Turn, text, tool_use
-from tests.support.habits import Claude
+from tests.support.habits import Claude, Habits
+from tests.support.openai_api.checks import Refusal
+from tests.support.openai_api.routes import OpenAiRoutes
+from tests.support.steps import (
+    Edited,
+    Gate,
+    Refuses,
+    Rewritten,
+    Sends,
+    asks_for_a_summary,
+    calls,
+    paused,
+    says,
+    send_stream,
+)
 
-
-class Gate:
-    """Holds a request until the test opens it."""
-
-    def __init__(self):
-        self.reached, self._opened = threading.Event(), threading.Event()
-
-    def hold(self):
-        self.reached.set()
-        self._opened.wait(60)
-
-    def wait(self):
-        assert self.reached.wait(40), "Nothing reached the gate."
-
-    def open(self):
-        self._opened.set()
+__all__ = [
+    "Answer",
+    "Arrival",
+    "Edited",
+    "Gate",
+    "Listening",
+    "Model",
+    "Refuses",
+    "Rewritten",
+    "Sends",
+    "Service",
+    "asks_for_a_summary",
+    "calls",
+    "paused",
+    "says",
+]
 
 
 class Listening:
@@ -56,55 +69,22 @@ class Listening:
         self._server.server_close()
 
 
-def calls(*proposed, saying=None):
-    blocks = [tool_use(name, arguments) for name, arguments in proposed]
-    return Turn([text(saying), *blocks] if saying else blocks)
-
-
-def says(words):
-    return Turn([text(words)])
-
-
-@dataclass
-class Refuses:
-    status: int
-    kind: str = "api_error"
-    message: str = "Something went wrong"
-    headers: dict = field(default_factory=dict)
-    details: dict | None = None
-
-
-@dataclass
-class Edited:
-    """A turn whose events pass through `edit`. It may yield a Gate, bytes, or "hang up"."""
-
-    turn: Turn
-    edit: object
-
-
-@dataclass
-class Sends:
-    """An answer that is not a stream."""
-
-    status: int
-    body: object
-
-
-def asks_for_a_summary(body):
-    return "is about to be shortened" in str(body["messages"][-1])
-
-
-def paused(turn, gate, after=4):
-    return Edited(turn, lambda events: [*events[:after], gate, *events[after:]])
-
-
 class Model(Listening):
-    """Plays the step that matches the conversation's length. A list holds a step's attempts."""
+    """Plays the step that matches the conversation's length. A list holds a step's attempts.
+
+    It serves Messages, Chat Completions and Responses. `requests`, `usage` and what a script is
+    given are in the Messages shape on all three, and `bodies` has the requests as they were sent.
+    """
 
     def __init__(self):
         super().__init__()
         self.window, self.habits = 200_000, Claude()
-        self.bodies = []
+        self.bodies, self.paths = [], []
+        # The path that OpenAI's routes are under.
+        self.prefix, self._openai = "/v1", OpenAiRoutes(self)
+        # What it lists, or None if it has no list; and the only key that it takes, if not any.
+        self.ids, self.key = ["house-model", "house-model-mini"], None
+        self.listings = []
         self.steps, self.requests, self.headers, self.violations, self.usage = [], [], [], [], []
         self.counted, self.count_statuses = [], []
         self.script = self._next_step
@@ -132,13 +112,50 @@ class Model(Listening):
         return attempts.pop(0) if len(attempts) > 1 else attempts[0]
 
     def serve(self, handler):
-        body = json.loads(sent := handler.read_body())
-        if handler.path.endswith("/count_tokens"):
+        path, sent = handler.path.partition("?")[0], handler.read_body()
+        route = path.removeprefix(self.prefix) if path.startswith(self.prefix) else None
+        is_anthropic = "/messages" in path or "anthropic-version" in handler.headers
+        keys = (handler.headers[name] for name in ("Authorization", "X-Api-Key", "Api-Key"))
+        if self.key and self.key not in (str(key).removeprefix("Bearer ") for key in keys):
+            return self._refuse(handler, is_anthropic, 401, "authentication_error", "Invalid key.")
+        if handler.command == "GET" and route == "/models" and self.ids is not None:
+            return self.list_models(handler, is_anthropic)
+        is_known = is_anthropic or route in (*self._openai.protocols, "/responses/input_tokens")
+        if handler.command != "POST" or not is_known:
+            message = f"Invalid URL ({handler.command} {path})"
+            return self._refuse(handler, is_anthropic, 404, "not_found_error", message)
+        body = json.loads(sent)
+        if path.endswith("/count_tokens"):
             return self.count(handler, body)
-        self.requests.append(body)
+        if route == "/responses/input_tokens":
+            return self._openai.count(handler, body)
+        self.paths.append(handler.path)
         self.bodies.append(sent.decode())
         self.headers.append(handler.headers)
-        if violation := messages_rules.violation(body, self.window) or self.habits.objection(body):
+        if route in self._openai.protocols:
+            return self._openai.reply(handler, route, body)
+        return self.reply(handler, body)
+
+    def _refuse(self, handler, is_anthropic, status, kind, message):
+        if is_anthropic:
+            return handler.answer_model_error(status, kind, message)
+        return self._openai.refuse(handler, Refusal(message, status=status))
+
+    def list_models(self, handler, is_anthropic):
+        self.listings.append(handler.headers)
+        if not is_anthropic:
+            usual = {"object": "model", "created": 1_790_000_000, "owned_by": "system"}
+            listed = [{"id": each} | usual for each in self.ids]
+            return handler.answer(200, {"object": "list", "data": listed})
+        usual = {"type": "model", "created_at": "2026-09-21T00:00:00Z"}
+        listed = [{"id": each, "display_name": each} | usual for each in self.ids]
+        ends = {"first_id": next(iter(self.ids), None), "last_id": next(reversed(self.ids), None)}
+        return handler.answer(200, {"data": listed, "has_more": False} | ends)
+
+    def reply(self, handler, body):
+        self.requests.append(body)
+        habits = self.habits if isinstance(self.habits, Habits) else Claude()
+        if violation := messages_rules.violation(body, self.window) or habits.objection(body):
             self.violations.append(violation)
             return handler.answer_model_error(400, "invalid_request_error", violation)
         step = self.script(body)
@@ -150,15 +167,7 @@ class Model(Listening):
         edited = step if isinstance(step, Edited) else Edited(step, list)
         events = list(messages_wire.events(body, edited.turn))
         self.usage.append(events[0]["message"]["usage"] | events[-2]["usage"])
-        handler.begin_stream()
-        for event in edited.edit(self.habits.stream(events)):
-            if isinstance(event, Gate):
-                event.hold()
-            elif event == "hang up":
-                return handler.hang_up()
-            else:
-                handler.stream(event if isinstance(event, bytes) else messages_wire.encode(event))
-        return handler.stream(b"")
+        return send_stream(handler, edited.edit(habits.stream(events)), messages_wire.encode)
 
     def count(self, handler, body):
         self.counted.append(body)

@@ -1,6 +1,7 @@
 """One installation with a model, a service, and an agent that has `read`, `pay` and `send`."""
 
 import copy
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -21,6 +22,7 @@ from runs.limits import breakers
 from runs.models import Loan, Run
 from runs.worker import sweeper
 from runs.worker.process import RunWorker
+from tests.support.openai_api.habits import OpenAi
 from tests.support.servers import Model, Service
 from tests.support.waiting import until
 
@@ -34,6 +36,8 @@ LEAD = Actor("lea", Role.OPERATOR, frozenset({"leads"}))
 CAST = (ADMIN, OPERATOR, COLLEAGUE, MANAGER, SERVICE, *FINANCE, LEAD)
 SHOP_TOKEN = "shop/token+7f3a=9c1e5b"
 MODEL_KEY = "model-key-41d8e2a6"
+# The protocol of every world's model, unless a test calls `use_api`.
+API = os.environ.get("LOOPWARDEN_TEST_API", "messages")
 
 READ = ("read", {"item": "a"})
 PAY = ("pay", {"cents": 10})
@@ -58,6 +62,18 @@ def merged(base, changes):
     if not (isinstance(base, dict) and isinstance(changes, dict)):
         return copy.deepcopy(changes)
     return base | {key: merged(base.get(key), value) for key, value in changes.items()}
+
+
+def model_config(server, api):
+    """A model's definition for a scripted server. Each protocol has the same prices and limits."""
+    model = {"id": "claude-sonnet-5-6", "base_url": server.url, "api_key": "${secret:model}"}
+    if api == "messages":
+        return model
+    model |= {"api": api, "id": "house-model", "base_url": server.url + server.prefix}
+    model["price"] = {"input": 2, "output": 10, "cache_read": "0.1", "cache_write": "2.5"}
+    if api == "chat":
+        model["max_tokens_field"] = getattr(server.habits, "limit_fields", OpenAi.limit_fields)[0]
+    return model | {"context_window": 1_000_000}
 
 
 @contextmanager
@@ -85,11 +101,7 @@ class World:
         breakers.heard_of([])
         secret_set(ADMIN, "shop", SHOP_TOKEN)
         secret_set(ADMIN, "model", MODEL_KEY)
-        model = {
-            "id": "claude-sonnet-5-6",
-            "base_url": self.model.url,
-            "api_key": "${secret:model}",
-        }
+        model = model_config(self.model, API)
         agent = {
             "model": "model",
             "instructions": "Help.",
@@ -115,6 +127,12 @@ class World:
     def configure(self, **sections):
         self.config = merged(self.config, sections)
         return config_apply(ADMIN, parse(self.config))
+
+    def use_api(self, api, habits=None, **changes):
+        """Replaces the model's definition with one for this protocol and this kind of server."""
+        self.model.habits = habits or self.model.habits
+        self.config["models"]["model"] = model_config(self.model, api)
+        self.configure(models={"model": changes})
 
     def agent(self, **changes):
         self.configure(agents={"agent": changes})
