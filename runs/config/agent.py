@@ -140,6 +140,8 @@ class AgentConfig(Strict):
     doors: tuple[EndpointName, ...] = ENDPOINTS
     origins: tuple[Origin, ...] = ()
     hold_seconds: Annotated[Seconds, Field(le=3600)] = Decimal(30)
+    pending_is_error: bool = True
+    withdraw_after_seconds: Annotated[Seconds, Field(ge=1, le=86_400)] | None = None
     retention_days: RetentionDays | None = None
 
     @model_validator(mode="after")

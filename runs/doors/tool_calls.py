@@ -25,6 +25,7 @@ from runs.doors import admission, results, tool_kinds
 from runs.doors.admission import shared_limits
 from runs.doors.tool_kinds import Attempt
 from runs.execution.claimed_run import ClaimedRun
+from runs.launch import caller_waits
 from runs.limits import breakers, halts, notices, pools, rates, uniques
 from runs.system import event_loop
 from runs.visibility import Audience
@@ -104,6 +105,8 @@ def _clear(run: ClaimedRun, call: Call, beside: list[Cleared]) -> Cleared | Obst
         return halted
     if call.tool in run.catalog.changed:
         return _held_for_its_change(call.tool, run.catalog.changed[call.tool])
+    if absent := caller_waits.holding(run.writer, call):
+        return absent
     cleared = Cleared(call, tool.timeout_seconds)
     if shared_limits.needs_unique(call, tool):
         unique, earlier = shared_limits.unique_of(run, call, tool)

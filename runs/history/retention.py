@@ -24,6 +24,7 @@ from runs.launch import starting
 from runs.models import (
     Activity,
     Asked,
+    CallerWait,
     Delivery,
     File,
     FileUse,
@@ -102,6 +103,7 @@ def _purge(root: uuid.UUID, days: int, suspect: set[uuid.UUID]) -> bool:
     used = list(FileUse.objects.filter(run__in=ids).values_list("file", flat=True))
     for model in (JournalEntry, Output, Tally, RunTerms, Activity, Asked, FileUse, Delivery, Loan):
         model.objects.filter(run__in=ids).delete()
+    CallerWait.objects.filter(run__in=ids).delete()
     Vote.objects.filter(request__subject__in=ids).delete()
     Request.objects.filter(subject__in=ids).delete()
     UniqueEffect.objects.filter(run__in=ids).update(outcome="That run has since been purged.")

@@ -4,7 +4,7 @@ Language models are configured in `runs.config.model`, and not here.
 """
 
 from runs.models.config import Blob, Definition, EarlierSecret, OAuthToken, Revision, Secret
-from runs.models.inbound import Asked, Delivery, DeliveryFile, Seen, Trigger
+from runs.models.inbound import Asked, CallerWait, Delivery, DeliveryFile, Seen, Trigger
 from runs.models.journal import File, FileUse, JournalEntry, Loan, Output, Run, Tombstone
 from runs.models.limits import Breaker, Halt, PoolUse, RateWindow, UniqueEffect
 from runs.models.outbox import Destination, Notification
@@ -17,6 +17,7 @@ __all__ = [
     "Asked",
     "Blob",
     "Breaker",
+    "CallerWait",
     "Definition",
     "Delivery",
     "DeliveryFile",

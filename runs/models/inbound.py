@@ -21,6 +21,28 @@ class Asked(models.Model):
         return self.identity
 
 
+class CallerWait(models.Model):
+    """One request's wait for a call that leaves only while its caller waits.
+
+    A row is written under its run's lock. See `runs.launch.caller_waits`.
+    """
+
+    id = models.UUIDField(primary_key=True)
+    run = models.ForeignKey(Run, models.PROTECT, related_name="+")
+    call = models.TextField()
+    # The SHA-256 of the caller and of its id for the request, by which it may cancel the wait.
+    request = models.TextField()
+    is_gone = models.BooleanField(default=False)
+    # The call may leave until then, unless the run has waited or stopped after that entry.
+    go_ahead_seq = models.IntegerField()
+    go_ahead_until = models.DateTimeField(null=True)
+    # The call is withdrawn when all of its waits are past this.
+    withdraw_at = models.DateTimeField(db_index=True)
+
+    def __str__(self) -> str:
+        return self.call
+
+
 class Trigger(models.Model):
     """The state of one trigger. Its lock lets one process at a time act for the trigger."""
 

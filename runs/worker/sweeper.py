@@ -28,6 +28,7 @@ from runs.core.format.status import ENDED, STOPPED, Status
 from runs.core.state.run_state import CHECKPOINT_VERSION, State
 from runs.execution import parent_child
 from runs.flows import repair
+from runs.launch import caller_waits
 from runs.limits import breakers, releases
 from runs.models import Lease
 from runs.system import logs
@@ -63,6 +64,9 @@ UNION ALL
 UNION ALL
 (SELECT DISTINCT 'parent', parent_id::text FROM runs_loan JOIN runs_run ON id = run_id
  WHERE is_due AND checkpoint_version <= {CHECKPOINT_VERSION} LIMIT 200)
+UNION ALL
+(SELECT DISTINCT 'caller', run_id::text FROM runs_callerwait JOIN runs_run AS run ON run.id = run_id
+ WHERE withdraw_at <= now() AND checkpoint_version <= {CHECKPOINT_VERSION} LIMIT 200)
 UNION ALL SELECT 'revision', number::text FROM runs_revision
 UNION ALL SELECT 'held', key FROM held WHERE key IS NOT NULL
 UNION ALL SELECT 'troubled', service FROM runs_breaker WHERE failures > 0
@@ -104,6 +108,7 @@ def sweep(
         "timer": _fire_timer,
         "request": _expire,
         "parent": _hear_of_children,
+        "caller": caller_waits.withdraw_abandoned,
     }
     for what, handle in handlers.items():
         for run_id in due[what]:

@@ -35,6 +35,12 @@ def agent(config: Catalog, kind: str) -> Form:
     )
     first = [
         Choice("model", "Model", options=[(name, name) for name in models], is_required=True),
+        Words(
+            "fallback",
+            "Fallback models",
+            "Tried in this order while its model is down. Put commas between the names.",
+            ", ".join(models[1:3]),
+        ),
         Long("instructions", "Instructions", "Its job, in your own words.", is_required=True),
         Ticks(
             "tools",
@@ -89,7 +95,21 @@ def agent(config: Catalog, kind: str) -> Form:
             default=ENDPOINTS,
         ),
         Words("origins", "Pages that may use AG-UI", placeholder="https://app.example.com"),
-        Number("hold_seconds", "MCP waits, seconds", placeholder="30"),
+        Number(
+            "hold_seconds",
+            "Keep a caller waiting, seconds",
+            "For an MCP call's result, or for room in the budget at the gateway.",
+            "30",
+            is_short=False,
+        ),
+        Number(
+            "withdraw_after_seconds",
+            "Withdraw an abandoned MCP call after, seconds",
+            "Until then it is held. Left empty, it is sent even if its caller has gone.",
+            "Never",
+            is_short=False,
+        ),
+        Tick("pending_is_error", "Tell MCP clients that a pending call is an error", default=True),
     ]
     delegation = [
         Ticks(
@@ -126,7 +146,8 @@ def agent(config: Catalog, kind: str) -> Form:
             Group("Delegation", delegation, True),
             Group("Other programs", endpoints, True),
             Group("Load, patience and retention", load, True),
-        ]
+        ],
+        start={"pending_is_error": False, "withdraw_after_seconds": 120},
     )
 
 

@@ -231,13 +231,14 @@ def _editor(
     request: HttpRequest, section: Section, name: str, kind: str, data: Data, version: int
 ) -> HttpResponse:
     config = catalog.current()
+    form = section.form(config, kind)
     context: dict[str, Any] = {
         "section": section,
         "name": name,
         "kind": kind,
         "kind_title": section.kinds.get(kind, "") if kind else "",
         "version": version,
-        "groups": section.form(config, kind).filled(data),
+        "groups": form.filled(data if name else form.start),
         "yaml": yaml_file.dump(data) if data else "",
         "as_yaml": "yaml" in request.GET,
         "secrets": sorted(config.encrypted_secrets),

@@ -73,6 +73,8 @@ class Form:
     groups: list[Group]
     # Keys that every definition of this kind gets, even if no input fills them.
     base: Data = field(default_factory=dict)
+    # What the form of a new definition shows at first, where that is not the key's default.
+    start: Data = field(default_factory=dict)
 
     @property
     def inputs(self) -> list[Input]:

@@ -32,7 +32,10 @@ def test_langgraph_has_its_write_held_and_is_stopped_by_its_budget(world, launch
     world.configure(agents={"support": {"budget": {"steps": 3}}})
     world.model.plays(calls(REFUND), *(calls(read(n)) for n in range(9)))
     agent = launch(
-        SERVICE, PEERS / ".venv/bin/python", "-c", recipe("guides/outside-agents.md", "python")
+        SERVICE,
+        PEERS / ".venv/bin/python",
+        "-c",
+        recipe("guides/outside-agents.md", "python", "LangGraph"),
     )
     request = next_request()
     assert (request.summary, world.service.arrivals) == ("Pay 1250 cents", [])
@@ -51,7 +54,7 @@ def test_langgraph_has_its_write_held_and_is_stopped_by_its_budget(world, launch
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
 def test_the_official_mcp_client_collects_a_pending_call_in_both_eras(world, launch, mode):
     world.configure(agents={"support": {"hold_seconds": 0.05}})
-    code = recipe("guides/outside-agents.md", "python", "Any MCP").replace('"auto"', repr(mode))
+    code = recipe("guides/mcp.md", "python", "Any MCP").replace('"auto"', repr(mode))
     listing = "print(client.protocol_version, [t.name for t in (await client.list_tools()).tools])"
     code = code.replace("        while True:", f"        {listing}\n        while True:")
     client = launch(SERVICE, sys.executable, "-u", "-c", code).says("Pending. Waiting for approval")
@@ -67,7 +70,7 @@ def test_the_official_mcp_client_collects_a_pending_call_in_both_eras(world, lau
 def test_the_official_ag_ui_client_approves_an_interrupt_and_resumes(world, launch):
     world.model.plays(calls(REFUND, saying="I will refund it."), says("It is refunded."))
     client = launch(
-        OPERATOR, "node", "--input-type=module", "-e", recipe("guides/outside-agents.md", "js")
+        OPERATOR, "node", "--input-type=module", "-e", recipe("guides/front-ends.md", "js")
     )
     assert (client.wait(), client.output) == (0, "Pay 1250 cents\nIt is refunded.\n")
     assert (Run.objects.get().state, len(world.service.arrivals)) == ("succeeded", 1)
