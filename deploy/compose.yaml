@@ -11,6 +11,7 @@ x-loopwarden: &loopwarden
     LOOPWARDEN_SECRET_KEY: ${LOOPWARDEN_SECRET_KEY:?}
     LOOPWARDEN_URL: ${LOOPWARDEN_URL:-http://localhost:8000}
     ANTHROPIC_API_KEY: ${ANTHROPIC_API_KEY:-}
+    OPENAI_API_KEY: ${OPENAI_API_KEY:-}
   depends_on:
     postgres: {condition: service_healthy}
     redis: {condition: service_started}

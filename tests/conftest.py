@@ -9,7 +9,7 @@ import django
 import pytest
 
 for name in set(os.environ) - {"LOOPWARDEN_POSTGRES_BIN", "LOOPWARDEN_TEST_API"}:
-    if name.startswith(("LOOPWARDEN_", "ANTHROPIC_", "OPENAI_", "CELERY_", "DATABASE_URL")):
+    if name.startswith(("LOOPWARDEN_", "ANTHROPIC_", "OPENAI_", "AWS_", "CELERY_", "DATABASE_URL")):
         del os.environ[name]
 HOME = os.environ["LOOPWARDEN_HOME"] = tempfile.mkdtemp(prefix="loopwarden-tests-")
 os.environ["DJANGO_SETTINGS_MODULE"] = "console.settings"

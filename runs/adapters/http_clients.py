@@ -23,8 +23,11 @@ class SentOnce(httpx2.AsyncByteStream):
     def __init__(self, content: bytes) -> None:
         self._pieces, self.size = [content], len(content)
 
+    def take(self) -> bytes:
+        return self._pieces.pop()
+
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        yield self._pieces.pop()
+        yield self.take()
 
 
 def client_for(url: httpx2.URL, *, reuse_connections: bool) -> httpx2.AsyncClient:

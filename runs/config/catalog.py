@@ -145,8 +145,8 @@ class Catalog:
         ]
         values = [vault.decrypt(each).decode() for each in encrypted]
         # A placeholder such as `none` would be struck from ordinary text.
-        key = os.environ.get("ANTHROPIC_API_KEY", "")
-        return Redactor([*values, key if len(key) >= 12 else ""])
+        keys = (os.environ.get(name, "") for name in ("ANTHROPIC_API_KEY", "OPENAI_API_KEY"))
+        return Redactor([*values, *(key for key in keys if len(key) >= 12)])
 
 
 def current() -> Catalog:

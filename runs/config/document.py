@@ -63,6 +63,11 @@ class Document(Strict):
         """
         return self.agents | {name: flow.as_agent for name, flow in self.flows.items()}
 
+    @property
+    def fallbacks(self) -> set[str]:
+        """The names of the models that some agent falls back on."""
+        return {name for agent in self.agents.values() for name in agent.fallback}
+
     def definitions(self) -> Iterator[tuple[str, str, Strict]]:
         """Yield the section, the name and the content of each definition."""
         for section in SECTIONS:

@@ -35,7 +35,7 @@ def text(config: Catalog, agent: AgentConfig) -> str:
         and (unlisted or name not in (builtin_tools.FIND_TOOLS, builtin_tools.USE_TOOL))
     ]
     tools = definitions(listed) + built_in
-    if model and "claude" not in model.id:
+    if model and any("claude" not in config.document.models[name].id for name in agent.models):
         tools = [t | {"input_schema": grammar_schemas.compilable(t["input_schema"])} for t in tools]
     return builtin_tools.prompt(
         agent.instructions,

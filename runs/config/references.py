@@ -124,6 +124,12 @@ def _of_agents(document: Document, tools: Tools) -> Iterator[Problem]:
         if agent.model not in document.models:
             hint = suggestion(agent.model, document.models, "models")
             yield Problem((*path, "model"), f"names no model (`{agent.model}`); {hint}")
+        for at, model in enumerate(agent.fallback):
+            if model not in document.models:
+                hint = suggestion(model, document.models, "models")
+                yield Problem((*path, "fallback", at), f"names no model (`{model}`); {hint}")
+            elif model in agent.models[: at + 1]:
+                yield Problem((*path, "fallback", at), f"names `{model}`, which comes before it")
         yield from _unmatched((*path, "tools"), agent.tools, [*tools, *DEFINITIONS], "tool")
         yield from _unmatched((*path, "skills"), agent.skills, document.skills, "skill")
         yield from _of_delegates(document, name)

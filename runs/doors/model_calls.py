@@ -15,7 +15,7 @@ from runs.core.conversation.transcript import Transcript
 from runs.core.format import entries as e
 from runs.core.format.reasons import Reason
 from runs.core.format.status import Status
-from runs.core.model import compaction, model_call
+from runs.core.model import compaction, fallbacks, model_call
 from runs.core.tools.http_requests import fill_secrets
 from runs.core.values import jsontext
 from runs.doors.model_protocols import protocol_of
@@ -25,8 +25,9 @@ from runs.limits import breakers, halts, pools
 from runs.system import live_hints
 from runs.system.event_loop import SMALL_BYTES
 
-# The SDK insists on a key. A server at a `base_url` is never sent the one meant for Claude.
+# The SDK insists on a key. A server at a `base_url` is never sent the one from the environment.
 NO_KEY = "no-key"
+LOOK_AGAIN_MS = 30_000
 
 
 @dataclass(frozen=True)
@@ -69,21 +70,43 @@ async def ask_model(run: ClaimedRun) -> None:
 
 
 def _route(run: ClaimedRun) -> _Route | None:
-    """Return the way to the run's model, or record why it is closed."""
+    """Return the way to the first usable one of the agent's models, or record why there is none."""
     if halted := halts.holding(run.catalog, run.state, None):
         run.writer.add(halted)
         return None
-    if isinstance(endpoint := endpoint_of(run.catalog, run.agent.model), model_call.NoReply):
-        run.writer.stop(Status.FAILED, endpoint.cause, endpoint.detail)
-        return None
-    service = service_of(endpoint)
+    obstacles: list[e.RunWaiting | model_call.NoReply] = []
+    for fallback in fallbacks.remaining(run.state, run.agent.fallback):
+        match way := _route_to(run, fallback or run.agent.model):
+            case _Route():
+                return way
+            case model_call.NoReply() if not fallback:
+                obstacles = [way]
+                break
+        obstacles.append(way)
+    if waiting := next((each for each in obstacles if isinstance(each, e.RunWaiting)), None):
+        # The run is released by one breaker, so it looks at the others by the clock.
+        until = run.writer.now() + LOOK_AGAIN_MS if obstacles[1:] else None
+        run.writer.add(replace(waiting, until=until))
+    elif isinstance(failure := obstacles[0], model_call.NoReply):
+        run.writer.stop(Status.FAILED, failure.cause, failure.detail)
+    return None
+
+
+def _route_to(run: ClaimedRun, name: str) -> _Route | e.RunWaiting | model_call.NoReply:
+    if isinstance(endpoint := endpoint_of(run.catalog, name), model_call.NoReply):
+        return endpoint
+    service, terms, transcript = service_of(endpoint), terms_of(run, name), run.transcript()
+    if terms.fallback and compaction.does_not_fit(
+        run.state, transcript, terms.reader, terms.window
+    ):
+        detail = f"This run does not fit into the window of its fallback, {name}."
+        return model_call.NoReply(Reason.CONTEXT_WINDOW, detail)
     must_ask = run.state.troubles.model_failure or breakers.may_be_open(service)
     entered = must_ask and breakers.enter(service, run.writer.run_id, is_effect=False)
     if isinstance(entered, e.RunWaiting):
-        run.writer.add(entered)
-        return None
-    must_count = run.transcript().has_uncounted_files(run.model.id)
-    return _Route(run.model, endpoint, service, terms_of(run), must_count)
+        return entered
+    must_count = terms.is_sent_files and transcript.has_uncounted_files(terms.reader)
+    return _Route(run.catalog.any_model[name], endpoint, service, terms, must_count)
 
 
 def _reserve(run: ClaimedRun, terms: model_call.Terms) -> e.ModelCalled | None:
@@ -104,7 +127,8 @@ def _settle(
     answer = tell_the_breaker(route.service, run.writer.run_id, route.model, seconds_left, answer)
     if isinstance(answer, model_call.NoReply) and answer.cause == Reason.BAD_API_KEY:
         answer = replace(answer, detail=f"{answer.detail} {_how_to_fix(route.model)}")
-    run.report(*model_call.judge(run.writer, called, route.terms, answer, random.random()))
+    report = model_call.judge(run.writer, called, route.terms, answer, random.random())
+    run.report(*fallbacks.with_next_model(run.state, run.agent.fallback, report, run.writer.now()))
 
 
 def endpoint_of(config: Catalog, name: str) -> messages_api.Endpoint | model_call.NoReply:
@@ -118,8 +142,11 @@ def endpoint_of(config: Catalog, name: str) -> messages_api.Endpoint | model_cal
             return model_call.NoReply(
                 Reason.BAD_API_KEY, f"{detail} ASCII text. Fix it, then resume."
             )
-    if api_key and _is_one_line(api_key):
-        return messages_api.Endpoint(model.base_url, api_key, headers)
+    if (api_key or (model.provider and not model.api_key)) and _is_one_line(api_key):
+        # An overload or a rate limit is a model's own, and its fallback may be on the same server.
+        own = model.id if name in config.document.fallbacks else ""
+        cloud = model.provider, model.region, model.project
+        return messages_api.Endpoint(model.base_url, api_key, headers, model.api, *cloud, own)
     problem = "is not one line of ASCII text" if api_key else "is missing"
     detail = f"The API key for the model {name} {problem}. {_how_to_fix(model)}"
     return model_call.NoReply(Reason.BAD_API_KEY if api_key else Reason.NO_API_KEY, detail)
@@ -127,7 +154,7 @@ def endpoint_of(config: Catalog, name: str) -> messages_api.Endpoint | model_cal
 
 def service_of(endpoint: messages_api.Endpoint) -> str:
     """Return the name under which this model server's breaker is kept."""
-    return f"model {endpoint.url.rstrip('/')}"
+    return f"model {endpoint.url.rstrip('/')}" + f" ({endpoint.model})" * bool(endpoint.model)
 
 
 def tell_the_breaker(
@@ -151,8 +178,8 @@ def tell_the_breaker(
 
 def compact(run: ClaimedRun) -> None:
     """Replace the older part of the run's conversation with its summary."""
-    terms = terms_of(run)
-    compaction.compact(run.writer, run.transcript(), terms.model, terms.window)
+    terms = terms_of(run, run.last_model)
+    compaction.compact(run.writer, run.transcript(), terms.reader, terms.window)
 
 
 async def _count_prompt(run: ClaimedRun, route: _Route) -> bool:
@@ -162,7 +189,8 @@ async def _count_prompt(run: ClaimedRun, route: _Route) -> bool:
     """
     await run.make_durable()
     protocol = protocol_of(route.model)
-    counting = await run.do(lambda: protocol.count(route.endpoint, route.model, run.transcript()))
+    way, reader = (route.endpoint, route.model), route.terms.reader
+    counting = await run.do(lambda: protocol.count(*way, run.transcript(), reader))
     return await run.do(_note_the_count, run, route, await run.unless_aborted([counting]))
 
 
@@ -174,7 +202,7 @@ def _note_the_count(
             run.writer.add(e.RunQueued(reason=Reason.HANDED_BACK))
             return False
         case [int(tokens)]:
-            run.transcript().counted(route.model.id, tokens)
+            run.transcript().counted(route.terms.reader, tokens)
         case [model_call.NoReply(detail=detail, retry_after=retry_after)]:
             patience = route.model.outage_seconds
             breakers.failed(route.service, run.writer.run_id, detail, patience, retry_after)
@@ -184,17 +212,22 @@ def _note_the_count(
     return True
 
 
-def terms_of(run: RunContext) -> model_call.Terms:
-    """Return the model, price and limits under which this run's model calls are made."""
-    model = run.model
+def terms_of(run: RunContext, name: str = "") -> model_call.Terms:
+    """Return the price and limits of this run's calls to its model, or to the named fallback."""
+    name = name or run.agent.model
+    model, fallback = run.catalog.any_model[name], "" if name == run.agent.model else name
     return model_call.Terms(
         model=model.id,
-        model_version=run.catalog.digests["models", run.agent.model],
+        model_version=run.catalog.digests["models", name],
         price=model.prices,
         max_tokens=model.reply_tokens,
         timeout_seconds=model.timeout_seconds,
         backoff=run.agent.backoff,
         window=compaction.Window(model.window, run.agent.compact_after_tokens),
+        api=model.api,
+        provider=model.provider or "",
+        fallback=fallback,
+        is_sent_files=model.sees_files or not fallback,
     )
 
 
@@ -212,7 +245,13 @@ def _is_one_line(text: str) -> bool:
 def _api_key(config: Catalog, model: ModelConfig) -> str:
     if model.api_key:
         return fill_secrets(model.api_key, config.secret).strip()
-    return NO_KEY if model.base_url else os.environ.get("ANTHROPIC_API_KEY", "").strip()
+    if model.provider:
+        return ""
+    return NO_KEY if model.base_url else os.environ.get(_variable_of(model), "").strip()
+
+
+def _variable_of(model: ModelConfig) -> str:
+    return "ANTHROPIC_API_KEY" if model.api == "messages" else "OPENAI_API_KEY"
 
 
 def _how_to_fix(model: ModelConfig) -> str:
@@ -220,13 +259,14 @@ def _how_to_fix(model: ModelConfig) -> str:
         name = fill_secrets(model.api_key, lambda name: name)
         where = f"in the model's settings or with `loopwarden secret {name}`"
         return f"Store the right one {where}, then resume this run."
+    if model.provider:
+        return f"Check the workers' credentials for {model.provider}, then resume this run."
     if model.base_url and model.headers:
         return "Check the model's `headers`, or give it an `api_key`; then resume this run."
     if model.base_url:
         return "Give the model an `api_key`, then resume this run."
-    return (
-        "Set ANTHROPIC_API_KEY and restart, or give the model an `api_key`; then resume this run."
-    )
+    variable = _variable_of(model)
+    return f"Set {variable} and restart, or give the model an `api_key`; then resume this run."
 
 
 def _broadcast(run: ClaimedRun, called: e.ModelCalled) -> messages_api.OnText:

@@ -59,6 +59,11 @@ class RunContext:
     def model(self) -> ModelConfig:
         return self.catalog.any_model[self.agent.model]
 
+    @property
+    def last_model(self) -> str:
+        """The name of the model that was called last, which may be a fallback."""
+        return self.state.conversation.fallback or self.agent.model
+
     @cached_property
     def input(self) -> Any:
         return Run.objects.only("input_json").get(id=self.writer.run_id).input
@@ -141,7 +146,9 @@ class RunContext:
         window.
         """
         results = self.agent.results
-        room = self.model.window // 3 if self.state.setup.has_model else results.max_turn_bytes
+        room = results.max_turn_bytes
+        if self.state.setup.has_model:
+            room = self.catalog.any_model[self.last_model].window // 3
         return Bounds(results.max_bytes, min(results.max_turn_bytes, room))
 
     def transcript(self) -> Transcript:

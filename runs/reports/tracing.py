@@ -24,6 +24,14 @@ from runs.models import JournalEntry, Run
 
 MOST_WAITING, AT_ONCE = 10_000, 200
 _MODEL_ENDINGS = (e.ModelReplied, e.SummaryWritten, e.ModelFailed, e.ModelAbandoned)
+# As OpenTelemetry's conventions name them. A server that imitates a protocol gets its maker's name.
+_PROVIDERS = {
+    "messages": "anthropic",
+    "bedrock": "aws.bedrock",
+    "vertex": "gcp.vertex_ai",
+    "foundry": "azure.ai.inference",
+    "azure": "azure.ai.openai",
+}
 _CALL_ENDINGS = (e.CallReceipt, e.CallFailed, e.CallAbandoned)
 _WAIT_ENDINGS = (e.RequestDecided, e.RequestClosed)
 
@@ -126,7 +134,7 @@ class _Span:
         at, called = self._last(e.ModelCalled, ending.attempt)
         about = {
             "gen_ai.operation.name": "chat",
-            "gen_ai.provider.name": "anthropic",
+            "gen_ai.provider.name": _PROVIDERS.get(called.provider or called.api, "openai"),
             "gen_ai.request.model": called.model,
             "gen_ai.request.max_tokens": called.max_tokens,
             "loopwarden.cost_usd": float(ending.charged.cost),

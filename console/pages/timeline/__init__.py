@@ -41,6 +41,8 @@ class Step:
     attempt: str
     is_summary: bool = False
     is_from_outline: bool = False
+    # The name of the model that stood in for the agent's own.
+    fallback: str = ""
     is_open: bool = True
     is_a_try: bool = False
     blocks: list[dict[str, str]] = field(default_factory=list)
@@ -149,8 +151,9 @@ class Timeline:
         step = next((each for each in steps if attempt in (None, each.attempt)), None)
         match entry:
             case e.ModelCalled():
+                of_a_summary = entry.is_summary, entry.trimmed_to > 0
                 self.items.append(
-                    Step(seq, at, entry.step, entry.attempt, entry.is_summary, entry.trimmed_to > 0)
+                    Step(seq, at, entry.step, entry.attempt, *of_a_summary, entry.fallback)
                 )
             case e.ModelReplied() | e.SummaryWritten() | e.ModelFailed() | e.ModelAbandoned() if (
                 step

@@ -10,7 +10,7 @@ import simplejson
 from runs.core.values import jsontext
 
 # The key beside `input` in a stored block, when `input` holds a number that the journal would
-# round.
+# round, or when a protocol sends the arguments back as text.
 EXACT = "exact_input"
 _BETWEEN_VALUES = re.compile(r"[\s,:]*")
 _DECODER = json.JSONDecoder()

@@ -10,8 +10,10 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
-from runs.core.conversation import attachments, tool_inputs
+from runs.core.conversation import attachments, handover, tool_inputs
 from runs.core.conversation.builtin_tools import LOAD_SKILL
+from runs.core.conversation.handover import OPAQUE as OPAQUE
+from runs.core.conversation.handover import without_thinking as without_thinking
 from runs.core.format import entries as e
 from runs.core.format.reasons import Reason
 from runs.core.values import jsontext
@@ -20,12 +22,15 @@ from runs.core.values.sentences import bullets, shorten
 
 Block = dict[str, Any]
 Message = dict[str, Any]
+# An id alone stands for an agent's own model, on the Messages API.
+Model = e.Reader | str
 
 # Covers what a provider wraps around a prompt, such as its instructions for using tools.
 MARGIN_TOKENS = 1024
 # Fewer bytes than a token has in ordinary text, so that an estimate errs on the large side.
 BYTES_PER_TOKEN = 3
 RECEIPT_CHARACTERS = 300
+_NOBODY = e.Reader("")
 
 
 class Transcript:
@@ -47,17 +52,20 @@ class Transcript:
         self._edits: dict[str, str] = {}
         self._effects: set[str] = set()
         self._results: dict[str, Block] = {}
-        self._model = ""
+        self._reader = _NOBODY
+        # Who wrote each reply that has its reasoning, by its place among the messages.
+        self._authors: dict[int, e.Reader] = {}
+        self._call_ids: set[str] = set()
         # The messages as JSON, which takes less memory and need not be written again for each step.
         self._encoded: list[bytes] = []
         self.has_replies = False
-        # A call's arguments have a number that is stored in another form than it is sent in.
-        self.has_exact_inputs = False
+        # A call has an id that Claude would refuse, or arguments that are stored in another form.
+        self._has_odd_calls = False
         self._notes: list[Block] = []
         self._bytes = self.prompt_bytes
         self._unsent_bytes: int | None = None
         # The last size that a provider reported: its model, its tokens, and our bytes by then.
-        self._measured = ("", 0, 0)
+        self._measured = (_NOBODY, 0, 0)
         self._room = attachments.Room()
         self._files_sent = self._files_measured = 0
         # A result's file was left out, and would fit after a compaction.
@@ -99,14 +107,15 @@ class Transcript:
                 # What arrives while this call is in flight belongs after its reply.
                 if self.unsent:
                     self._append({"role": "user", "content": self.unsent})
-                self._results, self._notes, self._model = {}, [], entry.model
+                self._results, self._notes, self._reader = {}, [], entry.reader
                 self._files_sent = self._room.taken
             case e.ModelReplied():
+                self._authors[len(self._encoded)] = self._reader
                 self._append({"role": "assistant", "content": replayable(entry.content)})
                 self.turns += 1
                 if entry.usage:
                     tokens = entry.usage.prompt + entry.usage.output
-                    self._measured = (self._model, tokens, self._bytes)
+                    self._measured = (self._reader, tokens, self._bytes)
                     self._files_measured = self._room.taken
                     self.was_served_fast = entry.usage.is_fast
             case e.SummaryWritten():
@@ -147,21 +156,34 @@ class Transcript:
         """The results and notes that the model has not been sent yet."""
         return [*self._results.values(), *self._notes]
 
-    def is_measured(self, model: str) -> bool:
+    def foreign_to(self, reader: e.Reader) -> set[int]:
+        """Return the places of the messages that another model than this one wrote."""
+        others = {author for author in set(self._authors.values()) if not reader.wrote_as(author)}
+        return {at for at, author in self._authors.items() if author in others} if others else set()
+
+    def is_sent_as_stored(self, reader: e.Reader) -> bool:
+        """Whether the Messages API can take `encoded_messages` as they are."""
+        return not (self._has_odd_calls or self.foreign_to(reader))
+
+    def is_measured(self, model: Model) -> bool:
         """Whether the last size that a provider reported was for this model."""
-        return self._measured[0] == model
+        return self._measured[0] == _as_a_reader(model)
 
     @property
     def has_files(self) -> bool:
         return self._room.taken > 0
 
-    def has_uncounted_files(self, model: str) -> bool:
+    def has_uncounted_files(self, model: Model) -> bool:
         """Whether files are shown whose tokens this model's provider has not counted."""
         return self._room.taken > (self._files_measured if self.is_measured(model) else 0)
 
-    def counted(self, model: str, tokens: int) -> None:
+    def counted(self, model: Model, tokens: int) -> None:
         """Note the provider's count of the next request, plus 5% since it is only an estimate."""
-        self._measured = (model, tokens + tokens // 20, self._bytes + size(self.unsent))
+        self._measured = (
+            _as_a_reader(model),
+            tokens + tokens // 20,
+            self._bytes + size(self.unsent),
+        )
         self._files_measured = self._room.taken
 
     @property
@@ -169,12 +191,12 @@ class Transcript:
         """The messages of the next request: those sent so far, then what is unsent."""
         return self.messages + ([{"role": "user", "content": self.unsent}] if self.unsent else [])
 
-    def bound(self, model: str) -> int:
+    def bound(self, model: Model) -> int:
         """Return an upper bound on the next request's tokens: a token is at least one byte."""
         tokens, new_bytes = self._sizes(model)
         return tokens + new_bytes + MARGIN_TOKENS
 
-    def estimate(self, model: str) -> int:
+    def estimate(self, model: Model) -> int:
         """Return the likely number of tokens in the next request, erring on the large side."""
         tokens, new_bytes = self._sizes(model)
         return tokens + new_bytes // BYTES_PER_TOKEN
@@ -184,19 +206,19 @@ class Transcript:
         """An estimate of the tokens that no compaction can remove."""
         return (self.prompt_bytes + size([self.task, self.kept])) // BYTES_PER_TOKEN
 
-    def _sizes(self, model: str) -> tuple[int, int]:
+    def _sizes(self, model: Model) -> tuple[int, int]:
         """Return the tokens that the provider last reported, and the bytes added since."""
-        _, tokens, measured_bytes = self._measured if self.is_measured(model) else ("", 0, 0)
+        _, tokens, measured_bytes = self._measured if self.is_measured(model) else (_NOBODY, 0, 0)
         self._unsent_bytes = self._unsent_bytes or size(self.unsent)
         return tokens, self._bytes - measured_bytes + self._unsent_bytes
 
     def _begin(self, messages: list[Message], notes: list[Block]) -> None:
-        self._encoded, self._notes = [], notes
-        self.has_replies = self.has_exact_inputs = False
+        self._encoded, self._notes, self._authors, self._call_ids = [], notes, {}, set()
+        self.has_replies = self._has_odd_calls = False
         for message in messages:
             self._append(message)
         self._bytes = self.prompt_bytes + len(self.encoded_messages)
-        self._measured = ("", 0, 0)
+        self._measured = (_NOBODY, 0, 0)
 
     def _inherit(self, entry: e.Inherited) -> None:
         files = {file.id: file for file in entry.files}
@@ -257,7 +279,14 @@ class Transcript:
         self._bytes += len(encoded) + 1
         if message["role"] == "assistant":
             self.has_replies = True
-            self.has_exact_inputs |= any(tool_inputs.EXACT in each for each in message["content"])
+            for call in (block for block in message["content"] if block["type"] == "tool_use"):
+                is_usual = call["id"] not in self._call_ids and handover.is_a_usual_id(call["id"])
+                self._has_odd_calls |= tool_inputs.EXACT in call or not is_usual
+                self._call_ids.add(call["id"])
+
+
+def _as_a_reader(model: Model) -> e.Reader:
+    return e.Reader(model) if isinstance(model, str) else model
 
 
 # Every run of an agent has the same prompt, and none changes it.
@@ -308,9 +337,3 @@ def replayable(content: list[Block]) -> list[Block]:
     The provider produces blank text blocks, and refuses them when they come back.
     """
     return [block for block in content if block["type"] != "text" or block["text"].strip()]
-
-
-def without_thinking(message: Message) -> Message | None:
-    """Return a message without its thinking blocks, or None if nothing else is in it."""
-    content = [block for block in message["content"] if not block["type"].endswith("thinking")]
-    return message | {"content": content} if content else None

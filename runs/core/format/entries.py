@@ -394,6 +394,19 @@ class ModelTold(Entry):
         return ModelTold(text=text, by=self.by, pin=self.pin)
 
 
+class Reader(NamedTuple):
+    """Which model a conversation is sent to. Reasoning goes back only to the one that wrote it."""
+
+    model: str
+    api: str = "messages"
+    # Its name in the configuration, if it stands in for the agent's own model.
+    fallback: str = ""
+
+    def wrote_as(self, author: "Reader") -> bool:
+        """Whether it can read the author's reasoning. Claude's models sort that out themselves."""
+        return self == author or (self.api == "messages" and self[1:] == author[1:])
+
+
 @stored_as("model_called")
 class ModelCalled(Entry):
     """A model call is about to be sent, and its worst case is reserved."""
@@ -415,6 +428,15 @@ class ModelCalled(Entry):
     request_format: int = 1
     # For an outside caller's request: its fields, with the digest of each part that is stored.
     output: str | None = None
+    api: str = "messages"
+    # The cloud through which the model was reached, if any.
+    provider: str = ""
+    # The model's name in the configuration, if it stood in for the agent's own.
+    fallback: str = ""
+
+    @property
+    def reader(self) -> Reader:
+        return Reader(self.model, self.api, self.fallback)
 
     @property
     def is_relayed(self) -> bool:
@@ -469,6 +491,8 @@ class ModelFailed(Entry):
     needs_tokens: int = 0
     # The model's breaker is open, so this does not count as one of the run's attempts.
     in_outage: bool = False
+    # This model is given up for this step, and the agent's next one is asked.
+    falls_back: bool = False
 
 
 @stored_as("model_abandoned")

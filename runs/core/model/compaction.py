@@ -12,6 +12,7 @@ from runs.core.conversation.transcript import (
     MARGIN_TOKENS,
     Block,
     Message,
+    Model,
     Transcript,
     text_block,
     without_thinking,
@@ -61,7 +62,7 @@ class Window:
         return min(LONGEST_SUMMARY, self.tokens // 8, max(256, self.threshold // 4))
 
 
-def is_due(state: State, transcript: Transcript, model: str, window: Window) -> bool:
+def is_due(state: State, transcript: Transcript, model: Model, window: Window) -> bool:
     """Whether the next model call should write a summary instead of taking a step."""
     estimate = transcript.estimate(model)
     if transcript.has_replies and (
@@ -79,7 +80,7 @@ def is_due(state: State, transcript: Transcript, model: str, window: Window) -> 
     return estimate >= window.threshold and estimate >= transcript.floor + window.threshold // 2
 
 
-def does_not_fit(state: State, transcript: Transcript, model: str, window: Window) -> str | None:
+def does_not_fit(state: State, transcript: Transcript, model: Model, window: Window) -> str | None:
     """Return why a person is needed, if even a compacted conversation would be too large."""
     can_compact = is_due(state, transcript, model, window)
     needed = transcript.floor if can_compact else transcript.estimate(model)
@@ -99,7 +100,7 @@ def does_not_fit(state: State, transcript: Transcript, model: str, window: Windo
     )
 
 
-def room_for_summary(transcript: Transcript, model: str, window: Window) -> int:
+def room_for_summary(transcript: Transcript, model: Model, window: Window) -> int:
     """Return the tokens that are left for a summary beside the whole conversation.
 
     A size that the provider reported already includes its margin.
@@ -108,7 +109,7 @@ def room_for_summary(transcript: Transcript, model: str, window: Window) -> int:
     return window.tokens - at_worst - INSTRUCTION_TOKENS
 
 
-def trim_for_summary(state: State, transcript: Transcript, model: str, window: Window) -> int:
+def trim_for_summary(state: State, transcript: Transcript, model: Model, window: Window) -> int:
     """Return the bytes to cut the conversation down to, so that it can be summarized.
 
     The result is 0 if all of it certainly fits beside the instruction.
@@ -140,7 +141,7 @@ def summary_messages(transcript: Transcript, trimmed_to: int, also: str = "") ->
     ]
 
 
-def compact(draft: Draft, transcript: Transcript, model: str, window: Window) -> None:
+def compact(draft: Draft, transcript: Transcript, model: Model, window: Window) -> None:
     """Add the entry that restarts the conversation from the summary that has been written."""
     last = transcript.messages[-1]
     turn = without_thinking(last) if last["role"] == "assistant" else None

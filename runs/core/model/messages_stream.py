@@ -1,30 +1,17 @@
 """A reply of the Messages API, put together from its events."""
 
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from runs.core.conversation import tool_inputs
-from runs.core.model.messages_usage import Meter
+from runs.core.conversation.transcript import OPAQUE
+from runs.core.model.assembly import Assembly, Event, OnText, words
 from runs.core.model.replies import Reply
 from runs.core.values import jsontext
-from runs.core.values.sentences import shorten
 
-# Called with a block's position, its type, and more of its text.
-OnText = Callable[[int, str, str], None]
-# An event's name is passed on to the model proxy's callers, so it must fit on one line.
-_EVENT_NAME = re.compile(r"[\w.-]+")
+_OURS = (tool_inputs.EXACT, OPAQUE)
 _ORDINARY_ENDINGS = (None, "end_turn", "tool_use")
-
-
-class Event(NamedTuple):
-    """One server-sent event of a streamed reply."""
-
-    kind: str
-    data: dict[str, Any]
-    # The event's data, exactly as it was sent.
-    text: str
 
 
 @dataclass
@@ -36,17 +23,14 @@ class _Block:
     pieces: dict[str, list[str]] = field(default_factory=dict)
 
 
-class Assembly:
-    """A reply that is being put together from its events.
+class MessagesAssembly(Assembly):
+    """A reply of the Messages API.
 
     It follows each event's index, because some servers overlap their blocks or use an index twice.
     """
 
     def __init__(self, on_text: OnText) -> None:
-        self.meter = Meter()
-        # An upper bound on the tokens that have arrived. A signature stands for hidden thinking.
-        self.streamed_bytes = 0
-        self._on_text = on_text
+        super().__init__(on_text)
         self._blocks: list[_Block] = []
         self._positions: dict[int, int] = {}
         self._start: dict[str, Any] = {}
@@ -56,6 +40,19 @@ class Assembly:
     @property
     def is_complete(self) -> bool:
         return self._stopped and self._end.get("stop_reason") is not None
+
+    def event_of(self, name: str, text: str) -> Event | None:
+        # OpenAI's ending, which proxies send after `message_stop` or in its place.
+        if text.strip() == "[DONE]":
+            name, text = "", '{"type":"message_stop"}'
+        return super().event_of(name, text)
+
+    def events_of_a_whole(self, text: str) -> Iterator[Event]:
+        if (message := jsontext.parse(text)).get("error"):
+            yield Event("error", message, text)
+            return
+        for data in _as_streamed(message, text):
+            yield Event(data["type"], data, jsontext.dumps(data, ensure_ascii=True))
 
     def add(self, kind: str, event: dict[str, Any], text: str) -> None:
         match kind:
@@ -76,12 +73,11 @@ class Assembly:
                 self.read_usage(event, is_last=True)
 
     def reply(self) -> Reply:
-        """Return the finished reply. Call this only once `is_complete` is true."""
-        stop_reason = shorten(jsontext.clean_text(str(self._end["stop_reason"])), 60)
+        stop_reason = words(self._end["stop_reason"], 60)
         stored, as_sent, arguments = [], [], {}
         for position, block in enumerate(self._blocks):
             whole = block.fields | {key: "".join(each) for key, each in block.pieces.items()}
-            kept = {k: v for k, v in whole.items() if v is not None and k != tool_inputs.EXACT}
+            kept = {k: v for k, v in whole.items() if v is not None and k not in _OURS}
             if whole["type"] == "tool_use":
                 kept |= {"id": str(whole["id"]), "name": str(whole["name"])}
             if whole["type"] == "tool_use" or "input" in whole:
@@ -100,13 +96,12 @@ class Assembly:
             stop_reason=stop_reason,
             usage=self.meter.usage,
             arguments=arguments,
-            stop_details=shorten(jsontext.clean_text(explanation), 400),
+            stop_details=words(explanation, 400),
             message=self._start | self._end | {"content": as_sent, "usage": self.meter.as_json()},
             reported=self.meter.reported,
         )
 
     def read_usage(self, holder: dict[str, Any], *, is_last: bool) -> None:
-        """Pass the `usage` of an event or a message to the meter."""
         self.meter.read(holder.get("usage"), is_last=is_last, has_content=self.streamed_bytes > 0)
 
     def _begin(self, index: int, fields: dict[str, Any], text: str) -> None:
@@ -140,29 +135,6 @@ class Assembly:
         self._blocks[position].pieces.setdefault(key, []).append(text)
         if text and key != "input":
             self._on_text(position, key, text)
-
-    def _count(self, text: str) -> None:
-        self.streamed_bytes += len(text.encode("utf-8", "surrogatepass"))
-
-
-def event_of(name: str, text: str) -> Event | None:
-    """Parse one server-sent event, which may lack its name. Return None if it says nothing."""
-    text = text.strip()
-    # OpenAI's ending, which proxies send after `message_stop` or in its place.
-    if text == "[DONE]":
-        name, text = "", '{"type":"message_stop"}'
-    data = jsontext.parse(text) if text.startswith("{") else {"message": text}
-    kind = "error" if name == "error" or data.get("error") else str(data.get("type") or name)
-    return Event(kind, data, text) if text and _EVENT_NAME.fullmatch(kind) else None
-
-
-def events_of_a_message(text: str) -> Iterator[Event]:
-    """Yield the events of an answer that came whole, though the server was asked to stream."""
-    if (message := jsontext.parse(text)).get("error"):
-        yield Event("error", message, text)
-        return
-    for data in _as_streamed(message, text):
-        yield Event(data["type"], data, jsontext.dumps(data, ensure_ascii=True))
 
 
 def _as_streamed(message: dict[str, Any], text: str) -> Iterator[dict[str, Any]]:

@@ -50,6 +50,16 @@ class Terms:
     timeout_seconds: Decimal
     backoff: Backoff
     window: compaction.Window
+    api: str = "messages"
+    provider: str = ""
+    # The model's name in the configuration, if it stands in for the agent's own.
+    fallback: str = ""
+    # False for a fallback that is not sent the conversation's files.
+    is_sent_files: bool = True
+
+    @property
+    def reader(self) -> e.Reader:
+        return e.Reader(self.model, self.api, self.fallback)
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +84,7 @@ def reserve(
     draft: Draft, transcript: Transcript, terms: Terms, pools: Sequence[PoolBalance] = ()
 ) -> e.ModelCalled | None:
     """Add the next model call to the draft, a summary if one is due, or else stop the run."""
-    state, model, window = draft.state, terms.model, terms.window
+    state, model, window = draft.state, terms.reader, terms.window
     if detail := compaction.does_not_fit(state, transcript, model, window):
         draft.get_stuck(detail)
         return None
@@ -92,7 +102,7 @@ def reserve(
         bound, wanted = transcript.bound(model), _longest_reply(transcript, terms)
         needed = state.troubles.model_failure.needs_tokens if state.troubles.model_failure else 0
 
-    if transcript.has_uncounted_files(model) and not trimmed_to:
+    if terms.is_sent_files and transcript.has_uncounted_files(model) and not trimmed_to:
         # A PDF's or an image's bytes say nothing about its tokens, so assume the whole window.
         bound = max(bound, window.tokens)
 
@@ -150,6 +160,9 @@ def book(
         reserved=reservation.amount,
         deadline=now + int(min(terms.timeout_seconds, state.left.seconds) * 1000),
         shares=tuple(replace(room.share, amount=cost) for room in pools if cost),
+        api=terms.api,
+        provider=terms.provider,
+        fallback=terms.fallback,
         **more,
     )
     draft.add(called, at=now)
@@ -170,7 +183,7 @@ def forbids_tools(called: e.ModelCalled) -> bool:
 
 
 def _longest_reply(transcript: Transcript, terms: Terms) -> int:
-    return min(terms.max_tokens, terms.window.tokens - transcript.estimate(terms.model))
+    return min(terms.max_tokens, terms.window.tokens - transcript.estimate(terms.reader))
 
 
 def estimate(called: e.ModelCalled) -> Spend:
@@ -230,6 +243,7 @@ def judge(
             return [failed(answer.cause, answer.detail, OVERFLOWS, 0)]
         wait = terms.backoff.delay(failures, jitter, answer.retry_after)
         tries = terms.backoff.attempts if answer.transient else 1
+        tries = UNUSABLE_REPLIES if answer.cause == Reason.UNUSABLE_REPLY else tries
         return [failed(answer.cause, answer.detail, tries, wait)]
 
     ran_out = replies.ran_out_in_a_call(answer, called.max_tokens)

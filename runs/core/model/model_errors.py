@@ -20,6 +20,11 @@ _STATUS_OF_TYPE = {
     "request_too_large": 413,
     "rate_limit_error": 429,
     "overloaded_error": 529,
+    # OpenAI's codes, and the names of Bedrock's exceptions.
+    "rate_limit_exceeded": 429,
+    "data_residency_mismatch": 400,
+    "throttlingException": 429,
+    "validationException": 400,
 }
 _OVERFLOW = re.compile(
     # Claude, and Bedrock.
@@ -39,6 +44,10 @@ _OUT_OF_MONEY = re.compile(
     r"|key limit exceeded|insufficient (credits|balance)|token_limit_exceeded",
     re.I,
 )
+# Gemini says so with a 400.
+_BAD_KEY = re.compile(r"API[ _]key (not valid|expired)|API_KEY_INVALID|pass a valid API key", re.I)
+# The codes with which OpenAI and Azure refuse what is being said.
+_AGAINST_POLICY = re.compile(r"content_filter|invalid_prompt|\w+_policy(_violation)?")
 _MODERATED = re.compile(r"moderation|flagged|guardrail", re.I)
 # Some servers go on to quote the request, whose words say nothing about the error.
 _TELLING_CHARACTERS = 2000
@@ -63,6 +72,12 @@ def failure_of(
     elif status == 413 or (status not in (401, 403, 404, 429) and _OVERFLOW.search(words)):
         cause, detail = Reason.CONTEXT_WINDOW, f"The conversation no longer fits the model. {said}"
         status = 400 if status >= 500 else status
+    elif _AGAINST_POLICY.fullmatch(str(error.get("code"))):
+        cause, detail = Reason.REFUSAL, f"The model's provider refused to go on. {said}"
+    # Groq reports a call that its model wrote badly as the request's fault.
+    elif error.get("code") == "tool_use_failed":
+        detail = f"The model wrote a call that its server could not read. {said}"
+        return NoReply(Reason.UNUSABLE_REPLY, detail, began=True, status=status)
     elif status in (408, 409, 429) or status >= 500:
         detail = f"The model is unavailable ({status}). {said}"
         return NoReply(Reason.MODEL_UNAVAILABLE, detail, True, began, retry_after, status=status)
@@ -70,7 +85,9 @@ def failure_of(
         fix = f"Give the model `headers: {{{WORKSPACE_HEADER}: ID}}`, with the id of a workspace"
         cause = Reason.REQUEST_REFUSED
         detail = f"The model's key needs a workspace. {said} {fix}, then resume this run."
-    elif status == 401 or (status == 403 and not _MODERATED.search(words)):
+    elif (
+        status == 401 or _BAD_KEY.search(words) or (status == 403 and not _MODERATED.search(words))
+    ):
         cause, detail = Reason.BAD_API_KEY, f"The model's provider refused the API key. {said}"
     elif status == 404:
         cause = Reason.UNKNOWN_MODEL
@@ -82,6 +99,8 @@ def failure_of(
 
 def _error_in(body: Any) -> dict[str, Any]:
     """Unwrap the error, which may be an object or a text, under `error`, `detail` or neither."""
+    # Gemini puts it in a list.
+    body = body[0] if isinstance(body, list) and body else body
     for key in ("detail", "error"):
         if isinstance(body, dict) and body.get(key):
             body = body[key]
@@ -98,4 +117,6 @@ def _message_of(error: dict[str, Any]) -> str:
 def _status_of(error: dict[str, Any]) -> int:
     if re.fullmatch(r"[45][0-9]{2}", code := str(error.get("code"))):
         return int(code)
-    return _STATUS_OF_TYPE.get(str(error.get("type")), 500)
+    if code.startswith(("invalid_", "image_", "unsupported_")):
+        return 400
+    return _STATUS_OF_TYPE.get(str(error.get("type"))) or _STATUS_OF_TYPE.get(code, 500)

@@ -26,6 +26,14 @@ class Reply:
 
 
 @dataclass(frozen=True, slots=True)
+class ErrorAnswer:
+    """A provider's error as it came, less any secret. One inside a stream has no headers."""
+
+    body: str
+    headers: dict[str, str]
+
+
+@dataclass(frozen=True, slots=True)
 class NoReply:
     """A model call that ended without a whole reply, and why."""
 
@@ -41,6 +49,7 @@ class NoReply:
     reported: Usage = field(default_factory=Usage)
     # Set when the provider itself ended the stream with an error, and so wrote no more than this.
     streamed_bytes: int | None = None
+    answer: ErrorAnswer | None = None
 
 
 def has_a_cut_off_call(reply: Reply) -> bool:

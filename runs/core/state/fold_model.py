@@ -43,6 +43,13 @@ def _for_our_loop(state: State, entry: e.Entry) -> State | None:
             calls = tuple(replace(call, event=state.seq) for call in state.calls)
             talk = replace(talk, has_unread_message=True, unread_event=state.seq)
             return replace(state, calls=calls, conversation=talk, outcome=None)
+        case e.ModelCalled() if entry.fallback != talk.fallback:
+            # Each model gets its own attempts.
+            talk, troubles = (
+                replace(talk, fallback=entry.fallback),
+                replace(troubles, model_failures=0),
+            )
+            return _for_our_loop(replace(state, conversation=talk, troubles=troubles), entry)
         case e.ModelCalled(is_summary=True):
             return replace(state, conversation=replace(talk, model_call=entry))
         case e.ModelCalled():
@@ -61,10 +68,13 @@ def _for_our_loop(state: State, entry: e.Entry) -> State | None:
         case e.ModelFailed():
             overflowed = talk.overflowed or entry.cause == Reason.CONTEXT_WINDOW
             failures = troubles.model_failures + (not entry.in_outage)
+            given_up = troubles.models_given_up + (talk.fallback,) * entry.falls_back
             return replace(
                 state.with_spent(entry.charged),
                 conversation=replace(talk, model_call=None, overflowed=overflowed),
-                troubles=replace(troubles, model_failure=entry, model_failures=failures),
+                troubles=replace(
+                    troubles, model_failure=entry, model_failures=failures, models_given_up=given_up
+                ),
             )
         case e.ModelAbandoned():
             talk = replace(talk, model_call=None)
@@ -78,5 +88,7 @@ def _answered(state: State, charged: Spend) -> State:
     return replace(
         state.with_spent(charged + ONE_STEP),
         conversation=replace(state.conversation, model_call=None),
-        troubles=replace(state.troubles, model_failure=None, model_failures=0, crashes=0),
+        troubles=replace(
+            state.troubles, model_failure=None, model_failures=0, models_given_up=(), crashes=0
+        ),
     )

@@ -61,6 +61,8 @@ class Conversation:
     unread_event: int = 0
     turn_went_wrong: bool = False
     turn_bytes: int = 0
+    # The `fallback` of the last model call.
+    fallback: str = ""
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,8 @@ class Troubles:
 
     model_failure: e.ModelFailed | None = None
     model_failures: int = 0
+    # The models whose attempts at this step have run out, each as a model call's `fallback`.
+    models_given_up: tuple[str, ...] = ()
     crashes: int = 0
     progress: Progress = NO_PROGRESS_YET
     failed_checks: int = 0

@@ -4,10 +4,10 @@ from collections.abc import Awaitable, Callable
 from typing import Any, Protocol
 
 from runs.adapters.http_clients import SentOnce
-from runs.adapters.models.messages_api import Endpoint, OnText
+from runs.adapters.models.messages_api import Endpoint, OnEvent, OnText
 from runs.config.model import ModelConfig
 from runs.core.conversation.transcript import Transcript
-from runs.core.format.entries import ModelCalled
+from runs.core.format.entries import ModelCalled, Reader
 from runs.core.model.replies import NoReply, Reply
 
 
@@ -29,15 +29,20 @@ class ModelProtocol(Protocol):
     def call(
         self,
         endpoint: Endpoint,
-        body: SentOnce,
+        body: dict[str, Any] | SentOnce,
         *,
         seconds: float,
         on_text: OnText,
         redact: Callable[[str], str],
+        on_event: OnEvent | None = None,
+        headers: dict[str, str] | None = None,
     ) -> Awaitable[Reply | NoReply]:
-        """Send the request once, and stream the reply's text to `on_text`."""
+        """Send the request once, and stream the reply's text to `on_text`.
+
+        The model proxy also gives a caller's `headers`, and gets each event through `on_event`.
+        """
 
     def count(
-        self, endpoint: Endpoint, model: ModelConfig, transcript: Transcript
+        self, endpoint: Endpoint, model: ModelConfig, transcript: Transcript, reader: Reader
     ) -> Awaitable[int | NoReply | None]:
         """Count the tokens of the next prompt. The result is None if the server cannot."""

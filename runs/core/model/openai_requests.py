@@ -1,0 +1,33 @@
+"""What requests in OpenAI's two protocols have in common."""
+
+from runs.core.conversation import tool_inputs
+from runs.core.conversation.transcript import Block
+from runs.core.values import jsontext
+
+# The limit of Chat Completions. That of Responses is higher.
+LONGEST_CALL_ID = 40
+
+
+def takes_id(call_id: str) -> bool:
+    return 0 < len(call_id) <= LONGEST_CALL_ID
+
+
+def arguments_of(call: Block) -> str:
+    """Return a call's arguments as the model wrote them, or `{}` if they were no JSON object."""
+    return call.get(tool_inputs.EXACT) or jsontext.dumps(call["input"])
+
+
+def text_of(blocks: list[Block]) -> str:
+    return "\n\n".join(block["text"] for block in blocks if block["type"] == "text")
+
+
+def parts_of(result: Block) -> tuple[str, list[Block]]:
+    """Return a result's text and its files. Neither protocol has a flag for an error."""
+    content = result.get("content", "")
+    blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
+    text = "Error: " * result.get("is_error", False) + text_of(blocks)
+    return text, [block for block in blocks if block["type"] != "text"]
+
+
+def data_url(file: Block) -> str:
+    return f"data:{file['source']['media_type']};base64,{file['source']['data']}"

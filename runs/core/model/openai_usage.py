@@ -1,0 +1,36 @@
+"""Restating the usage of OpenAI's two protocols as the Messages API reports it."""
+
+from typing import Any
+
+_DEARER_TIERS = ("priority", "fast")
+
+
+def restated(holder: dict[str, Any], prompt: str, reply: str) -> dict[str, Any] | None:
+    """Return the usage in a chunk or a response, with each token under one name only.
+
+    `prompt` and `reply` start the names of the two counts, which differ between the protocols.
+    """
+    if not isinstance(usage := holder.get("usage"), dict):
+        return None
+    speed = {"speed": "fast"} if holder.get("service_tier") in _DEARER_TIERS else {}
+    read, written = usage.get(f"{prompt}_tokens"), usage.get(f"{reply}_tokens")
+    if not (type(read) is type(written) is int):
+        return {"input_tokens": read, "output_tokens": written} | speed
+    of_prompt, of_reply = (usage.get(f"{each}_tokens_details") for each in (prompt, reply))
+    # DeepSeek has a name of its own.
+    hits = _count(of_prompt, "cached_tokens") or _count(usage, "prompt_cache_hit_tokens")
+    stored = min(_count(of_prompt, "cache_write_tokens"), read)
+    cached = min(hits, read - stored)
+    # Gemini and xAI leave reasoning out of the reply's count, but not out of the total.
+    reasoning, beyond = _count(of_reply, "reasoning_tokens"), _count(usage, "total_tokens") - read
+    return speed | {
+        "input_tokens": read - cached - stored,
+        "cache_read_input_tokens": cached,
+        "cache_creation_input_tokens": stored,
+        "output_tokens": max(written + reasoning if reasoning > written else written, beyond),
+    }
+
+
+def _count(holder: Any, name: str) -> int:
+    count = holder.get(name) if isinstance(holder, dict) else None
+    return count if type(count) is int and count > 0 else 0
