@@ -153,6 +153,8 @@ class ModelConfig(Strict):
     def _suits_its_protocol_and_cloud(self) -> Self:
         if self.max_tokens_field and self.api != "chat":
             raise ValueError("has `max_tokens_field`, which goes only with `api: chat`")
+        if self.api == "responses" and self.reply_tokens < 16:
+            raise ValueError("has a `max_output_tokens` below 16, which Responses refuses")
         if self.effort in ("none", "minimal") and self.api == "messages":
             raise ValueError(f"has `effort: {self.effort}`, which the Messages API does not have")
         if self.provider and (self.provider == "azure") == (self.api == "messages"):

@@ -4,24 +4,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from runs.core.conversation.transcript import OPAQUE, Block, Message
-from runs.core.model.openai_requests import arguments_of, data_url, parts_of, text_of
+from runs.core.model.openai_requests import arguments_of, data_url, function_of, parts_of, text_of
 
 # Google's documented stand-in for a call that Gemini did not make.
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
 
 def tools(definitions: list[Block]) -> list[dict[str, Any]]:
-    return [
-        {
-            "type": "function",
-            "function": {
-                "name": tool["name"],
-                "description": tool["description"],
-                "parameters": tool["input_schema"],
-            },
-        }
-        for tool in definitions
-    ]
+    return [{"type": "function", "function": function_of(tool)} for tool in definitions]
 
 
 def messages(system: str, conversation: list[Message], model: str) -> list[Message]:

@@ -2,6 +2,7 @@
 
 from runs.core.conversation import tool_inputs
 from runs.core.conversation.transcript import Block
+from runs.core.json_schema import grammar_schemas
 from runs.core.values import jsontext
 
 # The limit of Chat Completions. That of Responses is higher.
@@ -10,6 +11,13 @@ LONGEST_CALL_ID = 40
 
 def takes_id(call_id: str) -> bool:
     return 0 < len(call_id) <= LONGEST_CALL_ID
+
+
+def function_of(tool: Block) -> Block:
+    """Return a tool's definition. OpenAI needs `properties`, even if there are none."""
+    parameters = grammar_schemas.spelled_out(tool["input_schema"])
+    parameters.setdefault("properties", {})
+    return {"name": tool["name"], "description": tool["description"], "parameters": parameters}
 
 
 def arguments_of(call: Block) -> str:

@@ -4,23 +4,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from runs.core.conversation.transcript import OPAQUE, Block, Message
-from runs.core.model.openai_requests import arguments_of, data_url, parts_of
+from runs.core.model.openai_requests import arguments_of, data_url, function_of, parts_of
 
 Item = dict[str, Any]
 
 
 def tools(definitions: list[Block]) -> list[dict[str, Any]]:
     # Strict is the default, and would make every optional argument required.
-    return [
-        {
-            "type": "function",
-            "name": tool["name"],
-            "description": tool["description"],
-            "parameters": tool["input_schema"],
-            "strict": False,
-        }
-        for tool in definitions
-    ]
+    return [{"type": "function", **function_of(tool), "strict": False} for tool in definitions]
 
 
 def items(conversation: list[Message]) -> list[Item]:
