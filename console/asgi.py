@@ -7,7 +7,7 @@ from channels.sessions import CookieMiddleware
 from django.core.asgi import get_asgi_application
 from django.urls import path, re_path
 
-from console.endpoints import agui, mcp, model_proxy
+from console.endpoints import agui, long_polls, mcp, model_proxy
 from console.live.consumers import FeedConsumer, NoSuchSocket, RunConsumer
 
 sockets = [
@@ -21,7 +21,7 @@ endpoint_routes = [
     path("gateway/<agent>/v1/messages", model_proxy.Messages.as_asgi()),
     path("gateway/<agent>/v1/messages/count_tokens", model_proxy.Counting.as_asgi()),
 ]
-_pages, _endpoints = get_asgi_application(), URLRouter(endpoint_routes)
+_pages, _endpoints = long_polls.after_waiting(get_asgi_application()), URLRouter(endpoint_routes)
 
 
 async def _http(scope: Any, receive: Any, send: Any) -> None:

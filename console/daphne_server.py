@@ -119,6 +119,7 @@ class Server(server.Server):  # type: ignore[misc]
             and "application_instance" in details
             and not details["application_instance"].done()
             and not request.path.startswith(_ENDPOINTS)
+            and b"wait=" not in request.uri
             for request, details in self.connections.items()
         ):
             await asyncio.sleep(0.05)

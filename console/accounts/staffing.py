@@ -27,7 +27,7 @@ def shortages(rules: Mapping[str, RuleConfig]) -> Iterator[str]:
         elif people == rule.approvals and rule.four_eyes:
             yield f"{asks} and four eyes, so a run that an approver starts cannot be approved."
         for agent_name, agent in restricted.items():
-            tools = catalog.current().granted_tools(agent)
+            tools = catalog.current().granted_tools(agent, with_callers=True)
             is_short = sum(map(agent.admits, able)) < rule.approvals <= people
             if is_short and any(rule.covers(agent_name, tool) for tool in tools):
                 yield f"{asks}, and too few of those people may see the runs of {agent_name}."

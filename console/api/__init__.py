@@ -15,7 +15,7 @@ from ninja.parser import Parser
 from ninja.renderers import JSONRenderer
 
 from approvals.errors import Invalid, Refusal
-from console.api import evidence, files, halts, requests, runs
+from console.api import calls, evidence, files, halts, requests, runs
 from console.api.access import TokenAuth
 from console.http import errors
 from runs.config.problems import InvalidDocument, explain
@@ -69,6 +69,7 @@ api = Api(
 )
 api.add_router("", runs.router)
 api.add_router("", requests.router)
+api.add_router("", calls.router)
 api.add_router("", halts.router)
 api.add_router("", files.router)
 api.add_router("", evidence.router)

@@ -20,6 +20,7 @@ from console.api.schemas import (
     ReauthorizeIn,
     ResumeIn,
     RunOut,
+    Wait,
     refuse_other_filters,
     replies,
 )
@@ -75,7 +76,8 @@ def run_list(
 
 
 @router.get("/runs/{id}", response=replies(RunOut), operation_id="run_get", auth=TokenAuth())
-def run_get(request: Authorized, id: str) -> RunOut:
+def run_get(request: Authorized, id: str, wait: Wait = 0) -> RunOut:
+    """With `wait`, answers once the run has ended or needs a person, or after that many seconds."""
     return RunOut.of(access.run_get(request.auth, id))
 
 

@@ -24,6 +24,9 @@ from runs.models import Run
 T = TypeVar("T")
 Words = Annotated[str, StringConstraints(strip_whitespace=True, max_length=20_000)]
 PageSize = Annotated[int, Field(ge=1, le=500)]
+LONGEST_WAIT_SECONDS = 60
+# A route only declares this. `console.endpoints.long_polls` has waited before the route is called.
+Wait = Annotated[float, Field(ge=0, le=LONGEST_WAIT_SECONDS)]
 RequestState = Literal["pending", "decided", "expired", "withdrawn"]
 if TYPE_CHECKING:
     RequestKindName = str

@@ -106,7 +106,9 @@ class Endpoint:
 
     @property
     def caller(self) -> Caller:
-        return Caller(self.actor, self.agent, self.headers.get("loopwarden-run", "").strip())
+        key = self.headers.get("loopwarden-run", "").strip()
+        session = self.headers.get("x-claude-code-session-id", "").strip()
+        return Caller(self.actor, self.agent, key, session)
 
     @property
     def _token(self) -> str:

@@ -16,7 +16,6 @@ from approvals.errors import Conflict, Invalid, NotFound
 from runs import journal
 from runs.config.fields import Strict, Text
 from runs.config.problems import suggestion
-from runs.core.state.call_state import Phase
 from runs.core.state.run_state import CHECKPOINT_VERSION
 from runs.core.values.sentences import shorten
 from runs.limits import halts
@@ -117,8 +116,10 @@ def _in_flight(halt: Halt) -> list[dict[str, Any]]:
         kind="external",
         checkpoint__contains='"relayed":',
     )
+    is_with_a_caller = Q(wake_at__isnull=False, checkpoint__contains='"phase":"started"')
     running = Run.objects.filter(
-        Q(state="running") | is_relaying, checkpoint_version__lte=CHECKPOINT_VERSION
+        Q(state="running") | is_relaying | is_with_a_caller,
+        checkpoint_version__lte=CHECKPOINT_VERSION,
     )
     for row in running.only("title", "seq", "checkpoint", "checkpoint_version"):
         state = journal.state_of(row)
@@ -127,7 +128,7 @@ def _in_flight(halt: Halt) -> list[dict[str, Any]]:
             summary = f"A call to {called.model}"
             found.append(run | {"call": None, "tool": None, "effect": None, "summary": summary})
         for call in state.calls:
-            if call.phase is Phase.SENT and halts.covers(halt, state, call):
+            if call.is_under_way and halts.covers(halt, state, call):
                 sent = {"call": call.id, "tool": call.tool, "effect": call.admitted.effect}
                 found.append(run | sent | {"summary": call.admitted.summary})
     return found

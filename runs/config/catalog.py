@@ -116,8 +116,13 @@ class Catalog:
         """The servers' tools that are held or unusable, except those that are switched off."""
         return {*self.changed, *(name for name, why in self.unusable.items() if why)}
 
-    def granted_tools(self, agent: AgentConfig) -> dict[str, Tool]:
-        return {name: t for name, t in self.tools.items() if t.enabled and agent.grants(name)}
+    def granted_tools(self, agent: AgentConfig, *, with_callers: bool = False) -> dict[str, Tool]:
+        """Return the agent's tools. Those that only a caller can run are offered to no model."""
+        return {
+            name: tool
+            for name, tool in self.tools.items()
+            if tool.enabled and agent.grants(name) and (with_callers or not tool.is_run_by_caller)
+        }
 
     def granted_skills(self, agent: AgentConfig) -> dict[str, SkillConfig]:
         return {name: s for name, s in self.document.skills.items() if matches(name, agent.skills)}

@@ -159,6 +159,7 @@ def _of_flows(document: Document, tools: Tools) -> Iterator[Problem]:
                 hint = suggestion(node.tool, tools, "tools")
                 yield Problem((*where, "tool"), f"names no tool (`{node.tool}`); {hint}")
             elif node.tool:
+                yield from _run_by_its_caller(tools, (*where, "tool"), node.tool)
                 yield from _argument_problems(
                     tools, (*where, "arguments"), node.tool, node.arguments
                 )
@@ -231,6 +232,14 @@ def _not_a_read(tools: Tools, path: Path, name: str) -> Iterator[Problem]:
         yield Problem(path, f"names no tool (`{name}`); {suggestion(name, tools, 'tools')}")
     elif tools[name].effect != "read":
         yield Problem(path, f"must name a read, and `{name}` does not have `effect: read`")
+    else:
+        yield from _run_by_its_caller(tools, path, name)
+
+
+def _run_by_its_caller(tools: Tools, path: Path, name: str) -> Iterator[Problem]:
+    if tools[name].is_run_by_caller:
+        why = "which has `caller: true`, so only a program that runs it can ask for it"
+        yield Problem(path, f"names `{name}`, {why}")
 
 
 def _argument_problems(

@@ -72,6 +72,11 @@ class ToolOptions(Strict):
                 raise ValueError(f"is a read, which is safe to repeat; remove `{key}`")
         return self
 
+    @property
+    def is_run_by_caller(self) -> bool:
+        """Whether the program that asks for a call runs it too, so that no worker can."""
+        return False
+
     def settled_at(self, deadline: int) -> int:
         """Return the time, in ms, after which an attempt with this deadline cannot act."""
         return deadline + int(self.settle_seconds * 1000)

@@ -17,6 +17,7 @@ def may_resend(run: ClaimedRun, call: Call) -> bool:
     key_expires_at = call.attempts.first_sent_at + tool.key_ttl_seconds * 1000
     return (
         call.admitted.effect == "idempotent"
+        and not call.is_for_caller
         and admission.still_stands(run, call)
         and call.attempts.failures < tool_calls.attempts_for(run, call)
         and run.writer.now() + tool.timeout_seconds * 1000 < key_expires_at

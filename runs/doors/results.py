@@ -10,13 +10,14 @@ from runs.core.tools import result_checks
 from runs.core.tools.responses import Ending, Response
 from runs.core.values import jsontext
 from runs.doors.tool_kinds import Attempt
-from runs.execution.claimed_run import ClaimedRun, persistently
+from runs.execution.claimed_run import persistently
+from runs.execution.context import RunContext
 from runs.journal import files
 
 _IN_DOUBT = "It may have acted before it failed. Check before you propose it again."
 
 
-def judge(run: ClaimedRun, attempt: Attempt, response: Response) -> e.CallReceipt | e.CallFailed:
+def judge(run: RunContext, attempt: Attempt, response: Response) -> e.CallReceipt | e.CallFailed:
     """Return the entry for an attempt's response: a receipt if it is definite, else a failure."""
     call, body, keep = attempt.call, response.body, run.writer.keep
     ids: dict[str, Any] = {"call": call.id, "attempt": attempt.intent.attempt}
@@ -79,7 +80,7 @@ def _flaw(attempt: Attempt, response: Response) -> str | None:
 
 
 def _text_for_model(
-    run: ClaimedRun, attempt: Attempt, response: Response, kept: tuple[e.Attachment, ...]
+    run: RunContext, attempt: Attempt, response: Response, kept: tuple[e.Attachment, ...]
 ) -> str:
     """Return the text that the model is shown for a sound answer."""
     body, lines = response.body, [attachments.line(file) for file in kept]

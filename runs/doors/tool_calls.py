@@ -2,6 +2,8 @@
 
 admission again → halts → pin → `unique` → pools → budget → breaker → rate limit →
 the intent is committed → secrets are added and it is sent → the result gate → the receipt.
+
+A call that its caller runs passes them twice: when it is offered, and when it is handed over.
 """
 
 import random
@@ -25,6 +27,7 @@ from runs.doors import admission, results, tool_kinds
 from runs.doors.admission import shared_limits
 from runs.doors.tool_kinds import Attempt
 from runs.execution.claimed_run import ClaimedRun
+from runs.execution.context import RunContext
 from runs.launch import caller_waits
 from runs.limits import breakers, halts, notices, pools, rates, uniques
 from runs.system import event_loop
@@ -52,7 +55,35 @@ async def send_calls(run: ClaimedRun, calls: Sequence[Call]) -> None:
         await run.do(_record, run, attempt, answer, is_heavy=is_heavy)
 
 
-def _cleared(run: ClaimedRun, calls: Sequence[Call]) -> list[Cleared] | None:
+def offer_calls(run: ClaimedRun, calls: Sequence[Call]) -> None:
+    """Offer their caller those of these calls that could leave now. An offer reserves nothing."""
+    if used := next((call for call in calls if call.attempts.latest), None):
+        consequence = " It did not happen." if used.is_effect else ""
+        text = f"{used.attempts.error}{consequence} A call is started only once, so ask anew."
+        return run.writer.resolve(used, "failed", text)
+    for each in _cleared(run, calls, is_an_offer=True) or ():
+        run.writer.add(e.CallOffered(call=each.call.id))
+    return None
+
+
+def hand_over(run: RunContext, call: Call) -> bool:
+    """Add the intent of a call that its caller is about to run, and return whether it may.
+
+    After an obstacle the call is left to a worker, which meets it too and parks the run.
+    """
+    if moves.is_behind_a_doubt(run.state, call) or not admission.confirm(run, call):
+        return False
+    try:
+        passage = _clear(run, call, [])
+    except admission.Refused as refusal:
+        run.writer.add(refusal.result_of(call))
+        return False
+    return isinstance(passage, Cleared) and bool(intents.intend(run.writer, [passage]))
+
+
+def _cleared(
+    run: ClaimedRun, calls: Sequence[Call], *, is_an_offer: bool = False
+) -> list[Cleared] | None:
     """Return the calls that may leave. If none may, park the run for the first obstacle."""
     for call in calls:
         if not (_is_a_read_just_admitted(run, call) or admission.confirm(run, call)):
@@ -65,7 +96,7 @@ def _cleared(run: ClaimedRun, calls: Sequence[Call]) -> list[Cleared] | None:
     obstacles: list[Obstacle] = []
     for call in calls:
         try:
-            passage = _clear(run, call, cleared)
+            passage = _clear(run, call, cleared, is_an_offer=is_an_offer)
         except admission.Refused as refusal:
             run.writer.add(refusal.result_of(call))
             return None
@@ -95,7 +126,9 @@ def _is_a_read_just_admitted(run: ClaimedRun, call: Call) -> bool:
     return isinstance(last, e.CallAdmitted) and last.call == call.id and not call.is_effect
 
 
-def _clear(run: ClaimedRun, call: Call, beside: list[Cleared]) -> Cleared | Obstacle:
+def _clear(
+    run: RunContext, call: Call, beside: list[Cleared], *, is_an_offer: bool = False
+) -> Cleared | Obstacle:
     """Take a call past every limit, and return its clearance or the first obstacle.
 
     `beside` are the calls already cleared to leave with it, whose shares of pools count too.
@@ -120,6 +153,10 @@ def _clear(run: ClaimedRun, call: Call, beside: list[Cleared]) -> Cleared | Obst
         cleared = replace(cleared, shares=(*cleared.shares, share))
     if shortfall := intents.shortfall(run.state, call, tool.timeout_seconds):
         return shortfall
+    if is_an_offer:
+        if tool.rate_limit and not rates.room(call.tool, tool.rate_limit):
+            return rates.waiting_for(call.tool, tool.rate_limit)
+        return cleared
     # The breaker and the rate limit come last, because passing them takes a turn from other runs.
     if call.attempts.latest or breakers.may_be_open(tool.service):
         entered = breakers.enter(tool.service, run.writer.run_id, is_effect=call.is_effect)

@@ -132,7 +132,7 @@ def values_for(swaps: Sequence[Swap]) -> dict[str, str]:
 
 def _run_row(n: int, swap: Swap) -> dict[str, Any]:
     writer, state = swap.writer, swap.writer.state
-    wake_at = state.at + REWAKE_MS if state.status is Status.QUEUED else state.wake_at
+    wake_at = state.at + REWAKE_MS if state.status is Status.QUEUED else state.timer_at
     return {
         "n": n,
         "id": writer.run_id,

@@ -6,7 +6,7 @@ Their tool calls are proposed here, and workers do the rest.
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from django.db import transaction
@@ -23,6 +23,7 @@ from runs.core.format.reasons import Reason
 from runs.core.format.status import Status
 from runs.core.json_schema import schemas
 from runs.core.state import bookings
+from runs.core.state.call_state import Phase
 from runs.core.state.run_state import State
 from runs.core.values import jsontext
 from runs.core.values.sentences import shorten
@@ -43,6 +44,8 @@ class Caller:
     agent: str
     # The caller's own name for its run.
     key: str = ""
+    # Claude Code's id for its session, which its hooks and its model calls both carry.
+    session: str = ""
 
 
 class Stopped(Forbidden):
@@ -61,16 +64,29 @@ class Outcome:
     ending: e.CallReceipt | e.CallResolved | None = None
     request: str | None = None
     is_stopped: bool = False
+    phase: Phase | None = None
+
+    @property
+    def status(self) -> str:
+        """The one word that a caller is told."""
+        if ending := self.ending:
+            return "done" if ending.went_well else getattr(ending, "resolution", "error")
+        if self.phase is Phase.OFFERED:
+            return "ready"
+        return "started" if self.phase is Phase.STARTED else "pending"
 
 
-def agent_for_endpoint(actor: Actor, name: str, endpoint: EndpointName) -> AgentConfig:
-    """Return an agent, if the actor may use it through this endpoint, or else refuse."""
+def agent_for_endpoint(actor: Actor, name: str, endpoint: EndpointName | None) -> AgentConfig:
+    """Return an agent, if the actor may use it through this endpoint, or else refuse.
+
+    A tool that its caller runs needs no endpoint to be open: granting it has no other use.
+    """
     actor.require(Permission.START)
     try:
         agent = starting.agent_for(actor, name)
     except Invalid as unknown:
         raise NotFound(unknown.code, unknown.message) from None
-    if endpoint not in agent.doors:
+    if endpoint and endpoint not in agent.doors:
         raise Forbidden("door_closed", f"An admin has closed /{endpoint} for the agent {name}.")
     return agent
 
@@ -87,11 +103,14 @@ def tools_for(caller: Caller) -> list[tuple[dict[str, Any], e.CallKind]]:
 
 
 @contextmanager
-def run_of(caller: Caller, endpoint: EndpointName) -> Iterator[journal.JournalWriter]:
+def run_of(caller: Caller, endpoint: EndpointName | None) -> Iterator[journal.JournalWriter]:
     """Lock and yield the caller's open run, starting one if need be, and commit afterwards."""
+    agent = agent_for_endpoint(caller.actor, caller.agent, endpoint)
+    if caller.session and not caller.key and _has_callers_tools(agent):
+        caller = replace(caller, key=caller.session)
     if len(caller.key) > LONGEST_KEY or not caller.key.isprintable():
         raise Invalid("invalid_key", f"A run's key is one line of up to {LONGEST_KEY} characters.")
-    agent, thread = agent_for_endpoint(caller.actor, caller.agent, endpoint), f"caller {caller.key}"
+    thread = thread_of(caller.key)
     with transaction.atomic():
         starting.take_turns(caller.actor.name, caller.agent, thread)
         last = Run.last_on(thread, caller.agent, caller.actor.name)
@@ -101,6 +120,11 @@ def run_of(caller: Caller, endpoint: EndpointName) -> Iterator[journal.JournalWr
             assert writer
         yield writer
         journal.append(writer)
+
+
+def thread_of(key: str) -> str:
+    """Return the `Run.thread` of the outside runs that their caller gave this key."""
+    return f"caller {key}"
 
 
 def is_over(state: State) -> bool:
@@ -148,33 +172,17 @@ def call_ask(
 
     A repeat of an earlier call returns that call's row, and proposes nothing.
     """
-    try:
-        jsontext.check([tool, arguments, idempotency_key])
-    except jsontext.UnusableJson as error:
-        raise Invalid("invalid_arguments", f"The call {error}.") from None
-    if len(tool) > 200 or (tool in builtin_tools.DEFINITIONS and tool not in OFFERED_BUILTINS):
-        raise Invalid("unknown_tool", f"You have no tool named {shorten(tool, 80)}.")
-    text = jsontext.dumps(arguments)
+    text = storable_arguments(tool, arguments, idempotency_key)
     fingerprint = jsontext.fingerprint(tool, text)
-    unkeyed = _identity(caller, caller.key, fingerprint)
-    identity = _identity(caller, idempotency_key) if idempotency_key else unkeyed
+    unkeyed = identity_of(caller, caller.key, fingerprint)
+    identity = identity_of(caller, idempotency_key) if idempotency_key else unkeyed
     agent_for_endpoint(caller.actor, caller.agent, "mcp")
     with transaction.atomic():
         for each in dict.fromkeys((identity, unkeyed)):
             starting.take_turns(each)
         if earlier := _earlier_call(identity, tool, is_keyed=bool(idempotency_key)):
-            if earlier.fingerprint != fingerprint:
-                raise Conflict("idempotency_key_reused", "This key was used for another call.")
-            return earlier
-        with run_of(caller, "mcp") as writer:
-            if refusal := why_stopped(writer) or _too_many(writer.state):
-                raise refusal
-            follow_the_agent(writer, caller.actor.name)
-            where = {
-                "run_id": writer.run_id,
-                "seq": writer.state.seq,
-                "call": propose(writer, tool, text),
-            }
+            return same_call(earlier, fingerprint)
+        where = propose_for(caller, "mcp", tool, text)
         fields = where | {"fingerprint": fingerprint, "is_collected": False}
         # A caller that collects without its key must not make a second call.
         if idempotency_key:
@@ -182,9 +190,55 @@ def call_ask(
         return Asked.objects.update_or_create(identity=identity, defaults=fields)[0]
 
 
-def propose(writer: journal.JournalWriter, tool: str, arguments: str) -> str:
+def storable_arguments(tool: str, arguments: dict[str, Any], idempotency_key: str) -> str:
+    """Return a call's arguments as text. Raises `Invalid` for a call that no journal may hold."""
+    try:
+        jsontext.check([tool, arguments, idempotency_key])
+    except jsontext.UnusableJson as error:
+        raise Invalid("invalid_arguments", f"The call {error}.") from None
+    if len(tool) > 200 or (tool in builtin_tools.DEFINITIONS and tool not in OFFERED_BUILTINS):
+        raise Invalid("unknown_tool", f"You have no tool named {shorten(tool, 80)}.")
+    return jsontext.dumps(arguments)
+
+
+def identity_of(caller: Caller, *same: str) -> str:
+    """Return the `Asked.identity` of this caller's calls that have these things in common."""
+    return jsontext.digest(jsontext.dumps(["call", caller.actor.name, caller.agent, *same]))
+
+
+def same_call(earlier: Asked, fingerprint: str) -> Asked:
+    """Return the call that a key was used for. Raises `Conflict` if that is another call."""
+    if earlier.fingerprint != fingerprint:
+        raise Conflict("idempotency_key_reused", "This key was used for another call.")
+    return earlier
+
+
+def propose_for(
+    caller: Caller,
+    endpoint: EndpointName | None,
+    tool: str,
+    arguments: str,
+    *,
+    is_for_caller: bool = False,
+) -> dict[str, Any]:
+    """Add a call to the caller's run, and return the fields of `Asked` that say where it is."""
+    with run_of(caller, endpoint) as writer:
+        if refusal := why_stopped(writer) or _too_many(writer.state):
+            raise refusal
+        follow_the_agent(writer, caller.actor.name)
+        return {
+            "run_id": writer.run_id,
+            "seq": writer.state.seq,
+            "call": propose(writer, tool, arguments, is_for_caller=is_for_caller),
+        }
+
+
+def propose(
+    writer: journal.JournalWriter, tool: str, arguments: str, *, is_for_caller: bool = False
+) -> str:
     """Add a call to an outside run, queue the run if it can move, and return the call's id."""
-    writer.add(proposed := writer.propose(tool, arguments, tool_use_id=""))
+    proposed = writer.propose(tool, arguments, tool_use_id="", is_for_caller=is_for_caller)
+    writer.add(proposed)
     interruptions.carry_on(writer, Reason.CALLED)
     return proposed.call
 
@@ -203,6 +257,9 @@ def outcome_of(run_id: uuid.UUID, call: str, after: int) -> Outcome:
             return Outcome(edit + entry.text, entry)
     request = state.request_for(call)
     is_stopped = state.status in (Status.EXHAUSTED, Status.CANCELLED)
+    if (own := state.find_call(call)) and own.callers_deadline:
+        text = edit + moves.for_the_caller(own).detail
+        return Outcome(text, is_stopped=is_stopped, phase=own.phase)
     text = moves.ask_for(request).detail if request and not is_stopped else state.detail
     if state.requests and not (request or is_stopped):
         text = f"It is behind another call. {text}"
@@ -286,8 +343,10 @@ def _open(caller: Caller, agent: AgentConfig, thread: str) -> uuid.UUID:
     )
 
 
-def _identity(caller: Caller, *same: str) -> str:
-    return jsontext.digest(jsontext.dumps(["call", caller.actor.name, caller.agent, *same]))
+def _has_callers_tools(agent: AgentConfig) -> bool:
+    """Whether hooks can govern the agent. The sessions of any other go on sharing one run."""
+    tools = catalog.current().granted_tools(agent, with_callers=True)
+    return any(tool.is_run_by_caller for tool in tools.values())
 
 
 def _earlier_call(identity: str, tool: str, *, is_keyed: bool) -> Asked | None:

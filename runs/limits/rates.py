@@ -21,14 +21,17 @@ def enter(tool: str, limit: RateLimit) -> e.RunWaiting | None:
     window = RateWindow.objects.select_for_update().get(tool=tool)
     recent = _recent(window, limit)
     if len(recent) >= limit.calls:
-        rate = f"{counted(limit.calls, 'call')} in {describe('seconds', limit.seconds)}"
-        detail = f"Waiting for its turn at {tool}, which takes {rate}."
-        return e.RunWaiting(
-            reason=Reason.RATE_LIMIT, detail=detail, blocked=e.Blocked(f"rate {tool}")
-        )
+        return waiting_for(tool, limit)
     window.sent_at = [*recent, clock.now()]
     window.save()
     return None
+
+
+def waiting_for(tool: str, limit: RateLimit) -> e.RunWaiting:
+    """Return the entry that makes a run wait for a slot in the tool's window."""
+    rate = f"{counted(limit.calls, 'call')} in {describe('seconds', limit.seconds)}"
+    detail = f"Waiting for its turn at {tool}, which takes {rate}."
+    return e.RunWaiting(reason=Reason.RATE_LIMIT, detail=detail, blocked=e.Blocked(f"rate {tool}"))
 
 
 def room(tool: str, limit: RateLimit) -> int:

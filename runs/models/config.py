@@ -45,6 +45,12 @@ class Revision(models.Model):
             )
 
     @classmethod
+    def hold(cls) -> None:
+        """Keep the configuration as it is until this transaction ends. Many may do so at once."""
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT FROM runs_revision FOR SHARE")
+
+    @classmethod
     def read(cls, *, lock: bool = False) -> tuple[int, bool]:
         """Return the number, and whether this transaction has raised it."""
         with connection.cursor() as cursor:

@@ -66,6 +66,8 @@ def _move(
             return moves.Send((move.call,))
         case moves.Recover():
             recovery.find_out(run, move.call)
+        case moves.Offer():
+            tool_calls.offer_calls(run, move.calls)
         case moves.Compact():
             model_calls.compact(run)
         case moves.Admit():

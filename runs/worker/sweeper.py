@@ -24,7 +24,7 @@ from runs.core.decide import interruptions
 from runs.core.format import entries as e
 from runs.core.format.budget import DIMENSIONS
 from runs.core.format.reasons import Reason
-from runs.core.format.status import ENDED, STOPPED, Status
+from runs.core.format.status import ENDED, STOPPED
 from runs.core.state.run_state import CHECKPOINT_VERSION, State
 from runs.execution import parent_child
 from runs.flows import repair
@@ -52,8 +52,8 @@ WITH RECURSIVE held(key) AS (
  WHERE expires_at < now() AND checkpoint_version <= {CHECKPOINT_VERSION})
 UNION ALL
 (SELECT 'timer', id::text FROM runs_run
- WHERE wake_at < now() AND state = 'waiting' AND checkpoint_version <= {CHECKPOINT_VERSION}
- ORDER BY wake_at LIMIT 200)
+ WHERE wake_at < now() AND state NOT IN ('queued', 'running')
+ AND checkpoint_version <= {CHECKPOINT_VERSION} ORDER BY wake_at LIMIT 200)
 UNION ALL
 (SELECT 'overdue', '' FROM runs_run WHERE wake_at < now() AND state = 'queued' LIMIT 1)
 UNION ALL
@@ -105,7 +105,7 @@ def sweep(
     breakers.heard_of(due["troubled"])
     handlers = {
         "lease": _recover,
-        "timer": _fire_timer,
+        "timer": interruptions.fire_timer,
         "request": _expire,
         "parent": _hear_of_children,
         "caller": caller_waits.withdraw_abandoned,
@@ -185,12 +185,6 @@ def _recover(writer: journal.JournalWriter) -> None:
     expired = Lease.objects.filter(run=writer.run_id, expires_at__lt=Now())
     if lease := expired.select_for_update(skip_locked=True).first():
         interruptions.lose_worker(writer, lease.worker, "Its worker stopped answering.")
-
-
-def _fire_timer(writer: journal.JournalWriter) -> None:
-    state = writer.state
-    if state.status is Status.WAITING and state.wake_at and state.wake_at <= writer.now():
-        writer.add(e.RunQueued(reason=Reason.TIMER))
 
 
 def _release(key: str, writer: journal.JournalWriter) -> None:

@@ -48,6 +48,7 @@ _BY_HAND = {
     "query": "SQL queries",
     "statement": "SQL statement",
     "sandbox": "Code sandbox",
+    "caller": "Run by its caller",
 }
 KINDS = _BY_HAND | {
     key: kind.section.label for key, kind in TOOL_KINDS.items() if key not in (*_BY_HAND, "sql")
@@ -91,6 +92,19 @@ def tool(config: Catalog, kind: str) -> Form:
         note = "The model writes one read-only SELECT. Name the tables in the description."
         return Form([Group("", [about, address, rows, ENABLED], note=note), _limits()])
     first = Group("", [about, _EFFECT, _ARGUMENTS, _SUMMARY, ENABLED])
+    if kind == "caller":
+        note = (
+            "A program asks before it runs this tool itself, through /api/v1/calls or Claude "
+            "Code's hooks. Nothing stops a program that does not ask."
+        )
+        report = [
+            Number("timeout_seconds", "Seconds to report in", placeholder="30"),
+            Number("rate_limit.calls", "Rate limit, calls"),
+            Number("rate_limit.seconds", "Rate limit, seconds"),
+            Tick("trust_errors", "An error from this tool means that nothing was done"),
+        ]
+        groups = [first, Group("Its caller", report, note=note), *_safeguards(config)]
+        return Form(groups, {"caller": True})
     if kind not in _BY_HAND:
         own = Group(KINDS[kind], _one_for_each_field(kind))
         return Form([first, own, *_safeguards(config), _limits()], {kind: {}})

@@ -47,6 +47,7 @@ class CallView:
     took: int | None = None
     can_be_repeated: bool = False
     is_revoked: bool = False
+    is_for_caller: bool = False
     checks: list[e.CheckRan] = field(default_factory=list)
     log: list[tuple[int, str]] = field(default_factory=list)
     voters: list[str] = field(default_factory=list)
@@ -108,6 +109,15 @@ class CallView:
                 self.is_revoked = entry.verdict == REVOKE
                 self.status, self.tone, self.voters = "Ready", "quiet", []
                 line = f"{entry.by} {PAST_TENSE[entry.verdict]}{because(entry.reason)}"
+            case e.CallOffered():
+                self.status, self.tone, self.is_for_caller = "Ready to start", "waiting", True
+            case e.StartAsked():
+                self.status, self.tone = "Ready", "quiet"
+            case e.CallSent() if self.is_for_caller:
+                self.status, self.tone, line = "Started", "running", "Its caller started it."
+            case e.CallAbandoned() if self.is_for_caller:
+                self.status, self.tone = "No report", "attention"
+                line = "Its caller did not report in time."
             case e.CallSent():
                 self.status, self.tone, line = "Sent", "running", "Sent."
             case e.CallFailed():

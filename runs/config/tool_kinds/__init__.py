@@ -38,6 +38,7 @@ TOOL_KINDS = {
     "http": ToolKind("http:HttpConfig", "http:HttpAttempt"),
     "sql": ToolKind("sql:SqlConfig", "sql:SqlAttempt"),
     "sandbox": ToolKind("sandbox:SandboxConfig", "sandbox:SandboxAttempt"),
+    "caller": ToolKind("caller:CallerConfig", "caller:CallerAttempt"),
 }
 
 if TYPE_CHECKING:
@@ -79,6 +80,10 @@ class ToolConfig(_WithSections):
     def section(self) -> ToolSection:
         found: ToolSection = getattr(self, self.kind)
         return found
+
+    @property
+    def is_run_by_caller(self) -> bool:
+        return self.kind == "caller"
 
     @property
     def service(self) -> str:

@@ -10,12 +10,16 @@ from runs.core.decide import interruptions
 from runs.core.format import entries as e
 from runs.core.format.reasons import Reason
 from runs.core.format.status import STOPPED, Status
+from runs.core.state.call_state import Phase
 from runs.core.state.draft import Draft
 
 
 def drop_flights(draft: Draft) -> None:
     """Abandon every attempt and model call that was in flight when the backup was taken."""
     interruptions.abandon(draft)
+    for call in draft.state.calls:
+        if call.phase is Phase.STARTED:
+            interruptions.stop_awaiting_report(draft, call)
     interruptions.abandon_relayed(draft, draft.state.caller.relayed)
 
 

@@ -9,7 +9,6 @@ from runs.core.format import entries as e
 from runs.core.format.reasons import Reason
 from runs.core.model.model_call import estimate
 from runs.core.state import bookings
-from runs.core.state.call_state import Phase
 from runs.core.state.draft import Draft
 
 ModelResult = e.ModelReplied | e.SummaryWritten | e.ModelFailed
@@ -36,13 +35,19 @@ def record(draft: Draft, report: Report, history: Callable[[], Iterable[e.Entry]
     """
     result = report.result
     if _in_flight(draft, result.attempt):
+        # No worker goes on after what a web process records, so the run may have to be queued.
+        is_from_a_caller = (
+            draft.state.setup.is_external
+            if isinstance(result, ModelResult)
+            else isinstance(result, e.CallReceipt) and draft.state.call(result.call).is_for_caller
+        )
         for entry in report.entries:
             draft.add(
                 _in_light_of_earlier_attempts(draft, entry), at=max(report.at, draft.state.at)
             )
         if isinstance(result, e.CallFailed):
             settle_if_it_arrived(draft, result.call)
-        elif isinstance(result, ModelResult) and draft.state.setup.is_external:
+        elif is_from_a_caller:
             carry_on(draft, Reason.ANSWERED)
         return
     if isinstance(result, ModelResult):
@@ -77,7 +82,7 @@ def _in_flight(draft: Draft, attempt: str) -> bool:
     state = draft.state
     if state.find_model_call(attempt):
         return True
-    return any(call.attempts.latest == attempt and call.phase is Phase.SENT for call in state.calls)
+    return any(call.attempts.latest == attempt and call.is_under_way for call in state.calls)
 
 
 def _late_usage(draft: Draft, result: ModelResult, history: Iterable[e.Entry]) -> None:
@@ -101,7 +106,7 @@ def _late_receipt(draft: Draft, receipt: e.CallReceipt, history: list[e.Entry]) 
     settles = (
         call is not None
         and call.is_effect
-        and call.phase is not Phase.SENT
+        and not call.is_under_way
         and (receipt.ok or (call.attempts.latest == receipt.attempt and call.attempts.doubts <= 1))
     )
     if settles:

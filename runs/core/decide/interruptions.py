@@ -33,6 +33,36 @@ def abandon_relayed(draft: Draft, calls: Iterable[e.ModelCalled]) -> None:
         draft.add(e.ModelAbandoned(attempt=called.attempt, charged=estimate(called)))
 
 
+def fire_timer(draft: Draft) -> None:
+    """Act on the deadlines that a caller has missed, and queue a run whose wait is over."""
+    if lapse(draft):
+        carry_on(draft, Reason.EXPIRED)
+    state = draft.state
+    if state.status is Status.WAITING and state.wake_at and state.wake_at <= draft.now():
+        draft.add(e.RunQueued(reason=Reason.TIMER))
+
+
+def lapse(draft: Draft) -> bool:
+    """Stop waiting for a caller that is late to start or report, and return whether it was."""
+    now = draft.now()
+    late = [call for call in draft.state.calls if (at := call.callers_deadline) and at <= now]
+    for call in late:
+        if call.phase is Phase.OFFERED:
+            text = "It was ready for an hour, and its caller did not start it. It did not happen."
+            draft.resolve(call, "expired", text)
+        else:
+            stop_awaiting_report(draft, call)
+    return bool(late)
+
+
+def stop_awaiting_report(draft: Draft, call: Call) -> None:
+    """Give up on the report of a call that its caller has started. It may still come late."""
+    draft.add(e.CallAbandoned(call=call.id, attempt=call.attempts.latest))
+    if draft.state.status in ENDED:
+        # No worker will come to ask about it.
+        let_go(draft, [draft.state.call(call.id)], "The run has ended.")
+
+
 def settle_if_it_arrived(draft: Draft, call_id: str) -> None:
     """End a call as having happened, if an earlier attempt's success has come in late."""
     if (call := draft.state.call(call_id)).attempts.late_success:
@@ -63,14 +93,16 @@ def honour_cancel(draft: Draft) -> None:
 
 
 def let_go(draft: Draft, calls: Sequence[Call], why: str) -> None:
-    """Cancel open calls, none of which may be in flight.
+    """Cancel open calls, none of which a worker may have in flight.
 
     A call that may have acted stays open, and a person is asked about it. A delegated call stays
-    open too.
+    open too, and so does an effect that its caller has started, until its report or its deadline.
     """
     for call in reversed(calls):
         if call.child or not draft.state.find_call(call.id):
             continue  # A resume goes on with the same child, and so repeats none of its effects.
+        if call.is_effect and call.phase is Phase.STARTED:
+            continue
         drop_lookups(draft, call.id, why)
         if not call.attempts.doubts:
             draft.withdraw(draft.state.request_for(call.id), why)
@@ -154,6 +186,7 @@ def apply_verdict(draft: Draft, decided: e.RequestDecided, answer: str) -> None:
     """Record a decision and its consequences. The caller records a raised budget first."""
     request = next(request for request in draft.state.requests if request.id == decided.request)
     is_presumed = request.call and draft.state.call(request.call).attempts.presumed
+    is_resent = request.call and not (is_presumed or draft.state.call(request.call).is_for_caller)
     draft.add(decided)
     by = decided.by
     note = f" Their reason: {decided.reason}" if decided.reason else ""
@@ -170,7 +203,7 @@ def apply_verdict(draft: Draft, decided: e.RequestDecided, answer: str) -> None:
         case "unknown_outcome", "not_happened" if draft.state.status in ENDED:
             text = f"{by} confirmed that this did not happen. It was not sent again.{note}"
             draft.resolve(draft.state.call(request.call), "cancelled", text)
-        case "unknown_outcome", "not_happened" if decided.reason and not is_presumed:
+        case "unknown_outcome", "not_happened" if decided.reason and is_resent:
             text = f"“{request.summary}” {e.RESENT} {decided.reason}"
             draft.add(e.ModelTold(text=text, by=by, pin=True))
         case ("stuck", "stop") | ("budget", "decline"):

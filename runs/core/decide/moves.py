@@ -54,6 +54,13 @@ class Send:
 
 
 @dataclass(frozen=True)
+class Offer:
+    """The move that lets a caller start the calls that it runs, if nothing stands in their way."""
+
+    calls: tuple[Call, ...]
+
+
+@dataclass(frozen=True)
 class Recover:
     """The move that deals with an effect whose outcome is unknown."""
 
@@ -93,6 +100,7 @@ Move = (
     | Admit
     | Perform
     | Send
+    | Offer
     | Recover
     | HandBack
     | GiveUp
@@ -216,15 +224,25 @@ def _next_for_calls(state: State, now: int) -> Move:
             return RunWaiting(reason=Reason.SLEEP, detail=detail, until=call.attempts.not_before)
 
     movable = [
-        call for call in calls if call.admitted.effect == "read" and call.phase is Phase.READY
+        call
+        for call in calls
+        if call.is_for_caller and call.id not in served and _is_next_for_a_worker(state, call)
     ]
+    if due := [call for call in movable if call.attempts.not_before <= now]:
+        doubted = next((call for call in due if call.phase is Phase.IN_DOUBT), None)
+        return Recover(doubted) if doubted else Offer(tuple(due[:PARALLEL_READS]))
+
+    ours = [call for call in calls if not call.is_for_caller]
+    movable += [c for c in ours if c.admitted.effect == "read" and c.phase is Phase.READY]
     if due := [call for call in movable if call.attempts.not_before <= now]:
         return Send(tuple(due[:PARALLEL_READS]))
 
     # Only the first effect may move: an undecided or unknown one holds back those behind it. So
     # does a call that is not admitted yet because its preview is being read. A flow's calls are on
     # branches of their own, and hold back nothing.
-    effects = [call for call in calls if call.is_effect or call.phase is Phase.PROPOSED]
+    effects = [call for call in ours if call.is_effect or call.phase is Phase.PROPOSED]
+    if any(call.is_for_caller and call.is_in_doubt for call in calls):
+        effects = []
     for effect in effects if state.is_flow else effects[:1]:
         if effect.phase in (Phase.READY, Phase.IN_DOUBT) and effect.id not in served:
             if effect.attempts.not_before <= now:
@@ -233,8 +251,34 @@ def _next_for_calls(state: State, now: int) -> Move:
     if movable:
         return _wait_for(min(movable, key=lambda call: call.attempts.not_before))
     asked = next(filter(None, (state.request_for(call.id) for call in calls)), None)
-    assert asked or state.children
-    return ask_for(asked) if asked else FOR_CHILDREN
+    if asked:
+        return ask_for(asked)
+    if awaited := [call for call in calls if call.callers_deadline]:
+        return for_the_caller(min(awaited, key=lambda call: call.callers_deadline or 0))
+    assert state.children
+    return FOR_CHILDREN
+
+
+def is_behind_a_doubt(state: State, call: Call) -> bool:
+    """Whether a caller's effect must wait, because the outcome of another is unknown.
+
+    Nothing else holds it back: a caller puts its own calls in order, and may nest them.
+    """
+    return call.is_effect and any(other.is_in_doubt for other in state.calls)
+
+
+def for_the_caller(call: Call) -> RunWaiting:
+    """Return the entry for waiting until a caller starts this call, or reports on it."""
+    to = "start" if call.phase is Phase.OFFERED else "report on"
+    detail = f"Waiting for its caller to {to}: {shorten(call.admitted.summary)}"
+    return RunWaiting(reason=Reason.CALLER, detail=detail, until=call.callers_deadline)
+
+
+def _is_next_for_a_worker(state: State, call: Call) -> bool:
+    """Whether a call that its caller runs needs to be offered, or to have its outcome sought."""
+    if call.phase is Phase.READY:
+        return not is_behind_a_doubt(state, call)
+    return call.phase is Phase.IN_DOUBT
 
 
 def _calls_in_play(state: State) -> list[Call]:

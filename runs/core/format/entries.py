@@ -532,6 +532,8 @@ class CallProposed(Entry):
     node: str = ""
     item: int = 0
     again: str = ""
+    # The program that asked for the call will run it too.
+    is_for_caller: bool = False
 
 
 @stored_as("call_edited")
@@ -579,9 +581,23 @@ class Unique:
     nth: int = 1
 
 
+@stored_as("call_offered")
+class CallOffered(Entry):
+    """Nothing stands in the way of a call that its caller runs. This takes from no limit."""
+
+    call: str
+
+
+@stored_as("start_asked")
+class StartAsked(Entry):
+    """A caller asked to start its call. That ends the offer, and the call is judged again."""
+
+    call: str
+
+
 @stored_as("call_sent")
 class CallSent(Entry):
-    """The intent to send an attempt, which is committed before the first byte leaves."""
+    """The intent to send an attempt, committed before the first byte leaves or a caller has it."""
 
     call: str
     attempt: str
@@ -640,7 +656,7 @@ class CallFailed(Entry):
 
 @stored_as("call_abandoned")
 class CallAbandoned(Entry):
-    """Nobody waits for this attempt any more, because its worker is gone or was fenced out."""
+    """Nobody waits for this attempt any more: its worker is gone, or its caller never reported."""
 
     call: str
     attempt: str

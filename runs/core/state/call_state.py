@@ -6,6 +6,9 @@ from typing import Any
 
 from runs.core.format import entries as e
 
+# How long a call that is offered to its caller waits to be started.
+OFFER_MS = 3_600_000
+
 
 class Phase(StrEnum):
     """Where an open call stands between its proposal and its result."""
@@ -14,6 +17,9 @@ class Phase(StrEnum):
     ASKING = "asking"
     READY = "ready"
     SENT = "sent"
+    # Only for a call that its caller runs: the caller may start it, or has done so.
+    OFFERED = "offered"
+    STARTED = "started"
     SLEEPING = "sleeping"
     IN_DOUBT = "in_doubt"
     DELEGATED = "delegated"
@@ -116,6 +122,9 @@ class Call:
     phase: Phase = Phase.PROPOSED
     # The run that this call was delegated to.
     child: str = ""
+    # Whether its caller runs it, and when it was last offered to that caller.
+    is_for_caller: bool = False
+    offered_at: int = 0
 
     admitted: Admitted = Admitted()
     approval: Approval = Approval()
@@ -125,6 +134,23 @@ class Call:
     @property
     def is_effect(self) -> bool:
         return self.admitted.effect in e.EFFECTS
+
+    @property
+    def is_under_way(self) -> bool:
+        """Whether a worker or the caller is making an attempt."""
+        return self.phase in (Phase.SENT, Phase.STARTED)
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether the call may have acted, and no answer is expected any more."""
+        return bool(self.attempts.doubts) and not self.is_under_way
+
+    @property
+    def callers_deadline(self) -> int | None:
+        """When the caller must have started the call or reported on it, if that is awaited."""
+        if self.phase is Phase.OFFERED:
+            return self.offered_at + OFFER_MS
+        return self.attempts.deadline if self.phase is Phase.STARTED else None
 
     @property
     def is_editable(self) -> bool:
@@ -142,7 +168,7 @@ class Call:
             return False
         if self.is_effect:
             return attempts.possible_arrivals == consent.arrivals_before
-        return self.phase in (Phase.PROPOSED, Phase.READY) and not attempts.latest
+        return self.phase in (Phase.PROPOSED, Phase.READY, Phase.OFFERED) and not attempts.latest
 
     def can_be_revoked_on(self, request: str) -> bool:
         """Whether the verdict on this request can still be taken back.

@@ -49,6 +49,8 @@ def _fold_status(state: State, entry: e.Entry) -> State | None:
             return replace(state, wake_at=entry.until, blocked=entry.blocked)
         case e.RunStopped():
             state = _become(state, entry.status, entry.reason, entry.detail)
+            if entry.status is Status.EXHAUSTED or entry.reason == Reason.STUCK:
+                state = fold_attempts.without_offers(state)
             return replace(state, blocked=entry.blocked, caller=replace(state.caller, refusal=None))
         case e.CancelRequested():
             detail = f"{entry.by} cancelled this run. An effect is in flight; it ends first."
@@ -59,9 +61,10 @@ def _fold_status(state: State, entry: e.Entry) -> State | None:
             )
         case e.RunPaused() if state.status is Status.RUNNING:
             detail = f"{entry.by} paused this run. What is in flight ends first."
+            state = fold_attempts.without_offers(state)
             return replace(state, pause=entry, reason=Reason.PAUSING, detail=detail)
         case e.RunPaused():
-            return replace(state, pause=entry)
+            return replace(fold_attempts.without_offers(state), pause=entry)
         case e.RunResumed():
             return _resumed(_with_caller_heard(state))
     return None

@@ -8,6 +8,8 @@ from runs.core.values.fast_replace import replace
 
 ONE_EFFECT = Spend(effects=1)
 ONE_EFFECT_BACK = Spend(effects=-1)
+# A preview that was read for an offer still counts if the caller starts the call this soon.
+PROMPT_START_MS = 5000
 
 
 def fold(state: State, entry: e.Entry) -> State | None:
@@ -15,6 +17,13 @@ def fold(state: State, entry: e.Entry) -> State | None:
     match entry:
         case e.CallSent():
             return _sent(state, entry)
+        case e.CallOffered():
+            call = state.call(entry.call)
+            return state.with_call(replace(call, phase=Phase.OFFERED, offered_at=state.at))
+        case e.StartAsked():
+            if state.at - state.call(entry.call).offered_at > PROMPT_START_MS:
+                state = with_stale_previews(state)
+            return state.with_call(replace(state.call(entry.call), phase=Phase.READY))
         case e.CallSleeping():
             call = state.call(entry.call)
             attempts = replace(call.attempts, not_before=entry.until)
@@ -41,6 +50,14 @@ def with_stale_previews(state: State) -> State:
         if call.lookups.preview and not call.attempts.doubts:
             lookups = replace(call.lookups, preview_is_fresh=False, result_seq=0)
             state = state.with_call(replace(call, lookups=lookups))
+    return state
+
+
+def without_offers(state: State) -> State:
+    """Take back the offers to a caller, so that none expires while it cannot be taken up."""
+    for call in state.calls:
+        if call.phase is Phase.OFFERED:
+            state = state.with_call(replace(call, phase=Phase.READY))
     return state
 
 
@@ -82,7 +99,8 @@ def _sent(state: State, entry: e.CallSent) -> State:
         unique=before.unique or entry.unique,
     )
     lookups = replace(call.lookups, result_seq=0)
-    return state.with_call(replace(call, phase=Phase.SENT, attempts=attempts, lookups=lookups))
+    phase = Phase.STARTED if call.is_for_caller else Phase.SENT
+    return state.with_call(replace(call, phase=phase, attempts=attempts, lookups=lookups))
 
 
 def _failed(state: State, entry: e.CallFailed) -> State:
@@ -108,6 +126,8 @@ def _failed(state: State, entry: e.CallFailed) -> State:
 
 def _abandoned(call: Call, entry: e.CallAbandoned) -> Call:
     error = "Its worker stopped before the answer was recorded."
+    if call.is_for_caller:
+        error = "Its caller started it, and did not report in time."
     attempts = replace(call.attempts, error=error, doubted=entry.attempt)
     return replace(
         call, phase=Phase.IN_DOUBT if attempts.doubts else Phase.READY, attempts=attempts

@@ -99,6 +99,7 @@ def _proposed(state: State, entry: e.CallProposed) -> State:
         entry.item,
         entry.again,
         event=state.conversation.unread_event,
+        is_for_caller=entry.is_for_caller,
     )
     if call.node:
         state = fold_nodes.proposed(state, call)

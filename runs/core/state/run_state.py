@@ -233,8 +233,15 @@ class State:
 
     @property
     def working_until(self) -> int:
-        """The last deadline of anything in flight, including relayed model calls, or 0."""
-        return max([self.busy_until, *(call.deadline for call in self.caller.relayed)])
+        """The last deadline of anything in flight, including what a caller has under way, or 0."""
+        started = (call.attempts.deadline for call in self.calls if call.phase is Phase.STARTED)
+        return max([self.busy_until, *started, *(call.deadline for call in self.caller.relayed)])
+
+    @property
+    def timer_at(self) -> int | None:
+        """When the clock next changes something. A caller's deadlines run in every state."""
+        times = (self.wake_at, *(call.callers_deadline for call in self.calls))
+        return min(filter(None, times), default=None)
 
     @property
     def reserved(self) -> Spend:

@@ -12,6 +12,12 @@ from runs.core.values.sentences import shorten
 from runs.doors.admission.refusal import Refused
 from runs.execution.context import RunContext
 
+_THEIRS = (
+    "Not sent: {} has `caller: true`, so Loopwarden cannot run it. Only a program that runs it "
+    "can ask for it, through /api/v1/calls."
+)
+_NOT_THEIRS = "Not started: {} does not have `caller: true`, so it is not for its caller to run."
+
 
 def validated(run: RunContext, call: Call) -> tuple[Tool | None, dict[str, Any]]:
     """Return the call's tool, which is None for a built-in one, and its arguments.
@@ -21,6 +27,10 @@ def validated(run: RunContext, call: Call) -> tuple[Tool | None, dict[str, Any]]
     if call.node and call.tool == builtin_tools.ASK_NODE:
         return None, jsontext.parse(call.arguments)
     tool = _tool(run, call)
+    if call.is_for_caller != bool(tool and tool.is_run_by_caller):
+        raise Refused(
+            _NOT_THEIRS.format(call.tool) if call.is_for_caller else _THEIRS.format(call.tool)
+        )
     schema = tool.shown_schema if tool else builtin_tools.DEFINITIONS[call.tool]["input_schema"]
     arguments = arguments_of(call, schema)
     # A person's refusal beats any rule, but not an approval that this identical call has of its
@@ -43,7 +53,8 @@ def _tool(run: RunContext, call: Call) -> Tool | None:
     exists = tool or unusable is not None or call.tool in builtin_tools.DEFINITIONS
     # A look-up was named by the admin who configured it, so it needs no grant.
     if not (exists and (call.lookup_for or run.agent.grants(call.tool))):
-        name, granted = shorten(call.tool, 80), run.catalog.granted_tools(run.agent)
+        name = shorten(call.tool, 80)
+        granted = run.catalog.granted_tools(run.agent, with_callers=call.is_for_caller)
         advice = [f"The nearest is {close}." for close in get_close_matches(name, granted, n=1)]
         raise Refused(f"You have no tool named {name}. {(advice or ['Use one of yours.'])[0]}")
     if unusable is not None or (tool and not tool.enabled):

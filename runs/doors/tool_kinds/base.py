@@ -21,6 +21,7 @@ from runs.core.values.file_redaction import without_secrets
 from runs.core.values.redaction import Redactor
 from runs.doors import oauth_tokens
 from runs.execution.claimed_run import ClaimedRun
+from runs.execution.context import RunContext
 from runs.journal import files
 from runs.system import clock
 
@@ -31,7 +32,7 @@ class Attempt:
     `send` runs on the event loop, where the database cannot be used. Read from it in `prepare`.
     """
 
-    def __init__(self, run: ClaimedRun, call: Call, intent: e.CallSent) -> None:
+    def __init__(self, run: RunContext, call: Call, intent: e.CallSent) -> None:
         assert call.admitted.request
         self.run, self.call, self.intent, self.request = run, call, intent, call.admitted.request
         self.tool = catalog.tool_version(call.admitted.tool_version)
@@ -112,7 +113,8 @@ class Attempt:
 
     def may_send(self) -> bool:
         """Whether this worker still holds the run, and the deadline has not passed."""
-        return self.run.lease.is_valid() and self.seconds_left > 0
+        is_held = isinstance(self.run, ClaimedRun) and self.run.lease.is_valid()
+        return is_held and self.seconds_left > 0
 
     def redact(self, text: str) -> str:
         """Return the text with every secret, and this attempt's token, struck from it."""

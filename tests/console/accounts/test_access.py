@@ -39,6 +39,8 @@ PAGES = {
 }
 OPERATIONS = {
     r"run_(list|get|events)|request_(list|get)|file_(list|get)|key_list|node_list": "AOMS",
+    r"call_get": "AOMS",
+    r"call_(create|start|report|withdraw)": "AOS",
     r"run_(start|cancel|message|finish)|file_upload": "AOS",
     r"run_(pause|resume|upgrade|review|reauthorize|fork)|call_override|request_decide": "AO",
     r"halt_(create|lift)|node_retry|request_revoke": "AO",
@@ -133,6 +135,7 @@ def test_every_endpoint_declares_who_may_use_it_and_refuses_everyone_else(world,
         def status(actor, agent="agent", route=route):
             asked = {"threadId": "t", "runId": "r", "messages": [said[0] | {"id": "1"}]}
             body = asked if "agui" in route else {"max_tokens": 9, "messages": said}
+            body |= {"hook_event_name": "Stop", "session_id": "1"} if "hooks" in route else {}
             url = f"{web.url}/{route.replace('<agent>', agent)}"
             with requests.post(url, json=body, headers=bearer(actor), stream=True) as answer:
                 return answer.status_code

@@ -7,6 +7,7 @@ from approvals.models import Request
 from runs.actions import halting, steering
 from runs.launch import external_runs
 from runs.models import JournalEntry, Output, Run
+from tests.support import own_tools
 from tests.support.flows import Flow, pays
 from tests.support.servers import Answer, Gate, calls
 from tests.support.teams import Team, delegate
@@ -40,7 +41,17 @@ def by_an_outside_caller(world, *wanted):
     ][-1]
 
 
-@pytest.fixture(params=[by_the_loop, by_a_child, by_a_flows_node, by_an_outside_caller])
+def by_a_caller_that_runs_it(world, *wanted):
+    own_tools.hand_to_its_caller(world, "pay")
+    world.tool("pay", timeout_seconds=0.2)
+    own_tools.keep_paying(world)
+    return [own_tools.ask(*call).run for call in wanted][-1]
+
+
+SENT_BY_A_WORKER = [by_the_loop, by_a_child, by_a_flows_node, by_an_outside_caller]
+
+
+@pytest.fixture(params=[*SENT_BY_A_WORKER, by_a_caller_that_runs_it])
 def propose(request, world):
     """Returns the run that a person would see first."""
 
@@ -127,6 +138,7 @@ def test_a_cancel_stops_an_approved_call(world, propose):
     assert ({run.state for run in Run.objects.all()}, paid(world)) == ({"cancelled"}, [])
 
 
+@pytest.mark.parametrize("propose", SENT_BY_A_WORKER, indirect=True)
 def test_kill_9_in_mid_write_repeats_nothing(world, propose, start_worker):
     world.service.answers("/pay", Answer(gate=(gate := Gate())))
     propose(PAY)
