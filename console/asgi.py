@@ -18,8 +18,11 @@ sockets = [
 endpoint_routes = [
     path("agui/<agent>", agui.Conversation.as_asgi()),
     path("mcp/<agent>", mcp.Tools.as_asgi()),
-    path("gateway/<agent>/v1/messages", model_proxy.Messages.as_asgi()),
+    path("gateway/<agent>/v1/messages", model_proxy.ModelCall.as_asgi()),
     path("gateway/<agent>/v1/messages/count_tokens", model_proxy.Counting.as_asgi()),
+    path("gateway/<agent>/v1/chat/completions", model_proxy.ModelCall.as_asgi()),
+    path("gateway/<agent>/v1/responses", model_proxy.ModelCall.as_asgi()),
+    path("gateway/<agent>/v1/models", model_proxy.Models.as_asgi()),
 ]
 _pages, _endpoints = long_polls.after_waiting(get_asgi_application()), URLRouter(endpoint_routes)
 

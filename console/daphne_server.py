@@ -14,7 +14,7 @@ from typing import Any
 from daphne import http_protocol, server
 from twisted.internet.defer import Deferred
 
-from console.endpoints import model_proxy
+from console.endpoints import model_proxy, model_proxy_wires
 from console.http import errors, request_limits
 
 # How long a refused connection stays open. A sender that is cut off in mid-body would see a broken
@@ -85,7 +85,8 @@ class _Request(http_protocol.WebRequest):  # type: ignore[misc]
             kind = "application/json"
             body = json.dumps({"error": {"code": code, "message": message}})
         elif self._target.startswith(b"/gateway/"):
-            kind, body = "application/json", json.dumps(model_proxy.error_body(status, message))
+            wire = model_proxy_wires.at(self._target.decode("latin-1"))
+            kind, body = "application/json", json.dumps(wire.error_body(status, code, message))
         head = f"Content-Type: {kind}\r\nContent-Length: {len(body)}\r\nConnection: close"
         line = f"HTTP/1.1 {status} {HTTPStatus(status).phrase}"
         self.transport.write(f"{line}\r\n{head}\r\n\r\n{body}".encode())

@@ -16,6 +16,7 @@ from console.environment import SetupError
 # Tables that only describe the processes and services of the moment, and everybody's sign-ins.
 LEFT_OUT = (
     "runs_lease",
+    "runs_relaylease",
     "runs_worker",
     "runs_breaker",
     "runs_ratewindow",

@@ -14,7 +14,8 @@ from console.demo import messages_files
 Json = dict[str, Any]
 _KEYS = {"model", "max_tokens", "messages", "system", "tools", "tool_choice", "stream"}
 _KEYS |= {"thinking", "cache_control", "output_config", "metadata", "stop_sequences"}
-_KEYS |= {"context_management"}
+_KEYS |= {"context_management", "diagnostics", "safeguards"}
+_KEYS |= {"inference_geo", "service_tier", "speed"}
 _BLOCKS = {"text", "image", "document", "thinking", "redacted_thinking", "compaction"}
 _BLOCKS |= {"tool_addition", "tool_removal"}
 

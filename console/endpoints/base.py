@@ -76,7 +76,8 @@ class Endpoint:
                 return
             if self.scope["method"] not in self.methods:
                 self.reply_headers["allow"] = ", ".join(self.methods)
-                return await self.fail(405, "wrong_method", "This address takes POST.")
+                message = f"This address takes {self.methods[0]}."
+                return await self.fail(405, "wrong_method", message)
             request_limits.count_request(digest(self._token))
             self.actor = await in_database_thread(self.authenticate)
             await self.serve()

@@ -10,7 +10,7 @@ from runs.models.limits import Breaker, Halt, PoolUse, RateWindow, UniqueEffect
 from runs.models.outbox import Destination, Notification
 from runs.models.reports import Activity, RunTerms, Tally
 from runs.models.servers import Pin, Server
-from runs.models.workers import Lease, Worker
+from runs.models.workers import Lease, RelayLease, Worker
 
 __all__ = [
     "Activity",
@@ -35,6 +35,7 @@ __all__ = [
     "Pin",
     "PoolUse",
     "RateWindow",
+    "RelayLease",
     "Revision",
     "Run",
     "RunTerms",

@@ -1,4 +1,4 @@
-"""The tables of workers, and of the leases that they have on runs."""
+"""The tables of workers, and of the leases that processes have on runs and on model calls."""
 
 from datetime import timedelta
 
@@ -47,3 +47,14 @@ class Worker(models.Model):
     def forget_the_long_dead(cls) -> None:
         """Delete the rows of workers that expired more than a day ago."""
         cls.objects.filter(expires_at__lt=Now() - timedelta(days=1)).delete()
+
+
+class RelayLease(models.Model):
+    """A web process's sign that it is still relaying a model call for an outside caller."""
+
+    attempt = models.TextField(primary_key=True)
+    run = models.ForeignKey(Run, models.CASCADE, related_name="+")
+    expires_at = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return self.attempt

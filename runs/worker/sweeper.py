@@ -26,6 +26,7 @@ from runs.core.format.budget import DIMENSIONS
 from runs.core.format.reasons import Reason
 from runs.core.format.status import ENDED, STOPPED
 from runs.core.state.run_state import CHECKPOINT_VERSION, State
+from runs.doors import model_proxy_leases
 from runs.execution import parent_child
 from runs.flows import repair
 from runs.launch import caller_waits
@@ -50,6 +51,9 @@ WITH RECURSIVE held(key) AS (
 )
 (SELECT 'lease', id::text FROM runs_lease JOIN runs_run ON id = run_id
  WHERE expires_at < now() AND checkpoint_version <= {CHECKPOINT_VERSION})
+UNION ALL
+(SELECT DISTINCT 'relay', id::text FROM runs_relaylease JOIN runs_run ON id = run_id
+ WHERE expires_at < now() AND checkpoint_version <= {CHECKPOINT_VERSION} LIMIT 200)
 UNION ALL
 (SELECT 'timer', id::text FROM runs_run
  WHERE wake_at < now() AND state NOT IN ('queued', 'running')
@@ -106,6 +110,7 @@ def sweep(
     handlers = {
         "lease": _recover,
         "timer": interruptions.fire_timer,
+        "relay": model_proxy_leases.abandon_expired,
         "request": _expire,
         "parent": _hear_of_children,
         "caller": caller_waits.withdraw_abandoned,

@@ -14,10 +14,15 @@ from console.accounts.page_access import WRITE, page, posted
 from console.http import file_transfer
 from runs import access, journal
 from runs.actions import forking
+from runs.core.model import proxied_requests
+from runs.core.model.proxied_requests import field_of, listed
 from runs.core.values import jsontext
 from runs.history import replay
 
 _LONGEST_DATA = 200
+_TEXTS = ("text", "input_text", "output_text")
+# The fields that hold a file's bytes, or reasoning that only the provider can read.
+_OPAQUE = ("data", "signature", "thought_signature", "encrypted_content", "file_data")
 
 
 @page(Permission.SEE_ALL)
@@ -30,18 +35,22 @@ def step_page(request: HttpRequest, actor: Actor, run_id: uuid.UUID, step: int) 
     if "json" in request.GET:
         headers = {"Content-Disposition": f'attachment; filename="step-{step}.json"'}
         return HttpResponse(jsontext.dumps(sent), content_type="application/json", headers=headers)
-    state = journal.state_of(run)
+    state, messages = journal.state_of(run), proxied_requests.messages_in(sent)
+    system = sent.pop("system", None) or sent.pop("instructions", None)
+    # Chat Completions has its system prompt among the messages.
+    if not system and messages and field_of(messages[0], "role") in ("system", "developer"):
+        system = messages.pop(0).get("content")
     context = {
         "run": run,
         "step": step,
         "attempts": attempts,
         "chosen": chosen,
         "has_next": max(run.spent["steps"], state.caller.last_relayed_step) > step,
-        "system": _blocks(sent.pop("system", [])),
+        "system": _blocks(system),
         "tools": jsontext.dumps(tools := sent.pop("tools", [])),
         "tool_count": len(tools),
-        "turns": [_role_and_blocks(message) for message in sent.pop("messages")],
-        "options": sent,
+        "turns": [_role_and_blocks(message) for message in messages],
+        "options": {key: sent[key] for key in sent if key not in ("messages", "input")},
     }
     if actor.may(Permission.RESUME):
         refusal = forking.why_not_fork(run.id, state, step, upgrade=True)
@@ -69,9 +78,16 @@ def evidence_export(request: HttpRequest, actor: Actor, run_id: uuid.UUID) -> Ht
 
 def _role_and_blocks(message: Any) -> tuple[str, list[tuple[str, Any]]]:
     """Return a message's role and its blocks. An outside caller's message may have any shape."""
-    if isinstance(message, dict):
-        return str(message.get("role")), _blocks(message.get("content"))
-    return "", _blocks(message)
+    if not isinstance(message, dict):
+        return "", _blocks(message)
+    if "role" not in message:
+        # Responses has calls, their results and reasoning as items beside the messages.
+        is_a_result = str(message.get("type")).endswith("_output")
+        return "tool" if is_a_result else "assistant", _blocks(message)
+    rest = {k: v for k, v in message.items() if v and k not in ("role", "content", "type")}
+    calls = _blocks(rest.pop("tool_calls", None))
+    more = [("", _abridged(rest))] if rest else []
+    return str(message["role"]), [*_blocks(message.get("content")), *calls, *more]
 
 
 def _blocks(content: Any) -> list[tuple[str, Any]]:
@@ -80,9 +96,9 @@ def _blocks(content: Any) -> list[tuple[str, Any]]:
     A file's bytes and a signature are abridged. They are whole only in the JSON download.
     """
     shown = []
-    for block in content if isinstance(content, list) else [content]:
+    for block in listed(content):
         kind = str(block.get("type", "")) if isinstance(block, dict) else "text"
-        if kind == "text":
+        if kind in _TEXTS:
             shown.append(("", block.get("text") if isinstance(block, dict) else block))
         else:
             shown.append((kind, _abridged({k: v for k, v in block.items() if k != "type"})))
@@ -90,14 +106,14 @@ def _blocks(content: Any) -> list[tuple[str, Any]]:
 
 
 def _abridged(value: Any, key: str = "") -> Any:
-    """Replace each long `data` or `signature` with its length, except in a call's arguments."""
+    """Replace each long file or signature with its length, except in a call's arguments."""
     if isinstance(value, dict):
         return {
             name: item if name == "input" else _abridged(item, name) for name, item in value.items()
         }
     if isinstance(value, list):
         return [_abridged(item) for item in value]
-    is_opaque = (
-        key in ("data", "signature") and isinstance(value, str) and len(value) > _LONGEST_DATA
-    )
+    if not (isinstance(value, str) and len(value) > _LONGEST_DATA):
+        return value
+    is_opaque = key in _OPAQUE or (key in ("url", "image_url") and value.startswith("data:"))
     return f"({len(value):,} characters, in the JSON)" if is_opaque else value

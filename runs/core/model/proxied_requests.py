@@ -1,8 +1,12 @@
-"""An outside caller's request to the model: what can be priced, and how it is stored."""
+"""An outside caller's request to the model: what can be priced, and how it is stored.
 
-from collections.abc import Callable, Iterator
+What differs by protocol is in `proxied_messages`, `proxied_chat` and `proxied_responses`.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar, Self
 
 from runs.core.conversation.transcript import MARGIN_TOKENS
 from runs.core.format import entries as e
@@ -11,52 +15,102 @@ from runs.core.model import model_call
 from runs.core.values import jsontext
 from runs.core.values.sentences import shorten
 
-# Any other field may change the price, or make the provider do work that no reservation covers.
-_PRICED = (
-    *("model", "messages", "system", "tools", "tool_choice", "max_tokens", "stream", "metadata"),
-    *("stop_sequences", "thinking", "output_config", "cache_control", "context_management"),
-    *("temperature", "top_p", "top_k"),
-)
-# The provider defines these tools, and the caller runs them.
-_CALLERS_TOOLS = ("bash_", "text_editor_", "memory_", "computer_", "wait_")
-_TOKENS_OF_SUCH_A_TOOL = 3000
-_LEAST_THINKING_TOKENS = 1024
-_STORED_APART = ("system", "tools", "messages")
+# A call is not cut below this many tokens to leave room for others. It waits for them instead.
+LEAST_SHARE_TOKENS = 8192
+_SHARES = 4
+_TOKENS_OF_A_DEFINED_TOOL = 3000
+_CONVERSATIONS = ("messages", "input")
+_STORED_APART = ("system", "instructions", "tools", *_CONVERSATIONS)
 
 
 class Unbounded(ValueError):
     """A request is malformed, or its cost cannot be bounded. The message is for the caller."""
 
 
+@dataclass(frozen=True, slots=True)
+class Abilities:
+    """What a request must respect of the model that will answer it."""
+
+    reply_tokens_key: str
+    takes_effort: bool
+    thinks_adaptively: bool
+
+
 @dataclass(frozen=True)
-class Request:
-    """An outside caller's Messages request, whose worst case can be priced."""
+class ProxiedRequest(ABC):
+    """An outside caller's request, whose worst case can be priced. A subclass is one protocol."""
+
+    # The `api` of the models that can answer it.
+    api: ClassVar[str]
+    # The fields that may have any value, and those that may have only some. Any other field may
+    # change the price, or make the provider do work that no reservation covers.
+    free_fields: ClassVar[tuple[str, ...]]
+    free_values: ClassVar[Mapping[str, tuple[Any, ...]]]
+    reply_tokens_keys: ClassVar[tuple[str, ...]]
+    # The fields that the provider's route for counting tokens takes, if there is one.
+    counted_fields: ClassVar[tuple[str, ...]] = ()
 
     body: dict[str, Any]
     size: int
+    # Whether the prompt has something whose bytes say nothing about its tokens, such as an image.
     has_files: bool
     caches_for_an_hour: bool
 
     @classmethod
-    def parse(cls, content: bytes, *, is_counting: bool = False) -> "Request":
+    def parse(cls, content: bytes, *, is_counting: bool = False) -> Self:
         """Read a request's body, or raise `Unbounded`. A token count needs no `max_tokens`."""
         try:
             body = jsontext.parse(content)
             size = jsontext.size(body)
-            objects = list(_objects_in(body))
+            caches_for_an_hour = "1h" in [each.get("ttl") for each in objects_in(body)]
         except (ValueError, RecursionError):
             raise Unbounded("The body is not valid JSON, or holds what is not text.") from None
-        if not (isinstance(body, dict) and isinstance(body.get("messages"), list)):
-            raise Unbounded("messages: a list is required.")
-        body = {key: value for key, value in body.items() if value is not None}
-        if not (is_counting or (type(body.get("max_tokens")) is int and body["max_tokens"] > 0)):
-            raise Unbounded("max_tokens: a whole number above zero is required.")
+        given = body.items() if isinstance(body, dict) else ()
+        body = {key: value for key, value in given if value is not None}
+        if lacking := cls.lacking(body, is_counting=is_counting):
+            raise Unbounded(f"{lacking} is required.")
+        for key in cls.reply_tokens_keys:
+            if not (type(most := body.get(key, 1)) is int and most > 0):
+                raise Unbounded(f"{key}: a whole number above zero is required.")
         if not isinstance(body.get("stream", False), bool):
             raise Unbounded("stream: true or false is required.")
-        if unpriced := next(_unpriced(body), None):
+        if not isinstance(body.get("stream_options", {}), dict):
+            raise Unbounded("stream_options: an object is required.")
+        for unpriced in (*cls._unpriced_fields(body), *cls.unpriced_parts(body)):
             raise Unbounded(f"{shorten(unpriced, 100)}: Loopwarden cannot bound or price this.")
-        has_files = any(each.get("type") in ("image", "document") for each in objects)
-        return cls(body, size, has_files, any(each.get("ttl") == "1h" for each in objects))
+        return cls(body, size, cls.holds_files(body), caches_for_an_hour)
+
+    @classmethod
+    def _unpriced_fields(cls, body: dict[str, Any]) -> Iterator[str]:
+        free = ("model", "stream", *cls.reply_tokens_keys, *cls.free_fields)
+        for key, value in body.items():
+            if key not in free and value not in cls.free_values.get(key, ()):
+                yield f"{key}={jsontext.dumps(value)}" if key in cls.free_values else key
+
+    @staticmethod
+    @abstractmethod
+    def lacking(body: dict[str, Any], *, is_counting: bool) -> str | None:
+        """Name a field that is missing or of the wrong type, and say what it must be."""
+
+    @staticmethod
+    @abstractmethod
+    def unpriced_parts(body: dict[str, Any]) -> Iterator[str]:
+        """Yield the name of each tool, block or setting whose cost cannot be bounded."""
+
+    @staticmethod
+    @abstractmethod
+    def holds_files(body: dict[str, Any]) -> bool:
+        """Return the value of `has_files`."""
+
+    @property
+    def defined_tools(self) -> int:
+        """How many of its tools the provider defines, and so adds to the prompt."""
+        return 0
+
+    @property
+    def asked_tokens(self) -> int | None:
+        """The caller's own limit on the reply, if it gave one."""
+        return min((self.body[k] for k in self.reply_tokens_keys if k in self.body), default=None)
 
     def bound(self, window: int, counted: int | None) -> int:
         """Return an upper bound on the prompt's tokens.
@@ -67,42 +121,34 @@ class Request:
             return (
                 counted + counted // 20 + MARGIN_TOKENS if counted else max(window, self.size // 4)
             )
-        defined = sum(_kind_of(tool) != "custom" for _, tool in _tools_in(self.body))
-        return self.size + MARGIN_TOKENS + defined * _TOKENS_OF_SUCH_A_TOOL
+        return self.size + MARGIN_TOKENS + self.defined_tools * _TOKENS_OF_A_DEFINED_TOOL
 
     def least_reply(self, wanted: int) -> int:
-        """Return the smallest useful `max_tokens`, which leaves room for the thinking budget."""
-        thinking = self.body.get("thinking")
-        budget = thinking.get("budget_tokens") if isinstance(thinking, dict) else None
-        return min(
-            wanted, USEFUL_REPLY_TOKENS + (budget if type(budget) is int and budget > 0 else 0)
-        )
+        """Return the smallest useful limit on the reply."""
+        return min(wanted, USEFUL_REPLY_TOKENS)
 
     def worst_price(self, price: Price) -> Price:
         """Return the price to reserve at, which is dearer if the request caches for an hour."""
         return price.for_an_hour if self.caches_for_an_hour else price
 
+    def to_send(self, max_tokens: int, model: Abilities) -> dict[str, Any]:
+        """Return the body for the provider: streamed, and with this limit on the reply."""
+        others = set(self.reply_tokens_keys) - {model.reply_tokens_key}
+        body = {key: value for key, value in self.body.items() if key not in others}
+        return body | {model.reply_tokens_key: max_tokens, "stream": True}
 
-def within_limits(
-    body: dict[str, Any], max_tokens: int, *, takes_effort: bool, thinks_adaptively: bool
-) -> dict[str, Any]:
-    """Fit a request to the agent's model, since its caller may have written it for another."""
-    body = body | {"max_tokens": max_tokens}
-    if isinstance(thinking := body.get("thinking"), dict):
-        budget, room = thinking.get("budget_tokens"), max_tokens - USEFUL_REPLY_TOKENS
-        if thinking.get("type") == "adaptive" and not thinks_adaptively:
-            del body["thinking"]
-            # The provider refuses to clear thinking that was not asked for.
-            if edits := body.get("context_management", {}).get("edits"):
-                rest = [each for each in edits if not each["type"].startswith("clear_thinking")]
-                body["context_management"] = body["context_management"] | {"edits": rest}
-        elif type(budget) is int and budget >= max_tokens and room >= _LEAST_THINKING_TOKENS:
-            body["thinking"] = thinking | {"budget_tokens": room}
-    if not takes_effort and isinstance(config := body.get("output_config"), dict):
-        body["output_config"] = {key: value for key, value in config.items() if key != "effort"}
-        if not body["output_config"]:
-            del body["output_config"]
-    return body
+    def as_recorded(self, reply: model_call.Reply) -> model_call.Reply:
+        """Return the reply with the blocks that the journal keeps of it."""
+        return reply
+
+
+def share_of(affordable: int, least: int) -> int:
+    """Return the limit on the reply of a call that asks for more than the `affordable` tokens.
+
+    Such a caller asks for the model's maximum out of habit, and makes several calls at once. If
+    the first took all that is left, the others could only wait for it.
+    """
+    return min(affordable, max(affordable // _SHARES, LEAST_SHARE_TOKENS, least))
 
 
 def split(body: dict[str, Any], keep: Callable[[str], str]) -> str:
@@ -110,15 +156,20 @@ def split(body: dict[str, Any], keep: Callable[[str], str]) -> str:
 
     Each message is stored once, however often it is sent.
     """
-    parts = {key: keep(jsontext.dumps(body[key])) for key in ("system", "tools") if key in body}
-    messages = [keep(jsontext.dumps(message)) for message in body["messages"]]
-    return keep(jsontext.dumps(body | parts | {"messages": messages}))
+
+    def kept(key: str, value: Any) -> str | list[str]:
+        if key in _CONVERSATIONS and isinstance(value, list):
+            return [keep(jsontext.dumps(message)) for message in value]
+        return keep(jsontext.dumps(value))
+
+    parts = {key: kept(key, body[key]) for key in _STORED_APART if key in body}
+    return keep(jsontext.dumps(body | parts))
 
 
 def parts_of(stored: str) -> list[str]:
     """Return the digests of the parts of a request that `split` stored."""
     fields = jsontext.parse(stored)
-    return [*(fields[key] for key in ("system", "tools") if key in fields), *fields["messages"]]
+    return [digest for key in _STORED_APART for digest in listed(fields.get(key))]
 
 
 def joined(stored: str, load: Callable[[str], str]) -> dict[str, Any]:
@@ -130,17 +181,19 @@ def joined(stored: str, load: Callable[[str], str]) -> dict[str, Any]:
     return {k: whole(v) if k in _STORED_APART else v for k, v in jsontext.parse(stored).items()}
 
 
-def last_words(body: dict[str, Any]) -> str:
-    """Return the text of the latest user message that has any.
+def messages_in(body: dict[str, Any]) -> list[Any]:
+    """Return the conversation of a request in any protocol. Its messages may have any shape."""
+    said = body.get("messages", body.get("input"))
+    return [{"role": "user", "content": said}] if isinstance(said, str) else listed(said)
 
-    A caller's messages may have any shape.
-    """
-    for message in reversed(body["messages"]):
-        if isinstance(message, dict) and message.get("role") == "user":
+
+def last_words(body: dict[str, Any]) -> str:
+    """Return the text of the latest user message that has any."""
+    for message in reversed(messages_in(body)):
+        if field_of(message, "role") == "user":
             content = message.get("content")
             blocks = content if isinstance(content, list) else [{"text": content}]
-            texts = [b["text"] for b in blocks if isinstance(b, dict) and b.get("text")]
-            if texts:
+            if texts := [text for block in blocks if (text := field_of(block, "text"))]:
                 return jsontext.clean_text("\n".join(map(str, texts)))
     return ""
 
@@ -170,51 +223,20 @@ def report(
     )
 
 
-def _unpriced(body: dict[str, Any]) -> Iterator[str]:
-    """Yield the name of each part of a request whose cost cannot be bounded."""
-    yield from (key for key in body if key not in _PRICED)
-    for place, tool in _tools_in(body):
-        if not (kind := _kind_of(tool)).startswith(("custom", *_CALLERS_TOOLS)):
-            yield f"{place}.{kind}"
-    if any(block.get("type") == "container_upload" for block in _blocks_in(body)):
-        yield "container_upload"
-    managing = body.get("context_management", {})
-    edits = managing.get("edits", []) if isinstance(managing, dict) else None
-    for edit in edits if isinstance(edits, list) else [None]:
-        if not (isinstance(edit, dict) and str(edit.get("type")).startswith("clear_")):
-            yield "context_management"
+def field_of(value: Any, *path: str) -> Any:
+    """Return what is at a path in a caller's JSON, or None if that has another shape."""
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
 
 
-def _tools_in(body: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    """Yield every tool that a request defines, with the name of the place where it does."""
-    tools = body.get("tools", [])
-    yield from (("tools", tool) for tool in (tools if isinstance(tools, list) else [None]))
-    for block in _blocks_in(body):
-        if block.get("type") == "tool_addition":
-            tool = block.get("tool")
-            if _kind_of(tool) == "tool_definition":
-                yield "tool_addition", block["tool"].get("definition")
-            # A reference names a tool that is checked where it is defined.
-            elif _kind_of(tool) != "tool_reference":
-                yield "tool_addition", tool
+def listed(value: Any) -> list[Any]:
+    """Return a list as it is, nothing for None, and anything else as a list of one."""
+    return value if isinstance(value, list) else [] if value is None else [value]
 
 
-def _kind_of(tool: Any) -> str:
-    return str(tool.get("type") or "custom") if isinstance(tool, dict) else ""
-
-
-def _blocks_in(body: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """Yield the blocks of the prompt. A call's `input` is data, whatever it looks like."""
-    waiting = [body.get("system"), body["messages"]]
-    while waiting:
-        if isinstance(part := waiting.pop(), list):
-            waiting += part
-        elif isinstance(part, dict):
-            yield part
-            waiting += [part.get("content"), part.get("tool_changes")]
-
-
-def _objects_in(value: Any, depth: int = 0) -> Iterator[dict[str, Any]]:
+def objects_in(value: Any, depth: int = 0) -> Iterator[dict[str, Any]]:
+    """Yield every object in a JSON value. Raises `RecursionError` if it is nested too deeply."""
     if depth > 2 * jsontext.MAX_DEPTH:
         raise RecursionError
     if isinstance(value, dict):
@@ -223,4 +245,4 @@ def _objects_in(value: Any, depth: int = 0) -> Iterator[dict[str, Any]]:
         value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
     ):
         if isinstance(item, dict | list):
-            yield from _objects_in(item, depth + 1)
+            yield from objects_in(item, depth + 1)

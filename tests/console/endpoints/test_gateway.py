@@ -87,6 +87,9 @@ def test_a_pool_bounds_the_spend_of_a_caller_that_opens_run_after_run(world, cal
     [
         ({"tools": [{"type": "web_search_20250305", "name": "web_search"}]}, "tools.web_search"),
         ({"speed": "fast"}, "speed"),
+        ({"inference_geo": "us"}, "inference_geo"),
+        ({"fallbacks": "default"}, "fallbacks"),
+        ({"max_tokens": None}, "max_tokens"),
         ({"context_management": {"edits": [{"type": "compact_20260112"}]}}, "context_management"),
         ({"max_tokens": "many"}, "max_tokens"),
         ({"messages": "Hello."}, "messages"),
@@ -97,6 +100,14 @@ def test_what_cannot_be_priced_is_refused_by_name(world, caller, fields, named):
     with pytest.raises(anthropic.BadRequestError, match=named):
         caller.ask(extra_body=fields)
     assert world.model.requests == []
+
+
+def test_fields_that_cannot_raise_the_price_pass_unchanged(world, caller):
+    fields = {"service_tier": "standard_only", "inference_geo": "global", "speed": "standard"}
+    fields["safeguards"] = [{"type": "dangerous_tool_use", "classifier_context": {"v": 1}}]
+    fields["diagnostics"] = {"previous_message_id": "msg_1"}
+    caller.ask(extra_body=fields)
+    assert world.model.requests[0].items() >= fields.items()
 
 
 def test_an_image_is_counted_before_it_is_reserved(world, caller):
@@ -126,6 +137,19 @@ def test_the_providers_errors_pass_in_its_shape_but_never_its_key(world, caller)
         list(caller.ask(stream=True))
     assert Run.objects.get().cost > 0
     assert [each.step for each in world.entries(Run.objects.get(), e.ModelCalled)] == [1, 2, 3]
+
+
+def test_the_providers_error_keeps_its_code_its_id_and_its_advice_not_to_retry(world, caller):
+    headers = {"request-id": "req_7", "x-should-retry": "false", "anthropic-organization-id": "o"}
+    code = {"error_code": "enforced_spend_limit_reached"}
+    world.model.plays(Refuses(429, "rate_limit_error", "Spend limit reached.", headers, code))
+    with pytest.raises(anthropic.RateLimitError) as limited:
+        caller.claude.with_options(max_retries=3).messages.create(**caller.request())
+    error = {"type": "rate_limit_error", "message": "Spend limit reached.", "details": code}
+    assert limited.value.body == {"type": "error", "error": error}
+    assert (limited.value.error_code, limited.value.request_id) == (code["error_code"], "req_7")
+    assert len(world.model.requests) == 1
+    assert "anthropic-organization-id" not in limited.value.response.headers
 
 
 def test_the_card_shows_what_the_outside_agent_was_asked(caller):
