@@ -13,10 +13,11 @@ from packaging.utils import canonicalize_name
 from tests.support.processes import ROOT
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+CLIENT = tomllib.loads((ROOT / "client/pyproject.toml").read_text())["project"]
 PRODUCT = PROJECT["dependencies"]
 DEV = PRODUCT + PROJECT["optional-dependencies"]["dev"]
 BENCH = DEV + PROJECT["optional-dependencies"]["bench"]
-OURS = {"approvals", "runs", "console", "tests", "bench"}
+OURS = {"approvals", "runs", "console", "tests", "bench", "loopwarden_client"}
 # It runs in an environment of its own.
 PEERS = ROOT / "bench/speed/peers.py"
 
@@ -63,6 +64,7 @@ def undeclared(source, requirements):
         ("approvals", PRODUCT),
         ("runs", PRODUCT),
         ("console", PRODUCT),
+        ("client", CLIENT["dependencies"]),
         ("tests", DEV),
         ("bench", BENCH),
     ],
