@@ -39,7 +39,7 @@ def agent(config: Catalog, kind: str) -> Form:
             "fallback",
             "Fallback models",
             "Tried in this order while its model is down. Put commas between the names.",
-            ", ".join(models[1:3]),
+            "None",
         ),
         Long("instructions", "Instructions", "Its job, in your own words.", is_required=True),
         Ticks(
