@@ -196,6 +196,7 @@ NAMES = {
     "runs.core.acts.Done": "runs.core.state.audit_lines.PersonActed",
     "runs.core.asking.NoRoom": "runs.core.model.model_call.PoolShortfall",
     "runs.core.asking.Room": "runs.core.model.model_call.PoolBalance",
+    "runs.adapters.claude.T": "typing.Any",
     "runs.core.changing.T": "typing.Any",
     "runs.core.facts.Fact": "runs.core.decide.attempt_results.AttemptResult",
     "runs.core.facts.ModelFact": "runs.core.decide.attempt_results.ModelResult",

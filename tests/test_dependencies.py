@@ -62,7 +62,7 @@ def undeclared(source, requirements):
     ("folder", "declared"),
     [
         ("approvals", PRODUCT),
-        ("runs", PRODUCT),
+        ("runs", PRODUCT + PROJECT["optional-dependencies"]["azure"]),
         ("console", PRODUCT),
         ("client", CLIENT["dependencies"]),
         ("tests", DEV),

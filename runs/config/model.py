@@ -244,7 +244,8 @@ class ModelConfig(Strict):
         """The name of the request's field that limits the reply."""
         if self.api != "chat":
             return "max_output_tokens" if self.api == "responses" else "max_tokens"
-        is_openais = self.provider or not self.base_url or _OF_OPENAI.match(self.id)
+        is_elsewhere = self.base_url and "api.openai.com" not in self.base_url
+        is_openais = self.provider or not is_elsewhere or _OF_OPENAI.match(self.id)
         return self.max_tokens_field or ("max_completion_tokens" if is_openais else "max_tokens")
 
     @property

@@ -15,7 +15,7 @@ from runs.core.conversation.transcript import Transcript
 from runs.core.format import entries as e
 from runs.core.format.reasons import Reason
 from runs.core.format.status import Status
-from runs.core.model import compaction, fallbacks, model_call
+from runs.core.model import compaction, fallbacks, model_call, openai_requests
 from runs.core.tools.http_requests import fill_secrets
 from runs.core.values import jsontext
 from runs.doors.model_protocols import protocol_of
@@ -123,6 +123,9 @@ def _settle(
     called: e.ModelCalled,
     answer: model_call.Reply | model_call.NoReply,
 ) -> None:
+    # First, because it may query, and the breaker must not be told twice.
+    if isinstance(answer, model_call.Reply):
+        answer = openai_requests.with_full_names(answer, lambda: run.transcript().tools)
     seconds_left = run.state.left.seconds
     answer = tell_the_breaker(route.service, run.writer.run_id, route.model, seconds_left, answer)
     if isinstance(answer, model_call.NoReply) and answer.cause == Reason.BAD_API_KEY:

@@ -4,7 +4,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from runs.core.conversation.transcript import OPAQUE, Block, Message
-from runs.core.model.openai_requests import arguments_of, data_url, function_of, parts_of, text_of
+from runs.core.model.openai_requests import (
+    arguments_of,
+    data_url,
+    function_of,
+    name_of,
+    parts_of,
+    text_of,
+)
 
 # Google's documented stand-in for a call that Gemini did not make.
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
@@ -43,7 +50,7 @@ def _of_the_model(blocks: list[Block], model: str) -> Message:
 
 
 def _call(block: Block) -> dict[str, Any]:
-    function = {"name": block["name"], "arguments": arguments_of(block)}
+    function = {"name": name_of(block), "arguments": arguments_of(block)}
     return {"id": block["id"], "type": "function", "function": function, **block.get(OPAQUE, {})}
 
 

@@ -89,6 +89,9 @@ def failure_of(
         status == 401 or _BAD_KEY.search(words) or (status == 403 and not _MODERATED.search(words))
     ):
         cause, detail = Reason.BAD_API_KEY, f"The model's provider refused the API key. {said}"
+    elif error.get("code") == "unsupported_parameter" and error.get("param") == "max_tokens":
+        fix = "Give the model `max_tokens_field: max_completion_tokens`, then resume this run."
+        cause, detail = Reason.REQUEST_REFUSED, f"The model refuses `max_tokens`. {said} {fix}"
     elif status == 404:
         cause = Reason.UNKNOWN_MODEL
         detail = f"The model's server answered 404. {said} Check the model's `id` and `base_url`."

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from runs.core.conversation.transcript import OPAQUE, Block, Message
-from runs.core.model.openai_requests import arguments_of, data_url, function_of, parts_of
+from runs.core.model.openai_requests import arguments_of, data_url, function_of, name_of, parts_of
 
 Item = dict[str, Any]
 
@@ -44,7 +44,7 @@ def _said(block: Block) -> Item:
 
 
 def _call(block: Block) -> Item:
-    call = {"call_id": block["id"], "name": block["name"], "arguments": arguments_of(block)}
+    call = {"call_id": block["id"], "name": name_of(block), "arguments": arguments_of(block)}
     return {"type": "function_call", **call}
 
 

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import pytest
 
+from console.demo.messages_wire import Turn, text
 from runs.actions import halting
 from runs.config import catalog
 from runs.config.changes import config_export, secret_set
@@ -273,3 +274,16 @@ def test_a_403_for_a_rate_limit_is_waited_out(world, mcp):
     mcp.answers("look", Answer(403, headers={"Retry-After": "0.01"}), {"result": {"content": []}})
     world.run(calls(("shop__look", {"item": "a"})))
     assert (len(mcp.calls), world.model.results[0].get("is_error")) == (2, None)
+
+
+def test_a_name_that_is_too_long_for_openai_is_shortened_there_and_back(world, mcp):
+    mcp.offers(name := "look_" + "far_" * 20, schema())
+    world.use_api("chat")
+    world.server("shop", tools={name: {"effect": "read"}})
+
+    def script(body):
+        (short,) = (tool["name"] for tool in body["tools"] if "far_" in tool["name"])
+        return Turn([text("Seen.")]) if body["messages"][1:] else calls((short, {}))
+
+    world.model.script = script
+    assert world.entries(world.run(), e.CallProposed)[0].tool == f"shop__{name}"

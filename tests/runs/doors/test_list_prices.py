@@ -1,0 +1,60 @@
+"""A model's prices and limits, where its definition gives none, and what else it may say."""
+
+from decimal import Decimal
+
+import pytest
+
+from runs.config import catalog, list_prices
+from runs.config.document import parse
+from runs.config.known_models import KNOWN_MODELS
+from runs.config.problems import InvalidDocument
+
+FREE = {"id": "m", "price": {"input": 0, "output": 0}}
+
+
+def model(**fields):
+    return parse({"models": {"m": fields}}).models["m"]
+
+
+def test_a_list_price_stays_in_the_version_that_was_saved(world, monkeypatch):
+    world.configure(models={"gpt": {"api": "chat", "id": "gpt-4o"}})
+    version = catalog.current().digests["models", "gpt"]
+    monkeypatch.setattr(list_prices, "look_up", lambda *_: pytest.fail("It was looked up again."))
+    stored = catalog.model_version(version)
+    assert (stored.prices.input, stored.prices.output, stored.window) == (
+        Decimal("2.5"),
+        10,
+        128_000,
+    )
+
+
+def test_a_long_prompt_costs_its_tier():
+    url = "https://generativelanguage.googleapis.com/v1beta/openai"
+    price = model(api="chat", id="gemini-3.1-pro-preview", base_url=url).prices
+    assert [price.for_prompt(n).input for n in (200_000, 200_001)] == [2, 4]
+
+
+@pytest.mark.parametrize("name", KNOWN_MODELS)
+def test_our_own_table_agrees_with_the_library(name):
+    listed = list_prices.ListPrice.model_validate(list_prices.look_up(name, None, None))
+    assert listed.price == KNOWN_MODELS[name].price
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"api": "chat", "id": "our-own-model"}, "needs a `price`"),
+        (FREE | {"extra_body": {"n": 3}}, "cannot set `n`"),
+        (FREE | {"extra_body": {"max_tokens": 10**6}}, "cannot set `max_tokens`"),
+        (FREE | {"extra_body": {"service_tier": "priority"}}, "cannot set `service_tier`"),
+        (FREE | {"extra_body": {"user": "${secret:a}"}}, "cannot hold a secret"),
+        (FREE | {"api": "chat", "base_url": "http://a/v1/chat/completions"}, "must end before"),
+        (FREE | {"provider": "bedrock"}, "needs a `region`"),
+        (FREE | {"provider": "vertex", "api": "chat"}, "must be `messages`"),
+        (FREE | {"region": "eu"}, "does not take"),
+        (FREE | {"effort": "minimal"}, "the Messages API does not have"),
+    ],
+)
+def test_a_definition_that_cannot_work_is_refused(fields, words):
+    with pytest.raises(InvalidDocument, match=words):
+        model(**fields)
