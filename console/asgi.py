@@ -7,7 +7,7 @@ from channels.sessions import CookieMiddleware
 from django.core.asgi import get_asgi_application
 from django.urls import path, re_path
 
-from console.endpoints import agui, long_polls, mcp, model_proxy
+from console.endpoints import agui, claude_code, long_polls, mcp, model_proxy
 from console.live.consumers import FeedConsumer, NoSuchSocket, RunConsumer
 
 sockets = [
@@ -23,6 +23,7 @@ endpoint_routes = [
     path("gateway/<agent>/v1/chat/completions", model_proxy.ModelCall.as_asgi()),
     path("gateway/<agent>/v1/responses", model_proxy.ModelCall.as_asgi()),
     path("gateway/<agent>/v1/models", model_proxy.Models.as_asgi()),
+    path("gateway/<agent>/hooks/claude-code", claude_code.Hook.as_asgi()),
 ]
 _pages, _endpoints = long_polls.after_waiting(get_asgi_application()), URLRouter(endpoint_routes)
 

@@ -64,16 +64,24 @@ def call_start(actor: Actor, call_id: str) -> HandedOver:
     raise busy
 
 
-def call_report(actor: Actor, call_id: str, result: Any = None, error: str | None = None) -> Asked:
+def call_report(
+    actor: Actor,
+    call_id: str,
+    result: Any = None,
+    error: str | None = None,
+    *,
+    is_unsure: bool = False,
+) -> Asked:
     """Record how a started call went, however late, and return the call.
 
     The same report may come again. Raises `Conflict` for another, or if the call was not started.
+    With `is_unsure`, an error leaves doubt even if the tool has `trust_errors`.
     """
     asked = calls_by_id.own_call(actor, call_id)
     with journal.locked(asked.run_id) as writer:
         run = RunContext(writer)
         attempt = _attempt_of(run, asked)
-        response = attempt.succeeded(result) if error is None else attempt.failed(error)
+        response = attempt.succeeded(result) if error is None else attempt.failed(error, is_unsure)
         receipt = results.judge(run, attempt, attempt.finish(response))
         assert isinstance(receipt, e.CallReceipt)
         if not (earlier := JournalEntry.objects.filter(reports=receipt.attempt).first()):

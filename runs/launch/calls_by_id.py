@@ -60,11 +60,6 @@ def call_get(actor: Actor, call_id: str) -> Asked:
     return asked
 
 
-def call_with_key(caller: Caller, idempotency_key: str) -> Asked:
-    """Return the call that the caller asked for with this key. Raises `NotFound`."""
-    return own_call(caller.actor, external_runs.identity_of(caller, idempotency_key))
-
-
 def own_call(actor: Actor, call_id: str) -> Asked:
     """Return a call that the actor asked for. Nobody else may start, report or withdraw it."""
     actor.require(Permission.START)

@@ -330,12 +330,14 @@ def begin(
 
 def _open(caller: Caller, agent: AgentConfig, thread: str) -> uuid.UUID:
     config, name = catalog.current(), caller.actor.name
+    is_a_session = caller.key and caller.key == caller.session
+    title = f"Claude Code session {caller.key[:8]}" if is_a_session else caller.key
     return begin(
         name,
         caller.agent,
         agent,
         config.digests["agents", caller.agent],
-        caller.key or f"Calls by {name}",
+        title or f"Calls by {name}",
         {"caller": name, "key": caller.key},
         thread=thread,
         is_practice=agent.demo,

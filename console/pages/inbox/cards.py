@@ -120,6 +120,11 @@ class Card(BaseCard):
         return call_of(self.run.id, self.request.part or self.request.facts.get("about", ""))
 
     @property
+    def is_for_caller(self) -> bool:
+        """Whether the program that asked for the call runs it too."""
+        return bool(self.call and self.call.is_for_caller)
+
+    @property
     def exact_request(self) -> dict[str, Any] | None:
         """The call exactly as it is sent, if it is still the call that the request is about.
 

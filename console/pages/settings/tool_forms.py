@@ -1,5 +1,6 @@
 """The forms of tools and servers."""
 
+from dataclasses import replace
 from decimal import Decimal
 from typing import Annotated, Literal, get_args, get_origin
 
@@ -103,6 +104,11 @@ def tool(config: Catalog, kind: str) -> Form:
             Number("rate_limit.seconds", "Rate limit, seconds"),
             Tick("trust_errors", "An error from this tool means that nothing was done"),
         ]
+        arguments = replace(_ARGUMENTS, hint="What its caller must give. With none, any are taken.")
+        others = Tick(
+            "input_schema.additionalProperties", "Also take arguments that are not listed"
+        )
+        first = Group("", [about, _EFFECT, arguments, others, _SUMMARY, ENABLED])
         groups = [first, Group("Its caller", report, note=note), *_safeguards(config)]
         return Form(groups, {"caller": True})
     if kind not in _BY_HAND:

@@ -8,6 +8,7 @@ from approvals.request_kinds import RequestKind
 from approvals.voting import EDIT, PAST_TENSE, REVOKE
 from runs.core.format import entries as e
 from runs.core.format.budget import DIMENSIONS, describe
+from runs.core.tools.intents import FOR_ITS_CALLER
 from runs.core.tools.previews import ABSENT, differences
 from runs.core.values.jsontext import value_of
 from runs.core.values.sentences import because
@@ -47,7 +48,6 @@ class CallView:
     took: int | None = None
     can_be_repeated: bool = False
     is_revoked: bool = False
-    is_for_caller: bool = False
     checks: list[e.CheckRan] = field(default_factory=list)
     log: list[tuple[int, str]] = field(default_factory=list)
     voters: list[str] = field(default_factory=list)
@@ -56,6 +56,10 @@ class CallView:
     child: e.ChildStarted | None = None
     # Each attempt that may have acted: when it was sent, and the later claims that it did not.
     sendings: list[tuple[int, list[tuple[int, str]]]] = field(default_factory=list)
+
+    @property
+    def is_for_caller(self) -> bool:
+        return FOR_ITS_CALLER in (self.request or {})
 
     @property
     def lent(self) -> str:
@@ -110,7 +114,7 @@ class CallView:
                 self.status, self.tone, self.voters = "Ready", "quiet", []
                 line = f"{entry.by} {PAST_TENSE[entry.verdict]}{because(entry.reason)}"
             case e.CallOffered():
-                self.status, self.tone, self.is_for_caller = "Ready to start", "waiting", True
+                self.status, self.tone = "Ready to start", "waiting"
             case e.StartAsked():
                 self.status, self.tone = "Ready", "quiet"
             case e.CallSent() if self.is_for_caller:

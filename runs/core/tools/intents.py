@@ -10,6 +10,9 @@ from runs.core.state.call_state import Call
 from runs.core.state.draft import Draft
 from runs.core.state.run_state import State
 
+# The one key of the stored request of a call that its caller runs. It holds the arguments.
+FOR_ITS_CALLER = "for_its_caller"
+
 
 @dataclass(frozen=True, slots=True)
 class Cleared:

@@ -4,6 +4,7 @@ from typing import Any
 
 from runs.config.tool import Tool
 from runs.core.tools import responses
+from runs.core.tools.intents import FOR_ITS_CALLER
 from runs.core.tools.responses import Ending, Response
 from runs.core.tools.run_values import RunValues
 from runs.core.values import jsontext
@@ -15,7 +16,7 @@ class CallerAttempt(Attempt):
     def render(
         tool: Tool, arguments: dict[str, Any], key: str | None, values: RunValues
     ) -> dict[str, Any]:
-        return {"for_its_caller": jsontext.dumps(arguments)}
+        return {FOR_ITS_CALLER: jsontext.dumps(arguments)}
 
     def succeeded(self, result: Any) -> Response:
         """Return the response for the result that the caller reports."""
@@ -28,11 +29,11 @@ class CallerAttempt(Attempt):
         is_plain = jsontext.value_of(result) == result
         return Response(Ending.OK, result, structured="" if is_plain else as_json)
 
-    def failed(self, error: str) -> Response:
+    def failed(self, error: str, is_unsure: bool) -> Response:
         """Return the response for the error that the caller reports."""
         return Response(
             Ending.ERROR,
             error[: self.tool.max_download_bytes],
             "Its caller reported an error.",
-            leaves_doubt=not self.tool.trust_errors,
+            leaves_doubt=is_unsure or not self.tool.trust_errors,
         )

@@ -1,0 +1,1 @@
+"""The real Claude Code, on the manual's recipe."""
