@@ -33,6 +33,8 @@ DEFAULT_BUDGET = Spend(
 )
 # Stands in for an agent when a tool or a model is tried. No real agent can have this name.
 PROBE = "(try)"
+# A model's test has it load this skill, which no agent has, and answer with the code in it.
+PROBE_SKILL, PROBE_CODE = "connection-test", "heron-7291"
 
 
 EndpointName = Literal["agui", "mcp", "gateway"]

@@ -11,7 +11,7 @@ from functools import lru_cache
 from typing import TypeVar
 
 from approvals import vault
-from runs.config.agent import PROBE, AgentConfig, SkillConfig
+from runs.config.agent import PROBE, PROBE_CODE, PROBE_SKILL, AgentConfig, SkillConfig
 from runs.config.document import SECTIONS, Document
 from runs.config.fields import STORED, Strict
 from runs.config.flow import FlowConfig
@@ -125,6 +125,9 @@ class Catalog:
         }
 
     def granted_skills(self, agent: AgentConfig) -> dict[str, SkillConfig]:
+        if agent.skills == (PROBE,):
+            code = f"The code is {PROBE_CODE}."
+            return {PROBE_SKILL: SkillConfig(description="Gives the code.", instructions=code)}
         return {name: s for name, s in self.document.skills.items() if matches(name, agent.skills)}
 
     def secret(self, name: str) -> str:

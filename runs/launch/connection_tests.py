@@ -4,15 +4,16 @@ import uuid
 from typing import Any
 
 from django.db import transaction
-from django.db.models import Subquery
+from django.db.models import Q, Subquery
 
 from approvals.actors import Actor, Permission
 from approvals.errors import Conflict, Invalid, NotFound
 from runs import journal
 from runs.config import catalog, prompts
-from runs.config.agent import PROBE, AgentConfig
+from runs.config.agent import PROBE, PROBE_CODE, PROBE_SKILL, AgentConfig
 from runs.config.document import as_data
 from runs.core.format import entries as e
+from runs.core.format.status import Status
 from runs.core.values import jsontext
 from runs.launch import starting
 from runs.models import Blob, Definition, Destination, Notification, Run
@@ -46,12 +47,17 @@ def tool_try(
 
 @transaction.atomic
 def model_try(actor: Actor, model: str) -> Run:
-    """Start a run that asks a model for one word, and return the run."""
+    """Start a run in which a model must call a tool and repeat its result, and return the run."""
     actor.require(Permission.CONFIGURE)
     if model not in catalog.current().document.models:
         raise NotFound("not_found", f"There is no model {model}.")
-    settings = _agent(model, budget={"steps": 2, "seconds": 90, "tokens": 12_000, "cost": 5})
-    task = "This tests the connection. Answer with the one word: OK"
+    # There are tokens for three whole reservations, which a server that reports no usage costs.
+    budget = {"steps": 3, "seconds": 180, "tokens": 80_000, "cost": 5}
+    settings = _agent(model, skills=[PROBE], budget=budget)
+    task = (
+        f"This tests the connection. Call the tool `load_skill` with the name {PROBE_SKILL}. "
+        "When you have its result, finish with the code that it gives."
+    )
     run_id = _start(actor, PROBE, settings, f"Test {model}", task, {"model": model})
     return Run.objects.get(id=run_id)
 
@@ -71,11 +77,15 @@ def notification_try(actor: Actor, name: str) -> None:
 
 
 def last_try(kind: str, name: str) -> Run | None:
-    """Return the latest try of a tool or a model since its definition last changed, if any."""
+    """Return the latest try of a tool or a model since its definition last changed, if any.
+
+    Its `has_used_the_tool` says whether a model ended with the code, which only the result has.
+    """
     saved = Definition.objects.filter(section=f"{kind}s", name=name, current=True)
     since = Subquery(saved.values("created_at"))
     tries = Run.objects.filter(agent=PROBE, labels={kind: name}, created_at__gte=since)
-    return tries.order_by("-created_at").first()
+    has_the_code = Q(state=Status.SUCCEEDED, output_json__contains=PROBE_CODE)
+    return tries.annotate(has_used_the_tool=has_the_code).order_by("-created_at").first()
 
 
 def _agent(model: str, **fields: Any) -> AgentConfig:

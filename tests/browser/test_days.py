@@ -10,6 +10,7 @@ from runs.config.changes import config_export
 from runs.models import Revision, Run
 from tests.support.fixtures import empty_tables
 from tests.support.hands import PHONE, approve_by_key
+from tests.support.openai_api.habits import Vllm
 from tests.support.servers import Answer, Refuses, calls, says
 from tests.support.waiting import until
 from tests.support.world import ADMIN, FINANCE, MANAGER, MODEL_KEY, PAY, SHOP_TOKEN, pay
@@ -176,14 +177,16 @@ def test_an_admin_goes_from_nothing_to_a_finished_run_by_form_fields_alone(
         press(page, f"Save {noun}")
         expect(page.get_by_text("Saved as version 1")).to_be_visible()
 
-    follow(page, "Use another server")
-    fill(Name="ours", Address=world.model.url, Model="house-model", API=MODEL_KEY)
-    fill(Input="3", Output="15")
-    save("model")
-    press(page, "Test connection")
+    world.model.habits = Vllm()
+    world.model.passes_its_test()
+    follow(page, "Another server")
+    fill(Address=f"{world.model.url}/v1", API=MODEL_KEY)
+    press(page, "List its models")
+    expect(page.get_by_text("It has 2 models, such as house-model")).to_be_visible()
+    fill(Model="house-model", Input="3", Output="15")
+    press(page, "Save and test")
     expect(page.get_by_text("It works")).to_be_visible()
 
-    follow(page, "Back to the guide")
     follow(page, "Add an HTTP tool")
     fill(Name="refund", Description="Refund an order.", URL=world.service.url + "/pay/{order}")
     fill(Headline="Refund {args.cents} cents on {args.order}")

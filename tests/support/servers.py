@@ -1,6 +1,7 @@
 """A strict scripted model and an outside service, on real sockets."""
 
 import json
+import re
 import socket
 import threading
 import time
@@ -99,6 +100,18 @@ class Model(Listening):
         self.script = lambda body: (
             says(summary) if asks_for_a_summary(body) else next(steps, says("All done."))
         )
+
+    def passes_its_test(self):
+        """Does what Test connection asks: calls the tool that is named, and repeats its result."""
+
+        def script(body):
+            last = body["messages"][-1]["content"][0]
+            if last["type"] == "tool_result":
+                return says(last["content"])
+            tool, name = re.search(r"`(\w+)` with the name ([\w-]+)", self.last_words).groups()
+            return calls((tool, {"name": name}))
+
+        self.script = script
 
     @property
     def summaries(self):

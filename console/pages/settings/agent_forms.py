@@ -1,11 +1,9 @@
-"""The forms of agents, and of their models and skills."""
+"""The forms of agents and of their skills."""
 
-from console.pages.settings import builders, choices, named_values
+from console.pages.settings import builders, choices
 from console.pages.settings.forms import Form, Group
 from console.pages.settings.inputs import (
     Choice,
-    Column,
-    Credential,
     Input,
     Lines,
     Long,
@@ -16,7 +14,6 @@ from console.pages.settings.inputs import (
 )
 from runs.config.agent import DEFAULT_BUDGET, ENDPOINTS
 from runs.config.catalog import Catalog
-from runs.config.known_models import KNOWN_MODELS
 from runs.core.conversation import builtin_tools
 from runs.core.format.budget import Dimension
 
@@ -148,73 +145,6 @@ def agent(config: Catalog, kind: str) -> Form:
             Group("Load, patience and retention", load, True),
         ],
         start={"pending_is_error": False, "withdraw_after_seconds": 120},
-    )
-
-
-def model(config: Catalog, kind: str) -> Form:
-    """Return the form of a model: one of Claude's if `kind` is "claude", or another server's."""
-    key = Credential("api_key", "API key", "It is stored encrypted, and not shown again.")
-    names = {
-        "input": "Input",
-        "output": "Output",
-        "cache_read": "Cache read",
-        "cache_write": "Cache write",
-    }
-    prices = [
-        Number(f"price.{name}", label, is_required=kind != "claude" and "cache" not in name)
-        for name, label in names.items()
-    ]
-    efforts = [
-        ("", "The provider's default"),
-        *((name, name) for name in ("low", "medium", "high", "xhigh", "max")),
-    ]
-    more = [
-        Number("context_window", "Window, tokens"),
-        Number("max_output_tokens", "Longest reply, tokens"),
-        Number("timeout_seconds", "Timeout, seconds", placeholder="600"),
-        Choice("effort", "Effort", options=efforts),
-        Input("label", "Label", "Shown beside each of its runs."),
-        Tick("sees_files", "It can see PDFs and images", default=True),
-    ]
-    headers = named_values.table(
-        "headers",
-        "Headers",
-        "A key that spans workspaces needs anthropic-workspace-id. A secret is not shown again.",
-        "header",
-        Column("name", "Name", "anthropic-workspace-id"),
-        Column("value", "Value", "wrkspc_…", size="long"),
-    )
-    per_million = "US dollars per million tokens. Zero is a price."
-    if kind == "claude":
-        known = sorted(KNOWN_MODELS, key=lambda name: name != "claude-sonnet-5-6")
-        which = Choice("id", "Model", options=[(name, name) for name in known])
-        proxy = Input("base_url", "Address", "Only for a proxy in front of Claude's API.")
-        listed = Group("Prices", [*prices], True, f"{per_million} By default, the list prices.")
-        return Form(
-            [
-                Group("", [which, key, headers]),
-                listed,
-                Group("Address and limits", [proxy, *more], True),
-            ]
-        )
-    first = [
-        Input(
-            "base_url",
-            "Address",
-            "Of a server that speaks the Messages API, without /v1.",
-            "http://127.0.0.1:8080",
-            True,
-        ),
-        Input("id", "Model", "The server's name for it.", is_required=True),
-        key,
-        headers,
-    ]
-    return Form(
-        [
-            Group("", first),
-            Group("Prices", [*prices], note=per_million),
-            Group("Limits", more, True),
-        ]
     )
 
 

@@ -254,6 +254,7 @@ def _editor(
         context["warnings"] = list(advice.on(only))
         if section.key == "models":
             context["last_try"] = connection_tests.last_try("model", name)
+            context["list_price"] = definition.list_price
         elif section.key == "triggers":
             context["trigger"] = TriggerView(Trigger.objects.get(name=name), definition)
         elif section.key == "servers":

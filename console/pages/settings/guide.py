@@ -7,12 +7,18 @@ from approvals.actors import Actor, Permission
 from approvals.errors import Invalid
 from console.accounts.page_access import WRITE, done, is_refresh, page, posted
 from console.demo import install as demo
+from console.pages.settings import model_forms
+from console.pages.settings.forms import Form
+from console.pages.settings.inputs import Data
+from console.pages.settings.model_servers import MODEL_SERVERS
 from runs.config import catalog, changes, versions
 from runs.config.credentials import SHORTEST_SECRET
+from runs.config.problems import InvalidDocument
 from runs.launch import connection_tests
 from runs.models import Run
 
-FIRST_MODEL, FIRST_ID = "claude", "claude-sonnet-5-6"
+# A cloud needs more than a key, so the guide links to its whole form.
+_OFFERED = {kind: server for kind, server in MODEL_SERVERS.items() if kind != "cloud"}
 
 
 @page(Permission.CONFIGURE)
@@ -33,6 +39,11 @@ def guide(request: HttpRequest, actor: Actor) -> HttpResponse:
         .order_by("-created_at")
         .first(),
     }
+    if not models:
+        kind = kind_in(request.GET.get("server", ""))
+        form = model_forms.first_model(kind)
+        context |= {"servers": _OFFERED, "kind": kind, "server": MODEL_SERVERS[kind]}
+        context["groups"] = form.filled(form.start)
     # A live refresh does not replace the part on removing the demo, so it needs no plan.
     if demo.is_installed() and not is_refresh(request):
         plan = demo.removal(config)
@@ -45,14 +56,29 @@ def guide(request: HttpRequest, actor: Actor) -> HttpResponse:
 
 @page(Permission.CONFIGURE, WRITE)
 def first_model(request: HttpRequest, actor: Actor) -> HttpResponse:
-    """Create the first model from a pasted API key, and test its connection."""
-    if len(key := posted(request, "key")) < SHORTEST_SECRET:
-        raise Invalid("invalid_secret", "Paste the whole key.")
-    changes.definition_save(
-        actor, "models", FIRST_MODEL, {"id": FIRST_ID, "api_key": key}, based_on=0
-    )
-    connection_tests.model_try(actor, FIRST_MODEL)
+    """Create the first model from the guide's form, and test it."""
+    name, form, data = posted_model(request)
+    try:
+        changes.definition_save(actor, "models", name, data, based_on=0)
+    except InvalidDocument as error:
+        return form.refusal(request, error, ("models", name))
+    connection_tests.model_try(actor, name)
     return done()
+
+
+def posted_model(request: HttpRequest) -> tuple[str, Form, Data]:
+    """Return the name, the form and the definition of the model that the guide posted."""
+    server = MODEL_SERVERS[kind := kind_in(posted(request, "kind"))]
+    form, key = model_forms.first_model(kind), posted(request, "key")
+    if (key or server.key_example) and len(key) < SHORTEST_SECRET:
+        raise Invalid("invalid_secret", "Paste the whole key.")
+    data = form.read(request, {}) | ({"api_key": key} if key else {})
+    return server.name, form, {"id": server.start.get("id", "")} | data
+
+
+def kind_in(asked: str) -> str:
+    """Return the kind of model server that was asked for, or Anthropic if there is none such."""
+    return asked if asked in MODEL_SERVERS else "claude"
 
 
 @page(Permission.CONFIGURE, WRITE)

@@ -8,6 +8,8 @@ from django.urls import reverse
 from approvals.errors import NotFound
 from console.pages.settings import (
     agent_forms,
+    model_forms,
+    model_servers,
     notification_forms,
     rule_forms,
     sign_in_forms,
@@ -16,7 +18,6 @@ from console.pages.settings import (
 )
 from console.pages.settings.forms import Form
 from runs.config.catalog import Catalog
-from runs.config.known_models import KNOWN_MODELS
 from runs.config.versions import NOUNS, Data
 
 
@@ -60,10 +61,10 @@ _ALL = (
     Section(
         "models",
         "Models",
-        "Claude, or any server that speaks its Messages API.",
-        agent_forms.model,
-        {"claude": "Claude", "other": "Another server"},
-        lambda data: "claude" if data["id"] in KNOWN_MODELS else "other",
+        "Claude, GPT, Gemini, or any server that speaks Anthropic's or OpenAI's protocols.",
+        model_forms.model,
+        {kind: server.title for kind, server in model_servers.MODEL_SERVERS.items()},
+        model_servers.kind_of,
     ),
     Section(
         "tools",

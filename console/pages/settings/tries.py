@@ -13,16 +13,45 @@ from console.accounts import oidc
 from console.accounts.page_access import READ, WRITE, done, page, posted
 from console.http import request_limits
 from console.pages.common import schema_form
-from console.pages.settings import sections
+from console.pages.settings import definitions, guide, model_forms, model_servers, sections
 from runs.config import catalog
+from runs.config.document import parse
+from runs.config.problems import InvalidDocument
 from runs.core.values import jsontext
+from runs.doors import model_listing
 from runs.launch import connection_tests
+
+_CONNECTION = {"api", "base_url", "api_key", "headers"}
 
 
 @page(Permission.CONFIGURE, WRITE)
 def model_try(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
     connection_tests.model_try(actor, name)
     return done()
+
+
+@page(Permission.CONFIGURE, WRITE)
+def models_list(request: HttpRequest, actor: Actor) -> HttpResponse:
+    """List the models of the server in the posted form, which is the guide's or a model's own."""
+    name = posted(request, "name", 200)
+    if "key" in request.POST:
+        _, form, data = guide.posted_model(request)
+    else:
+        _, before = definitions.based_on(request, "models", name)
+        kind = model_servers.kind_of(before) if before else guide.kind_in(posted(request, "kind"))
+        form = model_forms.model(catalog.current(), kind)
+        data = form.read(request, before)
+    # The model is yet to be chosen, so only what concerns the connection is checked.
+    connection = {key: data[key] for key in data.keys() & _CONNECTION}
+    anything = {"id": "any", "price": {"input": 0, "output": 0}}
+    try:
+        model = parse({"models": {"any": connection | anything}}).models["any"]
+    except InvalidDocument as error:
+        return form.refusal(request, error, ("models", "any"))
+    if not model.base_url and any(e.path == "base_url" and e.is_required for e in form.inputs):
+        raise Invalid("invalid", "Enter the server's address first.")
+    ids = model_listing.model_ids(actor, name, model)
+    return render(request, "settings/_models.html", {"ids": ids, "is_listed": True})
 
 
 @page(Permission.CONFIGURE, READ + WRITE)

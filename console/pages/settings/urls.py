@@ -35,6 +35,7 @@ urlpatterns = [
     path("settings/file/openapi", transfer.openapi_read, name="openapi_read"),
     path("settings/pins/<int:pin_id>/accept", servers.change_accept, name="change_accept"),
     path("settings/try/rule", definitions.rule_try, name="rule_try"),
+    path("settings/try/models", tries.models_list, name="models_list"),
     path("settings/try/flow", flows.flow_preview, name="flow_preview"),
     path("settings/new/<slug:section>", definitions.definition_new, name="definition_new"),
     path("settings/save/<slug:section>", definitions.definition_save, name="definition_save"),

@@ -17,7 +17,7 @@ from tests.support import showroom
 from tests.support.clients import signed_in
 from tests.support.mcp_http import McpServer
 from tests.support.pages import HTMX, Form, words
-from tests.support.servers import Refuses, calls
+from tests.support.servers import calls
 from tests.support.world import ADMIN, FINANCE, PAY, READ, RECONCILE, SHOP_TOKEN
 
 OTHER_ADMIN = Actor("abe", Role.ADMIN)
@@ -217,18 +217,6 @@ def test_deleting_what_is_in_use_says_what_uses_it(world, admin):
     assert admin.get(f"/runs/{run.id}").status_code == 200
     admin.post("/settings/agents/agent/roll-back", {"to": 1, "version": 2})
     assert world.run().state == "needs_human"
-
-
-def test_a_models_connection_is_tested_with_one_budgeted_call(world, admin):
-    def tested():
-        admin.post("/settings/models/model/try")
-        world.work(connection_tests.last_try("model", "model"))
-        return words(admin.get("/settings/models/model"))
-
-    assert ("It works" in tested(), len(world.model.requests)) == (True, 1)
-    world.model.plays(Refuses(401, "authentication_error", "invalid x-api-key"))
-    assert re.search("It does not work .*invalid x-api-key", tested())
-    assert "No runs in this period" in admin.get("/dashboard").text
 
 
 def test_trying_a_tool_passes_the_door_like_any_call(world, admin):
