@@ -33,6 +33,7 @@ from runs.config.changes import secret_set
 from runs.core.format import entries as e
 from runs.core.format.status import STOPPED
 from runs.core.values import search_terms
+from runs.doors.model_proxy_routes import PATHS
 from runs.history import evidence
 from runs.journal import files
 from runs.journal.verification import Verifier
@@ -43,7 +44,7 @@ from tests.support.fixtures import is_listening
 from tests.support.processes import MANAGE, Process, free_port
 from tests.support.servers import Model, calls
 from tests.support.waiting import until
-from tests.support.world import ADMIN, OPERATOR, PAY, READ, World
+from tests.support.world import ADMIN, OPERATOR, PAY, READ, World, model_config
 
 HOOK_SECRET = "whsec_" + base64.b64encode(b"the secret of a hook").decode()
 ASKED = {"model": "any", "max_tokens": 2000, "messages": [{"role": "user", "content": "Hello."}]}
@@ -52,6 +53,12 @@ _TURN.blocks[1]["id"] = "toolu_1"
 _TURN.blocks.insert(0, messages_wire.thinking("Hm."))
 STREAM = list(messages_wire.events(ASKED, _TURN))
 STREAM[0]["message"]["id"] = "msg_1"
+_WHOLE_REPLIES = {
+    "/v1/chat/completions": {
+        "choices": [{"message": {"content": "Done."}, "finish_reason": "stop"}]
+    },
+    "/v1/responses": {"status": "completed", "output": []},
+}
 here = SimpleNamespace()
 
 
@@ -62,8 +69,10 @@ class Lenient(Model):
 
     def serve(self, handler: serving.Handler) -> None:
         handler.read_body()
-        if handler.path.endswith("/count_tokens"):
+        if handler.path.endswith(("/count_tokens", "/input_tokens")):
             return handler.answer(200, {"input_tokens": 10})
+        if whole := _WHOLE_REPLIES.get(handler.path):
+            return handler.answer(200, whole)
         usual = messages_wire.events(ASKED, messages_wire.Turn([messages_wire.text("Done.")]))
         reply, self.next_reply = self.next_reply, None
         reply = b"".join(map(messages_wire.encode, usual)) if reply is None else reply
@@ -85,6 +94,10 @@ def installation() -> Iterator[None]:
         world.configure(
             models={"model": {"base_url": model.url}},
             triggers={auth: hook | {"auth": auth} for auth in ("standard", "github", "bearer")},
+        )
+        world.configure(
+            models={api: model_config(model, api) for api in _OF_OPENAI},
+            agents={api: {"model": api, "instructions": "Help."} for api in _OF_OPENAI},
         )
         world.agent(hold_seconds=0, retry={"attempts": 1})
         web = Process([*MANAGE, "web", "--port", port := free_port()])
@@ -260,6 +273,41 @@ _MESSAGES = ASKED | {
 @fuzzed(500, lambda c: (c.choice(("", "", "/count_tokens")), c.body(c.choice((ASKED, _MESSAGES)))))
 def gateway_door(given: tuple[str, bytes]) -> None:
     _judge(_post(f"/gateway/agent/v1/messages{given[0]}", given[1]))
+
+
+_OF_OPENAI: dict[str, dict[str, Any]] = {
+    "chat": {
+        "messages": [
+            {"role": "system", "content": "Help."},
+            {"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]},
+            {"role": "assistant", "tool_calls": [{"id": "a", "function": {"arguments": "{}"}}]},
+        ],
+        "tools": [{"type": "function", "function": {"name": "a"}}],
+        "max_tokens": 2000,
+        "stream": True,
+        "stream_options": {"include_usage": False},
+    },
+    "responses": {
+        "instructions": "Help.",
+        "input": [
+            {"role": "user", "content": [{"type": "input_image", "image_url": "data:,"}]},
+            {"type": "reasoning", "encrypted_content": "a"},
+            {"type": "function_call_output", "output": [{"type": "input_text", "text": "Hi."}]},
+            {"type": "configuration_update", "tools": {"add": [{"definition": {"type": "shell"}}]}},
+        ],
+        "tools": [{"type": "namespace", "tools": [{"type": "function", "name": "a"}]}],
+        "reasoning": {"mode": "standard"},
+        "max_output_tokens": 2000,
+        "stream": True,
+    },
+}
+
+
+@fuzzed(500, lambda c: (api := c.choice(list(_OF_OPENAI)), c.body(_OF_OPENAI[api])))
+def gateway_openai(given: tuple[str, bytes]) -> None:
+    """A request that is relayed must also show on its step's page."""
+    _judge(response := _post(f"/gateway/{given[0]}{PATHS[given[0]]}", given[1]))
+    _judge(here.http.get(f"/runs/{response.headers['loopwarden-run-id']}/steps/1"))
 
 
 def _an_agui_body(chance: Chance) -> bytes:

@@ -15,7 +15,7 @@ from runs.core.format import entries as e
 from runs.core.format.budget import Reservation, Shortfall
 from runs.core.format.reasons import Reason
 from runs.core.model import model_call, proxied_requests
-from runs.core.model.proxied_requests import LEAST_SHARE_TOKENS, ProxiedRequest
+from runs.core.model.proxied_requests import LEAST_SHARE_TOKENS, SHARES, ProxiedRequest
 from runs.doors import model_calls, model_proxy_leases
 from runs.doors.model_protocols import protocol_of
 from runs.doors.model_proxy_routes import Route as Route
@@ -161,13 +161,13 @@ def _reserve(
     price, wanted = request.worst_price(way.model.prices), way.wanted(request)
     bound, least = way.bound(request, counted), request.least_reply(wanted)
     fit = partial(model_call.fit, writer.state, price, rooms, prompt_bound=bound, least=least)
-    fitted = fit(wanted=wanted)
-    affordable = fitted.max_tokens if isinstance(fitted, Reservation) else 0
+    room = fit(wanted=SHARES * wanted)
+    affordable = room.max_tokens if isinstance(room, Reservation) else 0
     if writer.state.caller.relayed and affordable < min(wanted, LEAST_SHARE_TOKENS):
         return Crowded(writer.run_id, writer.state.seq, run.agent.hold_seconds)
-    if 0 < affordable < wanted:
-        fitted = fit(wanted=proxied_requests.share_of(affordable, least))
-    if not isinstance(fitted, Reservation):
+    longest = way.model.most_reply_tokens
+    share = proxied_requests.share_of(affordable, wanted=wanted, least=least, longest=longest)
+    if not isinstance(fitted := fit(wanted=share), Reservation):
         return _exhaust(writer, fitted)
 
     body = way.fitted(request, fitted.max_tokens)

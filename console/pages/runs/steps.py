@@ -1,6 +1,8 @@
 """What the model was sent at one step, forking from there, and a run's evidence."""
 
 import uuid
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 from django.http import HttpRequest, HttpResponse
@@ -20,6 +22,7 @@ from runs.core.values import jsontext
 from runs.history import replay
 
 _LONGEST_DATA = 200
+_OF_ANY_MESSAGE = ("role", "content", "type", "id", "status")
 _TEXTS = ("text", "input_text", "output_text")
 # The fields that hold a file's bytes, or reasoning that only the provider can read.
 _OPAQUE = ("data", "signature", "thought_signature", "encrypted_content", "file_data")
@@ -49,7 +52,7 @@ def step_page(request: HttpRequest, actor: Actor, run_id: uuid.UUID, step: int) 
         "system": _blocks(system),
         "tools": jsontext.dumps(tools := sent.pop("tools", [])),
         "tool_count": len(tools),
-        "turns": [_role_and_blocks(message) for message in messages],
+        "turns": _turns(messages),
         "options": {key: sent[key] for key in sent if key not in ("messages", "input")},
     }
     if actor.may(Permission.RESUME):
@@ -76,6 +79,14 @@ def evidence_export(request: HttpRequest, actor: Actor, run_id: uuid.UUID) -> Ht
     return file_transfer.evidence_of(actor, run_id)
 
 
+def _turns(messages: list[Any]) -> list[tuple[str, list[tuple[str, Any]]]]:
+    """Return the role and the blocks of each turn, which may take several messages."""
+    return [
+        (role, [block for _, blocks in alike for block in blocks])
+        for role, alike in groupby(map(_role_and_blocks, messages), key=itemgetter(0))
+    ]
+
+
 def _role_and_blocks(message: Any) -> tuple[str, list[tuple[str, Any]]]:
     """Return a message's role and its blocks. An outside caller's message may have any shape."""
     if not isinstance(message, dict):
@@ -84,7 +95,7 @@ def _role_and_blocks(message: Any) -> tuple[str, list[tuple[str, Any]]]:
         # Responses has calls, their results and reasoning as items beside the messages.
         is_a_result = str(message.get("type")).endswith("_output")
         return "tool" if is_a_result else "assistant", _blocks(message)
-    rest = {k: v for k, v in message.items() if v and k not in ("role", "content", "type")}
+    rest = {k: v for k, v in message.items() if v and k not in _OF_ANY_MESSAGE}
     calls = _blocks(rest.pop("tool_calls", None))
     more = [("", _abridged(rest))] if rest else []
     return str(message["role"]), [*_blocks(message.get("content")), *calls, *more]

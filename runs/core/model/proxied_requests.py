@@ -17,7 +17,7 @@ from runs.core.values.sentences import shorten
 
 # A call is not cut below this many tokens to leave room for others. It waits for them instead.
 LEAST_SHARE_TOKENS = 8192
-_SHARES = 4
+SHARES = 4
 _TOKENS_OF_A_DEFINED_TOOL = 3000
 _CONVERSATIONS = ("messages", "input")
 _STORED_APART = ("system", "instructions", "tools", *_CONVERSATIONS)
@@ -142,13 +142,15 @@ class ProxiedRequest(ABC):
         return reply
 
 
-def share_of(affordable: int, least: int) -> int:
-    """Return the limit on the reply of a call that asks for more than the `affordable` tokens.
+def share_of(affordable: int, *, wanted: int, least: int, longest: int) -> int:
+    """Return the limit on a call's reply, when the budget could cover `affordable` tokens.
 
-    Such a caller asks for the model's maximum out of habit, and makes several calls at once. If
-    the first took all that is left, the others could only wait for it.
+    A caller that asks for the model's `longest` reply, or for more than is left, does so out of
+    habit, and may make several calls at once. If the first took all, the others could only wait.
     """
-    return min(affordable, max(affordable // _SHARES, LEAST_SHARE_TOKENS, least))
+    if wanted <= affordable and wanted < longest:
+        return wanted
+    return min(wanted, max(affordable // SHARES, LEAST_SHARE_TOKENS, least))
 
 
 def split(body: dict[str, Any], keep: Callable[[str], str]) -> str:

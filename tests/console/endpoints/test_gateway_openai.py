@@ -1,6 +1,7 @@
 """The gateway's routes for Chat Completions and Responses, with OpenAI's SDK as the caller."""
 
 import base64
+import io
 import json
 import sys
 from decimal import Decimal
@@ -14,6 +15,8 @@ from runs.actions import halting
 from runs.config import catalog
 from runs.core.format import entries as e
 from runs.doors import model_calls
+from runs.history import evidence
+from runs.journal.verification import Verifier
 from runs.limits import breakers
 from runs.models import Output, Run
 from tests.console.endpoints.conftest import next_request
@@ -22,7 +25,7 @@ from tests.support.clients import Api, signed_in, token_of
 from tests.support.openai_api.habits import CHAT_SERVERS, OpenAi
 from tests.support.recipes import recipe
 from tests.support.servers import Edited, Model, Refuses, Rewritten, calls, says
-from tests.support.world import MODEL_KEY, OPERATOR, READ, SERVICE, model_config, pay
+from tests.support.world import MODEL_KEY, OPERATOR, READ, SERVICE, as_superuser, model_config, pay
 
 LOOK = {"name": "look", "parameters": {"type": "object", "properties": {}}}
 IMAGE = "data:image/png;base64," + base64.b64encode(samples.image((900, 900))).decode()
@@ -119,6 +122,21 @@ def test_a_tool_round_is_relayed_charged_stored_and_shown(world, gpt, caller):
     assert all(each in step for each in ("Be brief.", "Grüß dich.", "1.123456789", "A kettle."))
     caller.call(*pay(5))
     assert "Refund my kettle." in browser.get(f"/inbox/{next_request().id}").text
+
+
+def test_the_evidence_holds_every_part_of_a_request_and_a_change_to_one_shows(world, gpt):
+    gpt.ask([user("Refund my kettle.")], tools=gpt.tools)
+    gpt.ask()
+    run = Run.objects.get()
+    evidence.export(OPERATOR, run.id, (exported := io.BytesIO()).write)
+    assert all(each in exported.getvalue() for each in (b"my kettle", b"Hello.", b"properties"))
+    part = Output.objects.get(text__contains="my kettle")
+    with as_superuser():
+        Output.objects.filter(pk=part.pk).update(text=part.text.replace("kettle", "yacht"))
+    problems = Verifier().problems(run.id)
+    with as_superuser():
+        part.save()
+    assert "altered or removed" in str(problems)
 
 
 def test_every_chat_servers_reply_reaches_the_sdk(world, chat):

@@ -34,17 +34,18 @@ def gate(world):
     gate.open()
 
 
-def test_calls_that_each_ask_for_more_than_the_budget_run_side_by_side(world, caller, gate):
-    world.agent(budget={"cost": 1})
+@pytest.mark.parametrize("cost", [1, 1.5])
+def test_calls_that_each_ask_for_the_longest_reply_run_side_by_side(world, caller, gate, cost):
+    world.agent(budget={"cost": cost})
     with ThreadPoolExecutor(5) as threads:
         asking = [threads.submit(streamed, caller, max_tokens=MOST) for _ in range(5)]
         until(lambda: len(world.model.requests) == 5)
-        assert journal.state_of(Run.objects.get()).reserved.cost <= 1
+        assert journal.state_of(Run.objects.get()).reserved.cost <= cost
         gate.open()
         assert {each.result() for each in asking} == {"One two three four."}
     assert min(body["max_tokens"] for body in world.model.requests) >= 8192
     assert not RelayLease.objects.exists()
-    # What the budget can cover is not shortened.
+    # A chosen length that the budget can cover is not shortened.
     streamed(caller, max_tokens=80_000)
     assert world.model.requests[-1]["max_tokens"] == 80_000
 
