@@ -131,13 +131,16 @@ def test_every_endpoint_declares_who_may_use_it_and_refuses_everyone_else(world,
     for endpoint in asgi.endpoint_routes:
         assert endpoint.callback.consumer_class.access in Permission
         route = str(endpoint.pattern)
+        method = endpoint.callback.consumer_class.methods[0]
 
-        def status(actor, agent="agent", route=route):
+        def status(actor, agent="agent", route=route, method=method):
             asked = {"threadId": "t", "runId": "r", "messages": [said[0] | {"id": "1"}]}
             body = asked if "agui" in route else {"max_tokens": 9, "messages": said}
+            body = {"input": said} if "responses" in route else body
             body |= {"hook_event_name": "Stop", "session_id": "1"} if "hooks" in route else {}
             url = f"{web.url}/{route.replace('<agent>', agent)}"
-            with requests.post(url, json=body, headers=bearer(actor), stream=True) as answer:
+            options = {"json": body, "headers": bearer(actor), "stream": True}
+            with requests.request(method, url, **options) as answer:
                 return answer.status_code
 
         assert [status(None), status(MANAGER)] == [401, 403]
