@@ -124,6 +124,10 @@ class Form:
                 message = message.replace(f"has `{each.path}`", f"has “{each.label}”")
             lines.append(f"{near[0].label if near else path or 'It'} {message}.")
             marked += [each.path for each in near or inner]
+            if not path:
+                marked += [
+                    e.path for e in self.inputs if f"needs a `{e.path.split('.')[0]}`" in message
+                ]
         response = errors.respond(request, 422, "invalid", "\n".join(lines))
         response["Loopwarden-Fields"] = " ".join(marked)
         return response

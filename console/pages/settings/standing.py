@@ -40,7 +40,7 @@ def rows(config: Catalog, section: str) -> list[Row]:
 
 def _of_agents(config: Catalog) -> Iterator[Row]:
     for name, agent in config.document.agents.items():
-        tools = counted(len(config.granted_tools(agent)), "tool")
+        tools = counted(len(config.granted_tools(agent, with_callers=True)), "tool")
         models = ", then ".join(agent.models)
         about = f"{models} · {tools} · up to {dollars(agent.full_budget.cost)} a run"
         yield Row(name, about, (*(agent.groups or ()), *["demo"] * agent.demo))
