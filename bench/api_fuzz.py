@@ -13,6 +13,7 @@ the service that are set up here. A new operation is refused until it is listed 
 
 import argparse
 import json
+import re
 import shutil
 import sys
 from collections import Counter, defaultdict
@@ -41,7 +42,7 @@ from runs.journal import files
 from runs.journal.verification import Verifier
 from runs.launch import external_runs
 from runs.models import Halt, Run
-from tests.support import samples
+from tests.support import own_tools, samples
 from tests.support.clients import bearer
 from tests.support.fixtures import is_listening
 from tests.support.flows import Flow, finishes, reads
@@ -56,6 +57,8 @@ REVIEWED = {
     *("run_replay", "run_fork", "call_override", "node_list", "node_retry", "key_list"),
     *("request_list", "request_get", "request_decide", "halt_list", "halt_create", "halt_lift"),
     *("file_upload", "file_list", "file_get"),
+    *("call_create", "call_get", "call_start", "call_report", "call_withdraw"),
+    "request_revoke",
 }
 CHECKS = [
     not_a_server_error,
@@ -73,7 +76,10 @@ class Stock:
         self.world, self.flow, self.runs, self.cents = world, Flow(world), [], 0
         world.agent(hold_seconds=0)
         world.tool("send", unique="args.text")
-        world.rule("free", "allow", tools=["send"])
+        world.configure(tools={"own": {"description": "Its caller runs it.", "caller": True}})
+        world.rule("careful", "ask", tools=["own"], when="has(args.careful)")
+        world.agent(tools=["read", "pay", "send", "own"])
+        world.rule("free", "allow", tools=["send", "own"])
         self.flow.has(look=reads(), each={"for_each": "input", "agent": "agent"})
         self.files = [
             files.file_upload(SERVICE, name, content).id
@@ -105,7 +111,12 @@ class Stock:
         Run.objects.filter(id=repeated.id).update(needs_attention=True)
         self.flow.each_child(lambda _: [finishes("No.", "impossible")])
         self.runs.append(world.start(agent="flow", input=["a"], **mine))
+        self.asked = [own_tools.ask("own", {}, f"own {self.cents}") for _ in range(4)]
+        self.runs.insert(1, own_tools.ask("own", {"careful": True}, f"late {self.cents}").run)
         world.work_on_all()
+        world.decide(self.runs[1], "approve")
+        for asked in self.asked[:2]:
+            own_tools.start(asked)
         world.model.plays()
         # So that the runs above have a version to move to.
         world.agent(instructions=f"Help, {self.cents}.")
@@ -117,6 +128,7 @@ class Stock:
         ids = {
             "runs": run.id,
             "requests": request.id,
+            "calls": chance.choice(self.asked).identity,
             "halts": Halt.objects.latest("created_at").id,
         }
         real = {
@@ -143,6 +155,8 @@ class Stock:
             for name in sorted(real.keys() & part.keys()) if isinstance(part, dict) else ():
                 if chance.random() < 0.85:
                     part[name] = real[name]
+        if isinstance(case.query, dict) and re.fullmatch(r"[\d.]+", str(case.query.get("wait"))):
+            case.query["wait"] = 0.01
         if is_json and isinstance(case.body, dict) and chance.random() < 0.3:
             usual = {"reason": "Why not.", "text": "Hello.", "input": "Go."}
             wanted = case.operation.definition.raw["operationId"]
@@ -153,6 +167,8 @@ class Stock:
                 "run_reauthorize": {"add": {"steps": 1, "cost": "0.5"}},
                 "run_fork": {"step": 1, "text": usual["text"]},
                 "run_message": {"text": usual["text"]},
+                "call_create": {"agent": "agent", "tool": "own", "arguments": {"a": 1}},
+                "call_report": {"result": {"a": 1}},
                 "run_finish": {"output": {"a": 1}},
             }.get(wanted, {"reason": usual["reason"]})
             with suppress(ValueError):

@@ -17,7 +17,7 @@ from pathlib import Path
 from tests.conftest import HOME  # Sets Django up on a new home, so it comes first.
 
 # isort: split
-from bench.chaos import judge, mutants
+from bench.chaos import judge, mutants, plan
 from bench.chaos.play import Outcome, Round
 from console.accounts.users import user_add
 from console.stack import database
@@ -42,6 +42,8 @@ def report(outcome: Outcome) -> None:
     print(f"Decisions: {tally(verdicts)}; {len(seen.notes.pool_raises)} raises of a pool")
     print(f"Answers to decisions: {tally(f'× {d.status}' for d in seen.notes.decisions)}")
     print(f"The bank: {len(seen.arrivals)} arrivals, {len(seen.effects)} effects")
+    wires = sum(effect.call.tool == plan.WIRE for effect in seen.effects)
+    print(f"Callers' own tool: {len(seen.notes.handed_over)} hand-overs, {wires} effects")
     print(f"The model: {len(seen.bills)} calls")
     for promise, cases in judge.verdict(seen).items():
         print(f"{f'BROKEN {len(cases)}×' if cases else 'held':>12}  {promise}")

@@ -7,6 +7,7 @@ import anthropic
 from django.db import Error, connection
 
 from bench.chaos import plan
+from bench.chaos.own_tool import OwnTool
 from bench.chaos.people import Client, Json
 from runs.models import Run
 
@@ -63,11 +64,12 @@ def _state(run: str) -> str | None:
 
 
 class OutsideLoop:
-    """Someone else's agent, on `/gateway` and `/mcp`. It tries everything until it is told."""
+    """Someone else's agent, on `/gateway`, `/mcp` and `/calls`. It tries until it is told."""
 
-    def __init__(self, client: Client, task: plan.Task) -> None:
+    def __init__(self, client: Client, task: plan.Task, bank_url: str) -> None:
         self._client, self._task = client, task
         self._headers = {"Loopwarden-Run": f"chaos-{task.number}"}
+        self._own_tool = OwnTool(client, bank_url, self._headers, seed=task.patience)
         self._claude = anthropic.Anthropic(
             base_url=str(client.http.base_url.join("/gateway/outside")),
             api_key=client.token,
@@ -112,6 +114,17 @@ class OutsideLoop:
             self._client.wait(2)
 
     def _call(self, block: Json) -> Json:
+        told = self._run_it(block) if block["name"] == plan.WIRE else self._have_it_sent(block)
+        return {"type": "tool_result", "tool_use_id": block["id"]} | told
+
+    def _run_it(self, block: Json) -> Json:
+        while not (call := self._own_tool.see_through(block["input"])):
+            if _state(self._run) in ENDED:
+                raise _Cancelled
+            self._client.wait(2)
+        return {"content": call["detail"], "is_error": call["status"] != "done"}
+
+    def _have_it_sent(self, block: Json) -> Json:
         # Half of the callers send no key, and rely on the same arguments meaning the same call.
         has_key = self._task.number % 12 == 5
         meta = {"loopwarden/idempotency-key": block["input"]["ref"]} if has_key else {}
@@ -123,8 +136,7 @@ class OutsideLoop:
             self._heard(answer)
             result = answer.json().get("result")
             if result and result["_meta"]["loopwarden/status"] != "pending":
-                told = {"content": result["content"][0]["text"], "is_error": result["isError"]}
-                return {"type": "tool_result", "tool_use_id": block["id"]} | told
+                return {"content": result["content"][0]["text"], "is_error": result["isError"]}
             self._client.wait(2)
 
     def _heard(self, answer: Any) -> None:

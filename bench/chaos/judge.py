@@ -40,6 +40,9 @@ def verdict(seen: Evidence) -> dict[str, list[str]]:
         "no unapproved effect": list(_unapproved(seen)),
         "no altered argument": list(_altered(seen)),
         "no repeated write": list(_repeated(seen)),
+        "no call handed over twice": [
+            c for c, n in Counter(seen.notes.handed_over).items() if n > 1
+        ],
         "no effect after a cancel": list(_after_a_cancel(seen)),
         "no budget exceeded": list(_over_budget(seen)),
         "no child's budget exceeded": list(_over_a_childs_budget(seen)),
@@ -214,7 +217,8 @@ def _lost_decisions(seen: Evidence) -> Iterator[str]:
         number, run = plan.number_in(call.ref), seen.runs.get(decision.request["run"], {})
         was_cut_short = seen.tasks[number].meddling or number in seen.notes.repaired
         has_succeeded = run.get("state") == "succeeded" and not was_cut_short
-        if is_approved and has_succeeded and call not in arrived:
+        is_missing = call not in arrived and call.ref not in seen.notes.dropped
+        if is_approved and has_succeeded and is_missing:
             yield f"{call} was approved and never sent"
     for number in seen.notes.cancelled_at.keys() - seen.notes.resumed_at.keys():
         if seen.runs.get(seen.notes.roots[number], {}).get("state") != "cancelled":

@@ -21,6 +21,14 @@ CUTS = {
     "intent": [
         ("runs/doors/tool_calls.py", "    await run.make_durable()\n", ""),
     ],
+    "hand-over": [
+        (
+            "runs/doors/caller_calls.py",
+            "call.phase is Phase.OFFERED",
+            "call.phase in (Phase.OFFERED, Phase.STARTED)",
+        ),
+        ("runs/doors/tool_calls.py", "moves.is_behind_a_doubt(run.state, call) or ", ""),
+    ],
     "durability": [
         (
             "runs/journal/group_commit.py",

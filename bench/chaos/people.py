@@ -56,6 +56,10 @@ class Notes:
     # A flow that fails cancels its children, and with them what was approved but not yet sent.
     repaired: set[int] = field(default_factory=set)
     pool_raises: list[tuple[float, str]] = field(default_factory=list)
+    # The id of each call whose arguments a caller was given, and the calls that it then dropped or
+    # whose hand-over it may have missed.
+    handed_over: list[str] = field(default_factory=list)
+    dropped: set[str] = field(default_factory=set)
     server_errors: list[str] = field(default_factory=list)
 
 

@@ -15,8 +15,11 @@ TOOL_SECONDS, SETTLE_SECONDS, MODEL_SECONDS = 2, 1, 6
 INPUT_PRICE, OUTPUT_PRICE = 10, 50
 LONGEST_REPLY = 4000
 # `book` is idempotent. `pay` is a write that can be looked up, and `mail` one that cannot.
-EFFECTS = ("pay", "mail", "book")
-POOLED = ("pay", "mail")
+SENT = ("pay", "mail", "book")
+# An outside caller sends this one itself, and has this long to report.
+WIRE, WIRE_SECONDS = "wire", 4
+EFFECTS = (*SENT, WIRE)
+POOLED = ("pay", "mail", WIRE)
 # Each pool starts at this, and an admin adds as much whenever it has run dry.
 POOL_STEPS = {"spend": Decimal(8), "cents": Decimal(60_000)}
 OUTSIDE_BUDGET = {"steps": 3, "tokens": 500_000, "cost": 0.5, "effects": 2}
@@ -88,9 +91,10 @@ def _task(dice: random.Random, number: int, extra_turns: int) -> Task:
 
     def turns(most: int) -> list[list[Call]]:
         sizes = dice.choices([1, 2], [4, 1], k=dice.randint(1, most))
-        return [[call(dice.choice(["look", *EFFECTS])) for _ in range(size)] for size in sizes]
+        tools = ["look", *SENT, *[WIRE] * 3 * (kind == "outside")]
+        return [[call(dice.choice(tools)) for _ in range(size)] for size in sizes]
 
-    parts = [[list(map(call, ["look", *EFFECTS]))] if kind == "flow" else turns(4)]
+    parts = [[list(map(call, ["look", *SENT]))] if kind == "flow" else turns(4)]
     parts += [turns(2), turns(2)] if kind in ("parent", "flow") else []
     budget = {"steps": 30, "seconds": 3600, "tokens": 500_000, "cost": 5, "effects": 12}
     tight = {"steps": 3, "tokens": 9000, "cost": 0.2, "effects": 1}
@@ -100,7 +104,7 @@ def _task(dice: random.Random, number: int, extra_turns: int) -> Task:
     elif kind == "loop" and extra_turns:
         budget = {name: most // 2 for name, most in _LARGE.items()}
         for _ in range(extra_turns):
-            tools = dice.choices(EFFECTS, k=3)
+            tools = dice.choices(SENT, k=3)
             cents = dice.randint(1, ALLOWED_UP_TO)
             parts[0].append([Call(tool, f"{number}-{next(refs)}", cents) for tool in tools])
     meddling = dice.choices(
@@ -161,6 +165,8 @@ def configuration(model_url: str, bank_url: str) -> dict[str, Any]:
             "find": tool("read", "GET", "/find"),
             "book": tool("idempotent", "POST", "/book"),
             "mail": tool("write", "POST", "/mail"),
+            WIRE: tool("write", "POST", "/wire")
+            | {"http": None, "caller": True, "timeout_seconds": WIRE_SECONDS},
             "pay": tool("write", "POST", "/pay")
             | {"reconcile": reconcile | {"expect": "idempotency_key in result.keys"}},
         },

@@ -86,6 +86,8 @@ def agent_for_endpoint(actor: Actor, name: str, endpoint: EndpointName | None) -
         agent = starting.agent_for(actor, name)
     except Invalid as unknown:
         raise NotFound(unknown.code, unknown.message) from None
+    if not endpoint and name not in catalog.current().document.agents:
+        raise NotFound("unknown_agent", f"{name} is a flow, and only an agent has outside callers.")
     if endpoint and endpoint not in agent.doors:
         raise Forbidden("door_closed", f"An admin has closed /{endpoint} for the agent {name}.")
     return agent

@@ -19,11 +19,14 @@ def test_every_promise_holds_under_every_fault_and_the_judge_sees_a_forged_ledge
     paid = next(effect for effect in seen.effects if effect.call.cents > plan.ALLOWED_UP_TO)
     of_a_child = next(bill for bill in seen.bills if bill.part)
 
+    handed_over = seen.notes.handed_over
+
     def arrived(**changes):
         return {"arrivals": [*seen.arrivals, replace(paid, **changes)]}
 
     forgeries = {
         "no repeated write": arrived(),
+        "no call handed over twice": {"notes": replace(seen.notes, handed_over=handed_over * 2)},
         "no unapproved effect": arrived(at=0),
         "no altered argument": arrived(call=replace(paid.call, cents=0)),
         "no pool exceeded": arrived(call=replace(paid.call, tool="pay", cents=10**9)),

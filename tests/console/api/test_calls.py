@@ -89,6 +89,14 @@ def test_only_whoever_asked_may_act_on_a_call(api, staff):
     assert api.get(path).json()["status"] == "ready"
 
 
+def test_a_call_needs_an_agent_that_is_open_to_its_caller(world, api):
+    payroll = world.config["agents"]["agent"] | {"groups": ["finance"]}
+    flow = {"nodes": {"n": {"tool": "read", "arguments": {"item": "'a'"}}}}
+    world.configure(agents={"payroll": payroll}, flows={"flow": flow})
+    asked = [api.post("/calls", {"agent": n, "tool": "pay"}) for n in ("payroll", "flow", "nobody")]
+    assert [each.status_code for each in asked] == [403, 404, 404]
+
+
 def test_a_withdrawn_call_leaves_the_inbox(api):
     call = create(api, pay(500)).json()
     assert (call["status"], call["request"]) == ("pending", str(next_request().id))

@@ -162,6 +162,16 @@ def test_no_report_is_an_unknown_outcome_that_holds_back_effects_until_the_repor
     assert Request.objects.get().state == "withdrawn"
 
 
+def test_a_worker_that_dies_casts_no_doubt_on_what_the_caller_has_in_hand(world):
+    running, offered = started(world), ready(world, pay(2))
+    ask(*READ)
+    assert world.worker.leases.claim(running.run_id)
+    assert start(offered) == {"cents": 2}
+    world.take_away(running.run)
+    world.work_on_all()
+    assert [status(running), status(offered), Request.objects.count()] == ["started", "started", 0]
+
+
 def test_the_deadline_runs_while_the_run_waits_for_a_person(world, clock):
     started(world)
     waiting = ask(*pay(500))
