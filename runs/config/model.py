@@ -40,6 +40,7 @@ _RESERVED_FIELDS = (
     *("n", "n_cmpl", "best_of", "previous_response_id", "conversation", "context_management"),
     *("compaction", "truncation", "prediction", "audio", "modalities", "web_search_options"),
     *("plugins", "models", "mcp_servers", "container", "speed", "prompt_cache_options"),
+    *("fallbacks", "thread", "resumption", "moderation"),
 )
 _USUAL_TIERS = ("auto", "default", "flex", "standard_only")
 _ROUTES = {
@@ -228,6 +229,12 @@ class ModelConfig(Strict):
         return min(filter(None, (self.context_window, self.limits.context_window)))
 
     @property
+    def widest_window(self) -> int:
+        """The most that the provider would read, since it knows nothing of a smaller `window`."""
+        published = self.limits or self.list_price
+        return max(self.window, (published and published.context_window) or 0)
+
+    @property
     def most_reply_tokens(self) -> int:
         """The longest reply, in tokens, that a caller of the model proxy can have."""
         limit = self.limits.max_output_tokens if self.limits else None
@@ -244,8 +251,9 @@ class ModelConfig(Strict):
         """The name of the request's field that limits the reply."""
         if self.api != "chat":
             return "max_output_tokens" if self.api == "responses" else "max_tokens"
-        is_elsewhere = self.base_url and "api.openai.com" not in self.base_url
-        is_openais = self.provider or not is_elsewhere or _OF_OPENAI.match(self.id)
+        # Without a `base_url`, OPENAI_BASE_URL may still name another maker's server.
+        is_at_openai = self.provider or "api.openai.com" in (self.base_url or "")
+        is_openais = is_at_openai or _OF_OPENAI.match(self.id)
         return self.max_tokens_field or ("max_completion_tokens" if is_openais else "max_tokens")
 
     @property

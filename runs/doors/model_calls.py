@@ -88,7 +88,10 @@ def _route(run: ClaimedRun) -> _Route | None:
         until = run.writer.now() + LOOK_AGAIN_MS if obstacles[1:] else None
         run.writer.add(replace(waiting, until=until))
     elif isinstance(failure := obstacles[0], model_call.NoReply):
-        run.writer.stop(Status.FAILED, failure.cause, failure.detail)
+        cause, detail = failure.cause, failure.detail
+        if (last := run.state.troubles.model_failure) and last.falls_back:
+            cause, detail = last.cause, f"{last.detail} {detail}"
+        run.writer.stop(Status.FAILED, cause, detail)
     return None
 
 
@@ -231,6 +234,7 @@ def terms_of(run: RunContext, name: str = "") -> model_call.Terms:
         provider=model.provider or "",
         fallback=fallback,
         is_sent_files=model.sees_files or not fallback,
+        widest_window=0 if model.api == "messages" else model.widest_window,
     )
 
 

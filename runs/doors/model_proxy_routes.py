@@ -14,6 +14,7 @@ from runs.core.model.replies import NoReply
 from runs.core.state.run_state import Setup, State
 from runs.core.values import jsontext
 from runs.doors import model_calls
+from runs.doors.model_protocols.common import with_extras
 from runs.launch import external_runs
 from runs.launch.external_runs import Caller
 from runs.limits import breakers, halts
@@ -43,7 +44,7 @@ class Route:
         abilities = Abilities(
             model.reply_tokens_key, model.takes_effort, model.thinks_adaptively or not model.limits
         )
-        return request.to_send(max_tokens, abilities) | model.extra_body | {"model": model.id}
+        return with_extras(model, request.to_send(max_tokens, abilities)) | {"model": model.id}
 
     def wanted(self, request: ProxiedRequest) -> int:
         """Return the limit on the reply, before any budget has lowered it."""
@@ -52,11 +53,8 @@ class Route:
     def bound(self, request: ProxiedRequest, counted: int | None) -> int:
         """Return an upper bound on the tokens of the prompt that this model is sent."""
         model = self.model
-        # The provider knows nothing of a smaller window that is configured here.
-        published = model.limits or model.list_price
-        window = max(model.window, (published and published.context_window) or 0)
         extra = jsontext.size(model.extra_body) if model.extra_body else 0
-        return request.bound(window, counted) + extra
+        return request.bound(model.widest_window, counted) + extra
 
     def count(self, request: ProxiedRequest) -> Future[int | NoReply | None]:
         """Start asking the provider for the tokens of a request that has `counted_fields`."""

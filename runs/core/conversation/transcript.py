@@ -167,7 +167,7 @@ class Transcript:
 
     def is_measured(self, model: Model) -> bool:
         """Whether the last size that a provider reported was for this model."""
-        return self._measured[0] == _as_a_reader(model)
+        return self._measured[0] == as_a_reader(model)
 
     @property
     def has_files(self) -> bool:
@@ -180,7 +180,7 @@ class Transcript:
     def counted(self, model: Model, tokens: int) -> None:
         """Note the provider's count of the next request, plus 5% since it is only an estimate."""
         self._measured = (
-            _as_a_reader(model),
+            as_a_reader(model),
             tokens + tokens // 20,
             self._bytes + size(self.unsent),
         )
@@ -285,7 +285,7 @@ class Transcript:
                 self._call_ids.add(call["id"])
 
 
-def _as_a_reader(model: Model) -> e.Reader:
+def as_a_reader(model: Model) -> e.Reader:
     return e.Reader(model) if isinstance(model, str) else model
 
 

@@ -92,8 +92,8 @@ class ChatAssembly(Assembly):
         for choice in (event.get("choices") or ())[:1]:
             self._extend(choice.get("delta") or {})
             self._logprobs += (choice.get("logprobs") or {}).get("content") or ()
-            if (reason := choice.get("finish_reason")) and self._finish_reason in ("", "stop"):
-                self._finish_reason = words(reason, 60)
+            if reason := choice.get("finish_reason"):
+                self._finish_reason = max(self._finish_reason, words(reason, 60), key=_weight_of)
         self.read_usage(event, is_last=self.has_ended)
 
     def read_usage(self, holder: dict[str, Any], *, is_last: bool) -> None:
@@ -161,15 +161,7 @@ class ChatAssembly(Assembly):
         function, index = piece.get("function") or {}, piece.get("index")
         call_id, name = str(piece.get("id") or ""), function.get("name") or ""
         call = self._calls.get(index)
-        # Gemini and Ollama give every call the same index, or none, and perhaps no id. Others
-        # repeat a call's name, or give it a new id, in each of its pieces.
-        has_another_id = call and call_id and call.id not in ("", call_id)
-        is_next = name and function.get("arguments") and call and not call_id
-        if (
-            not call
-            or (name and has_another_id)
-            or (is_next and tool_inputs.is_whole("".join(call.pieces)))
-        ):
+        if not call or _starts_another(call, call_id, name, function.get("arguments")):
             self._parts.append(call := _Part("tool_use"))
             self._calls[index] = call
         call.id, call.name = call.id or call_id, call.name or name
@@ -216,6 +208,26 @@ class ChatAssembly(Assembly):
         }
         head = {key: value for key, value in self._head.items() if key != "obfuscation"}
         return head | {"object": "chat.completion", "choices": [choice]}
+
+
+def _weight_of(finish_reason: str) -> int:
+    """Some servers send several endings, such as one for each call. Trouble outweighs them."""
+    return {"": 0, "stop": 1, "tool_calls": 2}.get(finish_reason, 3)
+
+
+def _starts_another(call: _Part, call_id: str, name: str, arguments: Any) -> bool:
+    """Whether a piece that has the index of `call` belongs to a new call.
+
+    Gemini and Ollama give every call the same index, or none, and perhaps no id. Others repeat a
+    call's name, or give it a new id, in each of its pieces.
+    """
+    if not name:
+        return False
+    if call.name not in ("", name) or (call_id and call.id not in ("", call_id)):
+        return True
+    may_be_closed = call.pieces and call.pieces[-1].rstrip()[-1:] in ("}", "")
+    is_next = arguments and may_be_closed and not call_id
+    return bool(is_next and tool_inputs.is_whole("".join(call.pieces)))
 
 
 def _add_detail(details: list[dict[str, Any]], piece: dict[str, Any]) -> None:

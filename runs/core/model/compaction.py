@@ -14,6 +14,7 @@ from runs.core.conversation.transcript import (
     Message,
     Model,
     Transcript,
+    as_a_reader,
     text_block,
     without_thinking,
 )
@@ -66,9 +67,7 @@ def is_due(state: State, transcript: Transcript, model: Model, window: Window) -
     """Whether the next model call should write a summary instead of taking a step."""
     estimate = transcript.estimate(model)
     if transcript.has_replies and (
-        state.conversation.overflowed
-        or transcript.is_full_of_files
-        or estimate >= window.safety_limit
+        _overflowed(state, model) or transcript.is_full_of_files or estimate >= window.safety_limit
     ):
         return True
     if not transcript.turns:
@@ -84,7 +83,7 @@ def does_not_fit(state: State, transcript: Transcript, model: Model, window: Win
     """Return why a person is needed, if even a compacted conversation would be too large."""
     can_compact = is_due(state, transcript, model, window)
     needed = transcript.floor if can_compact else transcript.estimate(model)
-    if needed < window.safety_limit and (can_compact or not state.conversation.overflowed):
+    if needed < window.safety_limit and (can_compact or not _overflowed(state, model)):
         return None
     if needed < window.safety_limit and state.troubles.model_failure:
         return (
@@ -114,18 +113,15 @@ def trim_for_summary(state: State, transcript: Transcript, model: Model, window:
 
     The result is 0 if all of it certainly fits beside the instruction.
     """
-    if (
-        room_for_summary(transcript, model, window) >= USEFUL_REPLY_TOKENS
-        and not state.conversation.overflowed
+    if room_for_summary(transcript, model, window) >= USEFUL_REPLY_TOKENS and not _overflowed(
+        state, model
     ):
         return 0
     taken = window.summary_tokens + INSTRUCTION_TOKENS + MARGIN_TOKENS + transcript.prompt_bytes
     room = max(window.tokens - taken, window.tokens // 8)
     # Each overflow shows that the window is smaller than configured.
     whole = min(room, jsontext.size([transcript.messages, transcript.unsent]))
-    return max(
-        200, whole >> state.troubles.model_failures if state.conversation.overflowed else room
-    )
+    return max(200, whole >> state.troubles.model_failures if _overflowed(state, model) else room)
 
 
 def summary_messages(transcript: Transcript, trimmed_to: int, also: str = "") -> list[Message]:
@@ -149,7 +145,7 @@ def compact(draft: Draft, transcript: Transcript, model: Model, window: Window) 
     # The last results have not been acted on yet, so they stay if there is room for them.
     tail = jsontext.size([turn, transcript.unsent, transcript.summary]) // BYTES_PER_TOKEN
     room = (window.safety_limit - transcript.floor) // 2
-    keeps_turn = turn and results and tail < room and not draft.state.conversation.overflowed
+    keeps_turn = turn and results and tail < room and not _overflowed(draft.state, model)
     # Leave files out: their size is unknown here, and may be why compaction is needed.
     unsent = attachments.replaced(transcript.unsent, lambda file: attachments.left_out(file["id"]))
     draft.add(
@@ -162,6 +158,12 @@ def compact(draft: Draft, transcript: Transcript, model: Model, window: Window) 
             tokens_before=transcript.estimate(model),
         )
     )
+
+
+def _overflowed(state: State, model: Model) -> bool:
+    """Whether this model found the conversation too long. Another's window says nothing of it."""
+    talk = state.conversation
+    return talk.overflowed and talk.fallback == as_a_reader(model).fallback
 
 
 def _notes_not_yet_answered(transcript: Transcript) -> list[Block]:

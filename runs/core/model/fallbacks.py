@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from runs.core.format import entries as e
 from runs.core.format.reasons import Reason
+from runs.core.state.fold_model import EVERY_FALLBACK
 from runs.core.state.run_state import State
 
 # A refusal is not here, nor a refused request, which may be one: another model must not be asked
@@ -18,12 +19,20 @@ _PASSED_OVER = (
 )
 # In the agent's own model these stop the run, so that someone mends them. In a fallback they must
 # not end a run that could have waited for its own model.
-_MISCONFIGURED = (Reason.NO_API_KEY, Reason.BAD_API_KEY, Reason.UNKNOWN_MODEL)
+_UNFIT = (
+    Reason.NO_API_KEY,
+    Reason.BAD_API_KEY,
+    Reason.UNKNOWN_MODEL,
+    Reason.CONTEXT_WINDOW,
+    Reason.MAX_TOKENS,
+)
 
 
 def remaining(state: State, fallback: Sequence[str]) -> list[str]:
     """Return the models that this step may still go to, in order. The agent's own is ""."""
-    return [name for name in ("", *fallback) if name not in state.troubles.models_given_up] or [""]
+    given_up = state.troubles.models_given_up
+    names = () if EVERY_FALLBACK in given_up else fallback
+    return [name for name in ("", *names) if name not in given_up] or [""]
 
 
 def with_next_model(
@@ -33,8 +42,13 @@ def with_next_model(
     failure, used = report[0], state.conversation.fallback
     if not isinstance(failure, e.ModelFailed) or failure.retry_at is not None:
         return report
-    causes = _PASSED_OVER + _MISCONFIGURED * bool(used)
-    if failure.cause not in causes or not set(remaining(state, fallback)) - {used}:
+    others = set(remaining(state, fallback)) - {used}
+    if failure.cause == Reason.REQUEST_REFUSED:
+        # Only the agent's own model is still asked, as it would have been without any fallback.
+        others &= {""}
+    elif failure.cause not in _PASSED_OVER + _UNFIT * bool(used):
+        return report
+    if not others:
         return report
     detail = f"{failure.detail} The run goes on with another model."
     return [replace(failure, detail=detail, retry_at=now, falls_back=True), *report[1:]]

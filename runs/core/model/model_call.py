@@ -56,6 +56,8 @@ class Terms:
     fallback: str = ""
     # False for a fallback that is not sent the conversation's files.
     is_sent_files: bool = True
+    # What files can fill when nobody counts them, if that is more than `window`.
+    widest_window: int = 0
 
     @property
     def reader(self) -> e.Reader:
@@ -104,7 +106,7 @@ def reserve(
 
     if terms.is_sent_files and transcript.has_uncounted_files(model) and not trimmed_to:
         # A PDF's or an image's bytes say nothing about its tokens, so assume the whole window.
-        bound = max(bound, window.tokens)
+        bound = max(bound, window.tokens, terms.widest_window)
 
     least = min(wanted, max(needed, USEFUL_REPLY_TOKENS))
     price = terms.price.times(FAST_FACTOR) if transcript.was_served_fast else terms.price
@@ -246,7 +248,7 @@ def judge(
         tries = UNUSABLE_REPLIES if answer.cause == Reason.UNUSABLE_REPLY else tries
         return [failed(answer.cause, answer.detail, tries, wait)]
 
-    ran_out = replies.ran_out_in_a_call(answer, called.max_tokens)
+    ran_out = replies.ran_out_in_a_call(answer, called.max_tokens, called.api)
     match "max_tokens" if ran_out else answer.stop_reason:
         case "refusal":
             detail = f"The model refused to go on{because(answer.stop_details)}"

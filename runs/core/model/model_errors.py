@@ -35,6 +35,8 @@ _OVERFLOW = re.compile(
     r"|token count.{0,30} exceeds|reduce the length of the messages|exceeded model token limit",
     re.I,
 )
+# OpenAI's 429 for a request that is larger than a whole minute's limit, which no wait would cure.
+_OVER_THE_RATE = re.compile(r"Request too large for .{0,200} tokens per min", re.I)
 _OUT_OF_MONEY = re.compile(
     # Claude: the tier's limit, one that the customer set, and prepaid credit.
     r"spend(ing)?[ _]limit|reached your specified.{0,20} usage limit|credit balance is too low"
@@ -72,6 +74,9 @@ def failure_of(
     elif status == 413 or (status not in (401, 403, 404, 429) and _OVERFLOW.search(words)):
         cause, detail = Reason.CONTEXT_WINDOW, f"The conversation no longer fits the model. {said}"
         status = 400 if status >= 500 else status
+    elif _OVER_THE_RATE.search(words):
+        cause = Reason.CONTEXT_WINDOW
+        detail = f"The conversation is larger than the account's rate limit. {said}"
     elif _AGAINST_POLICY.fullmatch(str(error.get("code"))):
         cause, detail = Reason.REFUSAL, f"The model's provider refused to go on. {said}"
     # Groq reports a call that its model wrote badly as the request's fault.

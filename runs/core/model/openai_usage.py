@@ -3,6 +3,9 @@
 from typing import Any
 
 _DEARER_TIERS = ("priority", "fast")
+# OpenAI's names, then those of DeepSeek, LiteLLM and Alibaba.
+_CACHE_READS = ("cached_tokens", "prompt_cache_hit_tokens", "cache_read_input_tokens")
+_CACHE_WRITES = ("cache_write_tokens", "cache_creation_input_tokens")
 
 
 def restated(holder: dict[str, Any], prompt: str, reply: str) -> dict[str, Any] | None:
@@ -17,9 +20,13 @@ def restated(holder: dict[str, Any], prompt: str, reply: str) -> dict[str, Any] 
     if not (type(read) is type(written) is int):
         return {"input_tokens": read, "output_tokens": written} | speed
     of_prompt, of_reply = (usage.get(f"{each}_tokens_details") for each in (prompt, reply))
-    # DeepSeek has a name of its own.
-    hits = _count(of_prompt, "cached_tokens") or _count(usage, "prompt_cache_hit_tokens")
-    stored = min(_count(of_prompt, "cache_write_tokens"), read)
+    hits, stored = (
+        max(_count(place, name) for place in (of_prompt, usage) for name in names)
+        for names in (_CACHE_READS, _CACHE_WRITES)
+    )
+    # Some proxies count as the Messages API does, with the cache beside the prompt.
+    if max(hits, stored) > read:
+        read += hits + stored
     cached = min(hits, read - stored)
     # Gemini and xAI leave reasoning out of the reply's count, but not out of the total.
     reasoning, beyond = _count(of_reply, "reasoning_tokens"), _count(usage, "total_tokens") - read

@@ -65,7 +65,7 @@ def calls_in(reply: Reply) -> dict[int, str]:
     }
 
 
-def ran_out_in_a_call(reply: Reply, max_tokens: int) -> bool:
+def ran_out_in_a_call(reply: Reply, max_tokens: int, api: str = "messages") -> bool:
     """Whether the reply hit `max_tokens` inside a call, though its stop reason says otherwise.
 
     Some servers name another reason once a call has begun, and may even close its JSON.
@@ -73,7 +73,9 @@ def ran_out_in_a_call(reply: Reply, max_tokens: int) -> bool:
     if reply.reported.output < max_tokens or not (calls := calls_in(reply)):
         return False
     if reply.stop_reason == "tool_use":
-        return has_a_cut_off_call(reply) or calls[max(calls)] == "{}"
+        # vLLM closes the JSON after the last whole argument, so only the count gives it away.
+        is_at_the_limit = api != "messages" and reply.reported.output == max_tokens
+        return is_at_the_limit or has_a_cut_off_call(reply) or calls[max(calls)] == "{}"
     return reply.stop_reason == "end_turn"
 
 

@@ -7,6 +7,8 @@ from runs.core.state.run_state import State
 from runs.core.values.fast_replace import replace
 
 ONE_STEP = Spend(steps=1)
+# In `models_given_up`, this leaves only the agent's own model.
+EVERY_FALLBACK = "*"
 
 
 def fold(state: State, entry: e.Entry) -> State | None:
@@ -44,12 +46,7 @@ def _for_our_loop(state: State, entry: e.Entry) -> State | None:
             talk = replace(talk, has_unread_message=True, unread_event=state.seq)
             return replace(state, calls=calls, conversation=talk, outcome=None)
         case e.ModelCalled() if entry.fallback != talk.fallback:
-            # Each model gets its own attempts.
-            talk, troubles = (
-                replace(talk, fallback=entry.fallback),
-                replace(troubles, model_failures=0),
-            )
-            return _for_our_loop(replace(state, conversation=talk, troubles=troubles), entry)
+            return _for_our_loop(_turned_to(state, entry.fallback), entry)
         case e.ModelCalled(is_summary=True):
             return replace(state, conversation=replace(talk, model_call=entry))
         case e.ModelCalled():
@@ -68,7 +65,9 @@ def _for_our_loop(state: State, entry: e.Entry) -> State | None:
         case e.ModelFailed():
             overflowed = talk.overflowed or entry.cause == Reason.CONTEXT_WINDOW
             failures = troubles.model_failures + (not entry.in_outage)
-            given_up = troubles.models_given_up + (talk.fallback,) * entry.falls_back
+            # A refused request may be a refusal of its content, which is not shopped around.
+            name = EVERY_FALLBACK if entry.cause == Reason.REQUEST_REFUSED else talk.fallback
+            given_up = troubles.models_given_up + (name,) * entry.falls_back
             return replace(
                 state.with_spent(entry.charged),
                 conversation=replace(talk, model_call=None, overflowed=overflowed),
@@ -84,11 +83,26 @@ def _for_our_loop(state: State, entry: e.Entry) -> State | None:
     return None
 
 
+def _turned_to(state: State, fallback: str) -> State:
+    """Change models. Each has its own window and attempts, which a return does not renew."""
+    talk, troubles = state.conversation, state.troubles
+    failed = troubles.failures_of_others + (talk.fallback,) * troubles.model_failures
+    others = tuple(name for name in failed if name != fallback)
+    troubles = replace(troubles, model_failures=failed.count(fallback), failures_of_others=others)
+    talk = replace(talk, fallback=fallback, overflowed=False)
+    return replace(state, conversation=talk, troubles=troubles)
+
+
 def _answered(state: State, charged: Spend) -> State:
     return replace(
         state.with_spent(charged + ONE_STEP),
         conversation=replace(state.conversation, model_call=None),
         troubles=replace(
-            state.troubles, model_failure=None, model_failures=0, models_given_up=(), crashes=0
+            state.troubles,
+            model_failure=None,
+            model_failures=0,
+            models_given_up=(),
+            failures_of_others=(),
+            crashes=0,
         ),
     )

@@ -73,6 +73,8 @@ class Troubles:
     model_failures: int = 0
     # The models whose attempts at this step have run out, each as a model call's `fallback`.
     models_given_up: tuple[str, ...] = ()
+    # The same name for each attempt at this step that another model than the last has failed.
+    failures_of_others: tuple[str, ...] = ()
     crashes: int = 0
     progress: Progress = NO_PROGRESS_YET
     failed_checks: int = 0

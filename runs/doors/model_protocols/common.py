@@ -38,11 +38,12 @@ def next_messages(transcript: Transcript, reader: e.Reader, takes_id: TakesId) -
 
 
 def with_extras(model: ModelConfig, body: Body) -> Body:
-    """Return a request with the model's `extra_body`. Where both have an object, they merge."""
+    """Return a request with the model's `extra_body`. Objects of the same `type` merge."""
     for key, extra in model.extra_body.items():
         own = body.get(key)
-        are_objects = isinstance(own, dict) and isinstance(extra, dict)
-        body = body | {key: own | extra if are_objects else extra}
+        if isinstance(own, dict) and isinstance(extra, dict):
+            extra = own | extra if extra.get("type") in (None, own.get("type")) else extra
+        body = body | {key: extra}
     return body
 
 

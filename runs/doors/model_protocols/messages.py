@@ -22,7 +22,9 @@ _CACHED = {"cache_control": {"type": "ephemeral"}}
 
 
 def request_body(model: ModelConfig, transcript: Transcript, called: e.ModelCalled) -> Body:
-    messages = common.messages_of(model, transcript, called, _takes_id(model))
+    # Format 1 sent every id back as it came.
+    takes_id = None if called.request_format == 1 else _takes_id(model)
+    messages = common.messages_of(model, transcript, called, takes_id)
     return _body(model, transcript, called, messages)
 
 

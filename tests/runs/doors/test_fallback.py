@@ -106,19 +106,6 @@ def test_a_run_fails_when_every_model_has_had_its_attempts(world, spare):
     assert (len(world.model.requests), len(other.requests)) == (3, 3)
 
 
-def test_a_broken_fallback_leaves_the_run_waiting_for_its_own_model(world, spare, clock):
-    world.agent(retry={"attempts": 8})
-    spare().plays(Sends(401, {"error": {"message": "Incorrect API key."}}))
-    world.model.plays([*[DOWN] * breakers.FAILURES_TO_OPEN, says("Done.")])
-    run = world.start()
-    while world.until_parked(run) != ("waiting", "breaker"):
-        assert run.state == "waiting"
-        clock.advance(0.2)
-        world.sweep()
-    clock.advance(5)
-    assert answered_by(world, world.work(run)) == [""]
-
-
 def test_the_conversation_is_compacted_to_fit_the_fallbacks_window(world, spare):
     other = spare(context_window=8000)
     other.window = 8000
@@ -134,3 +121,62 @@ def test_the_conversation_is_compacted_to_fit_the_fallbacks_window(world, spare)
 def test_a_fallback_must_be_another_model(world, names, words):
     with pytest.raises(InvalidDocument, match=words):
         world.agent(fallback=names)
+
+
+def wait_for_its_own_model(world, clock):
+    """Start a run in an outage, see it wait, and return it once its own model has come back."""
+    world.agent(retry={"attempts": 8})
+    world.model.plays([*[DOWN] * breakers.FAILURES_TO_OPEN, says("Done.")])
+    run = world.start()
+    while world.until_parked(run) != ("waiting", "breaker"):
+        assert run.state == "waiting", run.detail
+        clock.advance(0.2)
+        world.sweep()
+    clock.advance(5)
+    return world.work(run)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        Sends(401, {"error": {"message": "Incorrect API key."}}),
+        Sends(400, {"error": {"message": "This model does not support tools."}}),
+        Sends(400, {"error": {"message": "The request exceeds the available context size."}}),
+        Turn([text("On and on")], "max_tokens"),
+    ],
+    ids=["key", "request", "window", "cut off"],
+)
+def test_a_broken_fallback_leaves_the_run_waiting_for_its_own_model(world, spare, clock, step):
+    spare().plays(step)
+    run = wait_for_its_own_model(world, clock)
+    assert (run.state, answered_by(world, run)) == ("succeeded", [""])
+
+
+def test_a_request_that_a_fallback_refused_goes_to_no_other_fallback(world, spare, clock):
+    (other := spare()).plays([Sends(400, {"error": {"message": "Content Exists Risk"}})])
+    second = {"second": world.config["models"]["spare"]}
+    world.configure(models=second, agents={"agent": {"fallback": ["spare", "second"]}})
+    assert (wait_for_its_own_model(world, clock).state, len(other.requests)) == ("succeeded", 1)
+
+
+def test_a_probe_of_its_own_model_does_not_renew_a_fallbacks_attempts(world, spare, clock):
+    def slow_and_useless(body):
+        clock.advance(30)
+        return Turn([]) if len(other.requests) < 6 else says("Done.")
+
+    world.agent(retry={"attempts": 8})
+    (other := spare()).script = slow_and_useless
+    world.model.plays(DOWN)
+    run = world.start()
+    while world.until_parked(run) != ("waiting", "breaker") and run.state == "waiting":
+        clock.advance(0.2)
+        world.sweep()
+    assert (world.standing(run), len(other.requests)) == (("waiting", "breaker"), 3)
+
+
+def test_a_fallback_that_cannot_be_asked_does_not_hide_why_the_run_failed(world, spare):
+    spare(context_window=1000)
+    world.agent(instructions="Help. " * 600)
+    run = world.run(DOWN)
+    assert world.standing(run) == ("failed", "model_unavailable")
+    assert "(529)" in run.detail and "window of its fallback, spare" in run.detail

@@ -1,5 +1,6 @@
 """A model's prices and limits, where its definition gives none, and what else it may say."""
 
+import json
 from decimal import Decimal
 
 import pytest
@@ -8,6 +9,7 @@ from runs.config import catalog, list_prices
 from runs.config.document import parse
 from runs.config.known_models import KNOWN_MODELS
 from runs.config.problems import InvalidDocument
+from tests.support.servers import says
 
 FREE = {"id": "m", "price": {"input": 0, "output": 0}}
 
@@ -45,6 +47,7 @@ def test_our_own_table_agrees_with_the_library(name):
     [
         ({"api": "chat", "id": "our-own-model"}, "needs a `price`"),
         (FREE | {"extra_body": {"n": 3}}, "cannot set `n`"),
+        (FREE | {"extra_body": {"fallbacks": [{"model": "dear"}]}}, "cannot set `fallbacks`"),
         (FREE | {"extra_body": {"max_tokens": 10**6}}, "cannot set `max_tokens`"),
         (FREE | {"extra_body": {"service_tier": "priority"}}, "cannot set `service_tier`"),
         (FREE | {"extra_body": {"user": "${secret:a}"}}, "cannot hold a secret"),
@@ -58,3 +61,18 @@ def test_our_own_table_agrees_with_the_library(name):
 def test_a_definition_that_cannot_work_is_refused(fields, words):
     with pytest.raises(InvalidDocument, match=words):
         model(**fields)
+
+
+def test_a_server_at_the_environments_address_gets_a_limit_that_it_heeds():
+    keys = [model(api="chat", id=name).reply_tokens_key for name in ("deepseek-chat", "gpt-4o")]
+    assert keys == ["max_tokens", "max_completion_tokens"]
+
+
+def test_extra_body_replaces_a_setting_of_another_type_and_adds_to_any_other(world):
+    world.use_api("messages", extra_body={"thinking": {"type": "disabled"}})
+    world.run(says("Hi."))
+    world.use_api("responses", effort="low", extra_body={"reasoning": {"summary": "auto"}})
+    world.run(says("Hi."))
+    first, second = map(json.loads, world.model.bodies)
+    assert first["thinking"] == {"type": "disabled"}
+    assert second["reasoning"] == {"effort": "low", "summary": "auto"}

@@ -1,6 +1,7 @@
 """Runs on Chat Completions and Responses, against each kind of server."""
 
 import json
+from dataclasses import replace
 from decimal import Decimal
 
 import pytest
@@ -8,7 +9,9 @@ import pytest
 from console.demo import messages_files
 from console.demo.messages_wire import Turn, text, thinking, tool_use
 from runs.actions import forking
+from runs.config import catalog
 from runs.core.format import entries as e
+from runs.doors import model_calls
 from runs.history import replay
 from runs.journal import files
 from tests.support import samples
@@ -151,3 +154,48 @@ def test_a_fork_leaves_the_reasoning_behind(world, api, habits):
     use(world, api, habits)
     run = world.run(pondering(READ), pondering(read(2)))
     assert world.work(forking.run_fork(OPERATOR, run.id, 2)).state == "succeeded"
+
+
+@BOTH
+def test_a_call_that_its_server_closed_at_the_limit_is_never_proposed(world, api):
+    """vLLM completes the JSON of a call that ran out of tokens, and says `tool_calls`."""
+
+    def at_the_limit(events):
+        for event in (each for each in events if isinstance(each, dict)):
+            if usage := event.get("response", event).get("usage"):
+                usage["completion_tokens" if api == "chat" else "output_tokens"] = 500
+        return events
+
+    use(world, api, max_output_tokens=500)
+    run = world.run([Rewritten(calls(PAY), at_the_limit), says("Given up.")])
+    assert [each.tool for each in world.entries(run, e.CallProposed)] == ["finish"]
+
+
+def test_a_request_that_is_larger_than_the_rate_limit_is_shortened_and_not_waited_for(world):
+    words = (
+        "Request too large for gpt-4o in organization org-a on tokens per min (TPM): Limit 30000, "
+        "Requested 31538. The input or output tokens must be reduced in order to run successfully."
+    )
+    use(world, "chat")
+    too_large = Sends(429, OpenAi().error(429, words, code="rate_limit_exceeded"))
+    world.model.plays_in_order([calls(READ), too_large, says("Done.")])
+    assert (world.run().state, len(world.model.summaries)) == ("succeeded", 1)
+
+
+def test_a_file_reserves_the_published_window_though_a_smaller_one_is_configured(world):
+    use(world, "chat", id="gpt-4o", price=None, context_window=20_000)
+    run = world.run(says("Hi."), files=[files.file_upload(OPERATOR, "a.pdf", samples.pdf()).id])
+    assert world.entries(run, e.ModelCalled)[0].reserved.tokens >= 128_000
+
+
+def test_a_released_journal_is_replayed_with_the_ids_that_were_sent(world):
+    world.use_api("messages")
+    run = world.run(Turn([tool_use(*READ) | {"id": "functions.read:0"}]), says("Done."))
+    record = replay.attempts_at(run.id, 2)[-1]
+    released = replace(record.entry, request_format=1)
+    body = model_calls.request_body(
+        catalog.model_version(released.model_version),
+        replay.conversation(run.id, record.seq),
+        released,
+    )
+    assert body["messages"][1]["content"][0]["id"] == "functions.read:0"
