@@ -78,8 +78,7 @@ async def _send(
     try:
         options = await sdk._prepare_options(options)
         if rest is not None:
-            whole = options.json_data | rest
-            options.content = await event_loop.aside(lambda: jsontext.dumps(whole).encode())
+            options.content = await streaming.written_aside(options.json_data | rest)
             options.json_data = None
         await sdk._prepare_request(request := sdk._build_request(options))
     except Exception as error:

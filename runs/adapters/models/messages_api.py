@@ -24,7 +24,6 @@ from runs.adapters.models.streaming import OnEvent as OnEvent
 from runs.core.model.assembly import OnText as OnText
 from runs.core.model.messages_stream import MessagesAssembly
 from runs.core.model.replies import NoReply, Reply
-from runs.core.values import jsontext
 
 
 async def call(
@@ -83,7 +82,7 @@ async def _count(
     answer = await _sdk(endpoint.url, endpoint.api_key).post(
         "/v1/messages/count_tokens",
         cast_to=httpx2.Response,
-        content=jsontext.dumps(body).encode(),
+        content=await streaming.written_aside(body),
         options={"headers": headers, "max_retries": retries},
     )
     return int(answer.json()["input_tokens"])

@@ -13,7 +13,6 @@ from runs.core.model.assembly import OnText
 from runs.core.model.chat_stream import ChatAssembly
 from runs.core.model.replies import NoReply, Reply
 from runs.core.model.responses_stream import ResponsesAssembly
-from runs.core.values import jsontext
 
 
 async def call_chat(
@@ -60,7 +59,7 @@ async def count_input(endpoint: Endpoint, body: dict[str, Any]) -> int | NoReply
     """
 
     async def count() -> int:
-        content = SentOnce(jsontext.dumps(body).encode())
+        content = SentOnce(await streaming.written_aside(body))
         answer = await streaming.read_json(request(endpoint, "/responses/input_tokens", content))
         return int(answer["input_tokens"])
 

@@ -50,6 +50,11 @@ def as_a_stream(body: dict[str, Any] | SentOnce) -> SentOnce:
     return SentOnce(jsontext.dumps(body | {"stream": True}).encode())
 
 
+async def written_aside(body: dict[str, Any]) -> bytes:
+    """Return a request's JSON, written in a thread because it may hold megabytes of files."""
+    return await event_loop.aside(lambda: jsontext.dumps(body).encode())
+
+
 async def send(client: httpx2.AsyncClient, request: httpx2.Request) -> httpx2.Response:
     """Send a request once, and return its unread answer. Raises the SDK's errors."""
     try:

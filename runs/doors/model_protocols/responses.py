@@ -16,7 +16,7 @@ from runs.doors.model_protocols.common import Body
 
 __all__ = ["call", "count", "encoded", "request_body"]
 # These do not reason, and refuse a request for their reasoning.
-_OLDER = ("gpt-3", "gpt-4", "chatgpt", "ft:gpt-3", "ft:gpt-4")
+_OLDER = ("gpt-3", "gpt-4", "gpt-5-chat", "chatgpt", "ft:gpt-3", "ft:gpt-4")
 
 
 def request_body(model: ModelConfig, transcript: Transcript, called: e.ModelCalled) -> Body:

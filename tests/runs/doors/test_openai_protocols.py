@@ -1,6 +1,7 @@
 """Runs on Chat Completions and Responses, against each kind of server."""
 
 import json
+import threading
 from dataclasses import replace
 from decimal import Decimal
 
@@ -11,6 +12,7 @@ from console.demo.messages_wire import Turn, text, thinking, tool_use
 from runs.actions import forking
 from runs.config import catalog
 from runs.core.format import entries as e
+from runs.core.values import jsontext
 from runs.doors import model_calls
 from runs.history import replay
 from runs.journal import files
@@ -199,3 +201,26 @@ def test_a_released_journal_is_replayed_with_the_ids_that_were_sent(world):
         released,
     )
     assert body["messages"][1]["content"][0]["id"] == "functions.read:0"
+
+
+@pytest.mark.parametrize("api", ["messages", "responses"])
+def test_a_prompt_with_files_is_not_written_out_on_the_event_loop(world, api, monkeypatch):
+    threads, dumps = [], jsontext.dumps
+
+    def noting(value, **options):
+        text = dumps(value, **options)
+        threads.extend([threading.current_thread().name] * ("base64" in text))
+        return text
+
+    world.use_api(api)
+    task = {"files": [files.file_upload(OPERATOR, "a.pdf", samples.pdf()).id]}
+    monkeypatch.setattr(jsontext, "dumps", noting)
+    assert world.run(says("Hi."), **task).state == "succeeded"
+    assert threads and "event-loop" not in threads
+
+
+@pytest.mark.parametrize("name", ["gpt-4.1", "gpt-5-chat-latest"])
+def test_a_model_that_does_not_reason_is_not_asked_for_its_reasoning(world, name):
+    use(world, "responses", id=name)
+    world.run(says("Hi."))
+    assert "include" not in json.loads(world.model.bodies[0])
