@@ -44,7 +44,7 @@ def report(outcome: Outcome) -> None:
     print(f"The bank: {len(seen.arrivals)} arrivals, {len(seen.effects)} effects")
     wires = sum(effect.call.tool == plan.WIRE for effect in seen.effects)
     print(f"Callers' own tool: {len(seen.notes.handed_over)} hand-overs, {wires} effects")
-    print(f"The model: {len(seen.bills)} calls")
+    print(f"The model: {len(seen.bills)} calls: {tally(outcome.model_calls.elements())}")
     for promise, cases in judge.verdict(seen).items():
         print(f"{f'BROKEN {len(cases)}×' if cases else 'held':>12}  {promise}")
         for case in cases[:5]:

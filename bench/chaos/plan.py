@@ -159,7 +159,11 @@ def configuration(model_url: str, bank_url: str) -> dict[str, Any]:
         "mail": node("mail", "go parts"),
     }
     return {
-        "models": {"scripted": model},
+        "models": {
+            "scripted": model,
+            "chat": model | {"api": "chat", "id": "gpt-a", "base_url": f"{model_url}/v1"},
+            "responses": model | {"api": "responses", "id": "gpt-b", "base_url": f"{model_url}/v1"},
+        },
         "tools": {
             "look": tool("read", "GET", "/look"),
             "find": tool("read", "GET", "/find"),
@@ -177,8 +181,8 @@ def configuration(model_url: str, bank_url: str) -> dict[str, Any]:
         },
         "pools": pools(POOL_STEPS),
         "agents": {
-            "loop": agent | {"concurrency": 100, "budget": CHILD_BUDGET},
-            "parent": agent | {"delegates": ["loop"]},
+            "loop": agent | {"concurrency": 100, "budget": CHILD_BUDGET, "fallback": ["chat"]},
+            "parent": agent | {"delegates": ["loop"], "fallback": ["responses"]},
             "outside": agent | {"budget": OUTSIDE_BUDGET, "hold_seconds": 5},
         },
         "flows": {"flow": {"nodes": nodes} | limits},

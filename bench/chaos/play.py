@@ -30,6 +30,7 @@ class Outcome:
     faults: Counter[str]
     hits: Counter[str]
     log: str
+    model_calls: Counter[str]
 
     @property
     def broken(self) -> dict[str, list[str]]:
@@ -66,7 +67,8 @@ class Round:
             threads.shutdown()
             self._bank.stop()
             self._model.stop()
-        return Outcome(seen, self._stack.faults, self._stack.hits, self._stack.log)
+        stack = self._stack
+        return Outcome(seen, stack.faults, stack.hits, stack.log, self._model.calls_by_path)
 
     def _misbehave(self, threads: ThreadPoolExecutor, tell: Callable[[str], None]) -> bool:
         """Some tasks and then a fault, in turn, so that a slow machine meets as many as a fast."""

@@ -7,13 +7,20 @@ import re
 import select
 import threading
 import time
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
 from bench.chaos import plan
 from console.demo import messages_rules, messages_wire
+from tests.support.openai_api.chat import Chat
+from tests.support.openai_api.checks import Refusal
+from tests.support.openai_api.habits import OpenAi
+from tests.support.openai_api.responses import Responses
 from tests.support.servers import Listening, calls, says
+
+_OPENAI = OpenAi()
 
 
 class Service(Listening):
@@ -110,7 +117,7 @@ class Bill:
 
 
 class Model(Service):
-    """It plays each task's turns, and sometimes writes as much as it is allowed to."""
+    """It plays each task's turns, in any protocol, and sometimes writes all that it may."""
 
     def __init__(self, seed: int, tasks: list[plan.Task]) -> None:
         super().__init__(seed)
@@ -118,33 +125,53 @@ class Model(Service):
         self.invalid: list[str] = []
         # The effects that it was told had been made.
         self.told_done: set[str] = set()
+        self.calls_by_path: Counter[str] = Counter()
         self._tasks = tasks
+        self._protocols = {"/v1/chat/completions": Chat(), "/v1/responses": Responses()}
 
     def serve(self, handler: Any) -> None:
-        body = json.loads(handler.read_body())
-        if violation := messages_rules.violation(body, 200_000):
+        sent, protocol = json.loads(handler.read_body()), self._protocols.get(handler.path)
+        try:
+            body = protocol.read(sent, _OPENAI) if protocol else sent
+            violation = None if protocol else messages_rules.violation(body, 200_000)
+        except Refusal as refusal:
+            violation = refusal.message
+        if violation:
             self.invalid.append(violation)
             return handler.answer_model_error(400, "invalid_request_error", violation)
-        fate = self._fate(refuses=3, hangs_up=2, times_out=0.3)
+        # Want of money sends a run to its fallback at once, and it is back for the next step.
+        fate = self._fate(refuses=3, hangs_up=2, times_out=0.3, wants_money=0 if protocol else 30)
         if fate == "refuses":
             return handler.answer_model_error(529, "overloaded_error", "Overloaded")
+        if fate == "wants_money" and self._task_of(body)[0].kind != "outside":
+            return handler.answer_model_error(402, "billing_error", "Add credit.")
         events, bill = self._reply(body)
+        self.calls_by_path[handler.path] += 1
+        pieces = list(map(messages_wire.encode, events))
+        if protocol:
+            counts = dict.fromkeys(("cached", "written", "thought"), 0)
+            counts |= {"prompt": bill.prompt, "reply": bill.output}
+            translate = protocol.stream(sent, _OPENAI, counts)
+            translated = (piece for event in events for piece in translate(event))
+            pieces = [p if isinstance(p, bytes) else protocol.encode(p) for p in translated]
         time.sleep(bill.seconds)
         self._linger(handler)
         handler.begin_stream()
-        handler.stream(b"".join(map(messages_wire.encode, events[:3])))
+        handler.stream(b"".join(pieces[:2]))
         if fate == "times_out":
             time.sleep(plan.MODEL_SECONDS + 1)
-        if fate != "answers":
+        if fate in ("times_out", "hangs_up"):
             return handler.hang_up()
-        handler.stream(b"".join(map(messages_wire.encode, events[3:])))
+        handler.stream(b"".join(pieces[2:]))
         return handler.stream(b"")
 
-    def _reply(self, body: dict[str, Any]) -> tuple[list[dict[str, Any]], Bill]:
-        messages = body["messages"]
-        found = re.search(r"task (\d+) part (\d)", json.dumps(messages[0]))
+    def _task_of(self, body: dict[str, Any]) -> tuple[plan.Task, int]:
+        found = re.search(r"task (\d+) part (\d)", json.dumps(body["messages"][0]))
         assert found
-        task, part = self._tasks[int(found[1])], int(found[2])
+        return self._tasks[int(found[1])], int(found[2])
+
+    def _reply(self, body: dict[str, Any]) -> tuple[list[dict[str, Any]], Bill]:
+        messages, (task, part) = body["messages"], self._task_of(body)
         turns = [[(call.tool, call.arguments) for call in turn] for turn in task.parts[part]]
         if task.kind == "parent" and part == 0:
             turns[:0] = [[("delegate", {"agent": "loop", "task": task.words(n)}) for n in (1, 2)]]
