@@ -248,8 +248,7 @@ def judge(
         tries = UNUSABLE_REPLIES if answer.cause == Reason.UNUSABLE_REPLY else tries
         return [failed(answer.cause, answer.detail, tries, wait)]
 
-    ran_out = replies.ran_out_in_a_call(answer, called.max_tokens, called.api)
-    match "max_tokens" if ran_out else answer.stop_reason:
+    match _real_stop_reason(called, answer):
         case "refusal":
             detail = f"The model refused to go on{because(answer.stop_details)}"
             return [failed(Reason.REFUSAL, detail, 1, 0)]
@@ -293,6 +292,16 @@ def judge(
         usage=answer.usage,
     )
     return [replied, *_proposed_calls(draft, answer)]
+
+
+def _real_stop_reason(called: e.ModelCalled, reply: Reply) -> str | None:
+    if replies.ran_out_in_a_call(reply, called.max_tokens, called.api):
+        return "max_tokens"
+    # OpenAI's protocols have no ending for a full window. A summary that it cut short still serves.
+    may_hide_it = called.api != "messages" and not called.is_summary
+    if may_hide_it and replies.ran_out_early(reply, called.max_tokens):
+        return "model_context_window_exceeded"
+    return reply.stop_reason
 
 
 def _proposed_calls(draft: Draft, reply: Reply) -> list[e.Entry]:

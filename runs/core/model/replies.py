@@ -79,6 +79,17 @@ def ran_out_in_a_call(reply: Reply, max_tokens: int, api: str = "messages") -> b
     return reply.stop_reason == "end_turn"
 
 
+def ran_out_early(reply: Reply, max_tokens: int) -> bool:
+    """Whether a reply was cut off far below `max_tokens`, and not at a limit of the server's own.
+
+    Such a limit is a round number.
+    """
+    if reply.stop_reason != "max_tokens" or not reply.usage:
+        return False
+    written = reply.usage.output
+    return written < max_tokens // 2 and not (written and 0 in (written % 256, written % 500))
+
+
 def flaw_in(reply: Reply) -> str | None:
     """Return why a reply cannot be acted on, completing "The model's reply ...", or None."""
     ids = [reply.content[position]["id"] for position in calls_in(reply)]

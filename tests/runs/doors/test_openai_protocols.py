@@ -36,6 +36,17 @@ def pondering(*proposed):
     return Turn([thinking("Let me see."), text("Looking."), *(tool_use(*p) for p in proposed)])
 
 
+def having_written(tokens, turn):
+    def edit(events):
+        for event in (each for each in events if isinstance(each, dict)):
+            if usage := event.get("response", event).get("usage"):
+                usage["output_tokens" if "response" in event else "completion_tokens"] = tokens
+                usage.pop("total_tokens")
+        return events
+
+    return Rewritten(turn, edit)
+
+
 @EVERY_SERVER
 def test_reasoning_and_parallel_calls_go_back_and_each_token_is_charged_once(world, api, habits):
     use(world, api, habits)
@@ -162,15 +173,18 @@ def test_a_fork_leaves_the_reasoning_behind(world, api, habits):
 def test_a_call_that_its_server_closed_at_the_limit_is_never_proposed(world, api):
     """vLLM completes the JSON of a call that ran out of tokens, and says `tool_calls`."""
 
-    def at_the_limit(events):
-        for event in (each for each in events if isinstance(each, dict)):
-            if usage := event.get("response", event).get("usage"):
-                usage["completion_tokens" if api == "chat" else "output_tokens"] = 500
-        return events
-
     use(world, api, max_output_tokens=500)
-    run = world.run([Rewritten(calls(PAY), at_the_limit), says("Given up.")])
+    run = world.run([having_written(500, calls(PAY)), says("Given up.")])
     assert [each.tool for each in world.entries(run, e.CallProposed)] == ["finish"]
+
+
+@BOTH
+@pytest.mark.parametrize(("tokens", "summaries"), [(731, 1), (4096, 0)])
+def test_a_reply_that_a_full_window_cut_short_leads_to_a_compaction(world, api, tokens, summaries):
+    use(world, api)
+    cut = having_written(tokens, Turn([text("On and")], "max_tokens"))
+    world.model.plays_in_order([calls(READ), cut, says("Done.")])
+    assert (world.run().state, len(world.model.summaries)) == ("succeeded", summaries)
 
 
 def test_a_request_that_is_larger_than_the_rate_limit_is_shortened_and_not_waited_for(world):
