@@ -19,6 +19,9 @@ _LONGEST_SPELLING = 40
 # JSON inside JSON doubles its backslashes.
 _BACKSLASHES = r"\\{1,4}"
 _A_BACKSLASH = r"(?i:\\(?:u005c)?|%(?:25)?5c|&#0*92;|&#x0*5c;)"
+# Only the digests of Loopwarden's own tokens are stored, so they are known by their shape. The
+# capital letter tells one from a long name in a program.
+_OWN_TOKEN = re.compile(r"lw_(?=[\w-]{0,42}[A-Z])[\w-]{43}(?![\w-])", re.ASCII)
 
 
 def passwords_in(address: str) -> list[str]:
@@ -28,7 +31,10 @@ def passwords_in(address: str) -> list[str]:
 
 
 class Redactor:
-    """A function that replaces these secrets in a text, even if escaped or in base64."""
+    """A function that replaces these secrets in a text, even if escaped or in base64.
+
+    It also replaces Loopwarden's own API tokens, which an outside agent can print.
+    """
 
     def __init__(self, secrets: Iterable[str]) -> None:
         whole = [secret for secret in secrets if secret.strip()]
@@ -41,7 +47,8 @@ class Redactor:
                 self._by_block[block].append(form)
         self._blocks = set(self._by_block)
         self._without_blocks = [form for form in self._forms if not form.blocks]
-        self._overlap = _LONGEST_SPELLING * max(map(len, forms), default=0)
+        # The least overlap is enough for one of our own tokens.
+        self._overlap = _LONGEST_SPELLING * max([2, *map(len, forms)])
 
     def __call__(self, text: str) -> str:
         if not text:
@@ -58,12 +65,13 @@ class Redactor:
 
         The text is searched in pieces, because no other thread runs during one search.
         """
-        for offset in range(0, len(text) if self._forms else 0, _PIECE):
+        for offset in range(0, len(text), _PIECE):
             piece = text[offset : offset + _PIECE + self._overlap]
-            for form in self._suspected_in(piece):
+            suspected = self._suspected_in(piece) if self._forms else ()
+            for pattern in (_OWN_TOKEN, *(form.pattern for form in suspected)):
                 # Search from within each match too: the end of a secret may be its own start.
                 start = 0
-                while (found := form.pattern.search(piece, start)) and found.start() < _PIECE:
+                while (found := pattern.search(piece, start)) and found.start() < _PIECE:
                     yield offset + found.start(), offset + found.end()
                     start = found.start() + 1
 
