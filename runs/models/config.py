@@ -5,6 +5,7 @@ from django.db.models import Q
 from django.db.models.functions import Now
 
 from runs.core.values import jsontext
+from runs.system.advisory_locks import Lock
 
 
 class Blob(models.Model):
@@ -38,6 +39,7 @@ class Revision(models.Model):
     @classmethod
     def advance(cls) -> None:
         """Raise the number, and note that this transaction has done so."""
+        Lock.REVISION.take("")
         with connection.cursor() as cursor:
             cursor.execute(
                 "UPDATE runs_revision SET number = number + 1 "
@@ -47,12 +49,17 @@ class Revision(models.Model):
     @classmethod
     def hold(cls) -> None:
         """Keep the configuration as it is until this transaction ends. Many may do so at once."""
+        # Sharers of a row pass whoever waits to change it, so a stream of them could keep a halt
+        # waiting. An advisory lock has a queue.
+        Lock.REVISION.take("", shared=True)
         with connection.cursor() as cursor:
             cursor.execute("SELECT FROM runs_revision FOR SHARE")
 
     @classmethod
     def read(cls, *, lock: bool = False) -> tuple[int, bool]:
         """Return the number, and whether this transaction has raised it."""
+        if lock:
+            Lock.REVISION.take("")
         with connection.cursor() as cursor:
             cursor.execute(
                 "SELECT number, current_setting('loopwarden.revising', true) FROM runs_revision"

@@ -12,12 +12,12 @@ class Lock(IntEnum):
     THREAD = 3
     TREE = 4
     FORKS = 5
+    REVISION = 6
     # The first release's name.
     LINEAGE = FORKS
 
-    def take(self, name: object) -> None:
+    def take(self, name: object, *, shared: bool = False) -> None:
         """Wait for this kind's lock on `name`, and hold it until the transaction ends."""
+        function = "pg_advisory_xact_lock_shared" if shared else "pg_advisory_xact_lock"
         with connection.cursor() as cursor:
-            cursor.execute(
-                "SELECT pg_advisory_xact_lock(%s, hashtext(%s))", [self.value, str(name)]
-            )
+            cursor.execute(f"SELECT {function}(%s, hashtext(%s))", [self.value, str(name)])

@@ -1,10 +1,13 @@
 """Tools that their caller runs: what can come between asking, starting and reporting."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
-from django.db import transaction
+from django.db import connection, transaction
 
 from approvals.errors import Conflict
 from approvals.models import Request
+from runs import journal
 from runs.actions import deciding, halting, steering
 from runs.config.changes import config_export
 from runs.config.problems import InvalidDocument
@@ -14,7 +17,8 @@ from runs.models import Activity, PoolUse, Run
 from runs.system import clock as real_clock
 from runs.worker.after_restore import installation_hold
 from tests.support.own_tools import ask, hand_to_its_caller, report, start, status
-from tests.support.servers import Answer, calls
+from tests.support.servers import Answer, Gate, calls
+from tests.support.waiting import until
 from tests.support.world import ADMIN, OPERATOR, PAY, READ, RECONCILE, SEND, SERVICE, pay
 
 
@@ -103,6 +107,29 @@ def test_a_halt_holds_a_ready_call_and_lists_a_started_one(world):
     assert start(asked) == {"cents": 2}
 
 
+def test_a_halt_that_waits_for_one_start_is_not_overtaken_by_later_ones(world):
+    first, later = ready(world, run="a"), ready(world, run="b")
+    halt = halting.NewHalt(scope="effects", reason="Wait.")
+
+    def blocked():
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT pg_stat_clear_snapshot()")
+            cursor.execute(
+                "SELECT count(*) FROM pg_stat_activity "
+                "WHERE wait_event_type = 'Lock' AND datname = current_database()"
+            )
+            return cursor.fetchone()[0]
+
+    with ThreadPoolExecutor() as threads, journal.locked(first.run_id):
+        threads.submit(world.together, lambda: start(first))
+        until(lambda: blocked() == 1)
+        threads.submit(world.together, lambda: halting.halt_create(OPERATOR, halt))
+        until(lambda: blocked() == 2)
+        overtaking = threads.submit(world.together, lambda: start(later))
+        until(lambda: overtaking.done() or blocked() == 3)
+    assert (status(first), overtaking.result()) == ("started", ["not_ready"])
+
+
 @pytest.mark.parametrize("ending", ["cancelled", "declined", "refused", "pending"])
 def test_a_ready_call_does_not_start_once_it_is_cancelled_revoked_ungranted_or_its_voter_has_left(
     world, staff, ending
@@ -123,6 +150,18 @@ def test_an_approval_cannot_be_taken_back_or_withdrawn_after_the_start(world):
     with pytest.raises(Conflict, match="too late"):
         deciding.request_revoke(OPERATOR, Request.objects.get().id)
     assert not calls_by_id.call_withdraw(asked, "No.")
+
+
+def test_a_call_can_be_withdrawn_while_its_preview_is_being_read(world):
+    world.tool("pay", preview={"tool": "read", "arguments": {"item": "'a'"}})
+    world.service.answers("/read", Answer(body={"owner": "us"}, gate=(reading := Gate())))
+    world.keep_working()
+    asked = ask(*PAY)
+    reading.wait()
+    assert calls_by_id.call_withdraw(asked, "No.")
+    reading.open()
+    until(lambda: world.standing(asked.run) == ("waiting", "caller"))
+    assert (status(asked), world.entries(asked.run, e.WorkerLost)) == ("cancelled", [])
 
 
 def test_a_call_that_nobody_starts_expires_and_its_run_ends(world, clock):
