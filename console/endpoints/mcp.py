@@ -125,7 +125,7 @@ class Tools(Endpoint):
             )
         images = await in_database_thread(_images, ending.files)
         is_old = await in_database_thread(external_runs.call_collect, asked)
-        status = "done" if ending.went_well else getattr(ending, "resolution", "error")
+        status = outcome.status
         was_made = is_old and not key and status != "cancelled"
         text = f"{_REPEATED}\n{outcome.text}" if was_made else outcome.text
         return _result(text, status, about, images, is_error=status != "done")

@@ -18,8 +18,7 @@ from runs.core.decide import interruptions, moves
 from runs.core.format import entries as e
 from runs.core.format.reasons import Reason
 from runs.core.format.status import Status
-from runs.core.state.call_state import Call, Phase
-from runs.core.state.run_state import State
+from runs.core.state.call_state import Call
 from runs.core.values import jsontext
 from runs.launch import external_runs
 from runs.launch.external_runs import Caller
@@ -127,7 +126,7 @@ def withdraw_abandoned(writer: journal.JournalWriter) -> None:
     for call_id in set(waits.values_list("call", flat=True)) - awaited:
         if not (call := writer.state.find_call(call_id)):
             continue
-        if _can_be_withdrawn(writer.state, call):
+        if call.can_be_withdrawn:
             interruptions.let_go(writer, [call], GONE)
         else:
             # Its attempt may yet fail, and the next one must find a wait to be held by.
@@ -135,11 +134,6 @@ def withdraw_abandoned(writer: journal.JournalWriter) -> None:
     waits.filter(withdraw_at__lte=now).delete()
     if writer.records:
         interruptions.carry_on(writer, Reason.EXPIRED)
-
-
-def _can_be_withdrawn(state: State, call: Call) -> bool:
-    own = (each for each in state.calls if call.id in (each.id, each.lookup_for))
-    return not (call.attempts.doubts or any(each.phase is Phase.SENT for each in own))
 
 
 def _has_go_ahead(wait: CallerWait) -> bool:

@@ -96,7 +96,7 @@ def call_withdraw(asked: Asked, why: str) -> bool:
     with journal.locked(asked.run_id) as writer:
         if not (call := writer.state.find_call(asked.call)):
             return True
-        if call.is_under_way or call.is_in_doubt:
+        if not call.can_be_withdrawn:
             return False
         interruptions.let_go(writer, [call], why)
         interruptions.carry_on(writer, Reason.CALLED)
@@ -115,6 +115,6 @@ def session_end(caller: Caller) -> None:
     with journal.locked(run.id) as writer:
         if external_runs.why_stopped(writer) or external_runs.is_over(writer.state):
             return
-        unsent = [c for c in writer.state.calls if c.is_for_caller and not c.attempts.latest]
+        unsent = [c for c in writer.state.calls if c.is_for_caller and c.can_be_withdrawn]
         interruptions.let_go(writer, unsent, "Its session ended.")
         external_runs.close(writer)

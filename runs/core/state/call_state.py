@@ -146,6 +146,11 @@ class Call:
         return bool(self.attempts.doubts) and not self.is_under_way
 
     @property
+    def can_be_withdrawn(self) -> bool:
+        """Whether no attempt is under way, and none is in doubt."""
+        return not (self.is_under_way or self.attempts.doubts)
+
+    @property
     def callers_deadline(self) -> int | None:
         """When the caller must have started the call or reported on it, if that is awaited."""
         if self.phase is Phase.OFFERED:
