@@ -155,6 +155,16 @@ def gives_up(stage: Stage) -> None:
         check(f"When {who} gives up, the card goes and nothing runs", not session.read("effects"))
 
 
+def is_blocked_with_a_refused_token(stage: Stage) -> None:
+    def refused(settings: Json) -> None:
+        _before_a_tool(settings)["headers"]["Authorization"] = "Bearer lw_revoked"
+
+    session = Session(stage, appending, edit=refused, flags="--allowedTools Bash")
+    session.process.wait()
+    is_blocked = len(session.model_calls) == 2 and not session.read("effects")
+    check("The hook's token is refused: Bash is blocked", is_blocked)
+
+
 def is_blocked_without_loopwarden(stage: Stage) -> None:
     session = Session(stage, appending, flags="--allowedTools Bash")
     request = session.next_request()
@@ -206,7 +216,8 @@ def main() -> None:
     parser.add_argument("--wait", type=int, default=40, help="Seconds until the slow approval.")
     options = parser.parse_args()
     scenes = [edits_files, has_a_subagent, is_denied, is_denied_by_itself]
-    scenes += [is_stopped_by_its_budget, gives_up, is_blocked_without_loopwarden]
+    scenes += [is_stopped_by_its_budget, gives_up, is_blocked_with_a_refused_token]
+    scenes += [is_blocked_without_loopwarden]
     named = {"waits": partial(waits_for_a_slow_approval, seconds=options.wait)}
     with judged(seconds=900 + options.wait), ExitStack() as stack:
         # `judged` has cleared the environment, and the processes must find the new home.

@@ -109,9 +109,10 @@ class Hook(Endpoint):
                 )
         if not handed:
             return None
-        if handed.arguments == event.tool_input:
+        # Compared as text, because `0 == False` in Python.
+        if (stored := jsontext.dumps(handed.arguments)) == jsontext.dumps(event.tool_input):
             return await self._decide("allow", "Loopwarden allows this call.")
-        told = f"A person changed this call's arguments to {jsontext.dumps(handed.arguments)}"
+        told = f"A person changed this call's arguments to {stored}"
         return await self._decide(
             "allow", "Approved as edited.", updatedInput=handed.arguments, additionalContext=told
         )
@@ -124,13 +125,16 @@ class Hook(Endpoint):
             outcome = calls_by_id.outcome_of(asked)
             return outcome.status != "pending" or outcome.is_stopped
 
+        def start() -> caller_calls.HandedOver:
+            # The token may have been revoked during the wait, or the endpoint closed.
+            actor = self.authenticate()
+            external_runs.agent_for_endpoint(actor, self.agent, "gateway")
+            return caller_calls.call_start(actor, asked.identity)
+
         while True:
             await long_polls.until(is_settled, asked.run_id, give_up_at - time.monotonic())
-            # The token is checked again, because it may have been revoked during the wait.
             with suppress(caller_calls.NotReady):
-                return await in_database_thread(
-                    lambda: caller_calls.call_start(self.authenticate(), asked.identity)
-                )
+                return await in_database_thread(start)
             outcome = await in_database_thread(calls_by_id.outcome_of, asked)
             if outcome.is_stopped:
                 raise Stopped(asked.run_id, "stopped", outcome.text)

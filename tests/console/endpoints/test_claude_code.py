@@ -9,10 +9,11 @@ import pytest
 from approvals.models import Request
 from runs.actions import steering
 from runs.core.format import entries as e
-from runs.models import Run
+from runs.models import JournalEntry, Output, Run
 from tests.console.endpoints.conftest import next_request
+from tests.support.clients import token_of
 from tests.support.waiting import until
-from tests.support.world import OPERATOR, PAY
+from tests.support.world import OPERATOR, PAY, SERVICE
 
 SESSION = "0b1c7a52-6f0e-4a8e-9d55-3c2f1e7b9a10"
 LS = {"command": "ls"}
@@ -75,6 +76,32 @@ def test_an_edit_goes_back_as_the_updated_input(world, hook):
     assert waiting.result().json()["hookSpecificOutput"]["updatedInput"] == {
         "command": "rm build/a"
     }
+
+
+def test_an_edit_from_a_number_to_a_truth_value_goes_back_too(world, hook):
+    with ThreadPoolExecutor() as threads:
+        waiting = threads.submit(hook, "PreToolUse", {"command": "rm a", "backup": 0})
+        world.decide(next_request(), "approve", arguments={"command": "rm a", "backup": False})
+    assert waiting.result().json()["hookSpecificOutput"]["updatedInput"]["backup"] is False
+
+
+def test_closing_the_door_denies_a_call_that_is_waiting(world, hook):
+    with ThreadPoolExecutor() as threads:
+        waiting = threads.submit(hook, "PreToolUse", {"command": "rm -r build"})
+        request = next_request()
+        world.agent(doors=[])
+        world.decide(request, "approve")
+    assert verdict(waiting.result())[0] == "deny"
+
+
+def test_a_command_that_prints_the_sessions_token_does_not_store_it(caller, hook):
+    token = token_of(SERVICE)
+    printed = f"HOME=/srv\nLOOPWARDEN_TOKEN={token}\n"
+    hook("PreToolUse")
+    hook("PostToolUse", tool_response={"stdout": printed})
+    caller.ask(messages=[{"role": "user", "content": printed}])
+    stored = str([*JournalEntry.objects.values_list("data"), *Output.objects.values_list("text")])
+    assert token not in stored and stored.count("LOOPWARDEN_TOKEN=[redacted]") >= 2
 
 
 def test_a_call_is_withdrawn_when_its_hook_gives_up(world, hook):
