@@ -1,6 +1,7 @@
 """The plans that ask whether a function may run, and report how it ended."""
 
 import dataclasses
+import enum
 import inspect
 import json
 import logging
@@ -35,7 +36,8 @@ class GateOptions(TypedDict, total=False):
 def idempotency_key() -> str:
     """Return the key to give the service that a gated function calls.
 
-    It stays the same if a person has the call made again. Raises `LookupError` outside a gate.
+    Each call has its own, which a tool's `reconcile` can look for. Raises `LookupError` outside a
+    gate.
     """
     return _current_key.get()
 
@@ -48,7 +50,8 @@ class Gate:
     ) -> None:
         self.api, self.agent, self.tool, self.options = api, agent, tool, options
         self.function, self.signature = function, inspect.signature(function)
-        self.omitted = {"self", "cls", *options.get("omit", ())}
+        first = [*self.signature.parameters][:1]
+        self.omitted = {*options.get("omit", ()), *{"self", "cls"}.intersection(first)}
         if unknown := options.keys() - GateOptions.__optional_keys__:
             raise TypeError(f"A gate has no option named {min(unknown)}.")
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
@@ -67,6 +70,7 @@ class Passage:
         self._arguments = named
         try:
             json.dumps(named, allow_nan=False, ensure_ascii=False).encode()
+            _check_it_survives_json(named)
         except (TypeError, ValueError) as error:
             raise TypeError(f"The arguments of {gate.tool} must be JSON: {error}") from None
         # Without a `key`, nobody else can ever find this call, so it is ours to end.
@@ -83,7 +87,13 @@ class Passage:
             "Idempotency-Key": f"{gate.tool}:{key}",
             "Loopwarden-Run": str(run(self._arguments) if callable(run) else run),
         }
-        body = {"agent": gate.agent, "tool": gate.tool, "arguments": self._arguments}
+        body: dict[str, Any] = {
+            "agent": gate.agent,
+            "tool": gate.tool,
+            "arguments": self._arguments,
+        }
+        # Otherwise a worker could send the tool of that name, while the gate raises `NotRun`.
+        body["caller"] = True
         create = partial(self._api.ask, "POST", "/calls", body, headers=headers)
         try:
             call = yield from create()
@@ -156,9 +166,12 @@ class Passage:
     def _call(self) -> Any:
         named = self._handed_over["arguments"] | self._local
         parameters = self._gate.signature.parameters.values()
+        for each in parameters:
+            # A default such as `force=True` would bring back what the approver took away.
+            was_removed = each.name in self._arguments and each.name not in named
+            if was_removed and (each.default is each.empty or each.default):
+                raise TypeError(f"An edit removed `{each.name}`, so the function was not run.")
         first = [named.pop(p.name, p.default) for p in parameters if p.kind is p.POSITIONAL_ONLY]
-        if any(value is inspect.Parameter.empty for value in first):
-            raise TypeError(f"An edit removed an argument that {self._gate.tool} needs.")
         return self._gate.function(*first, **named)
 
     def _report(self, body: dict[str, Any], plainer: dict[str, Any] | None = None) -> Plan[None]:
@@ -186,6 +199,20 @@ def _by_name(
         elif name in given or parameter.default is not None:
             named[name] = given.get(name, parameter.default)
     return named
+
+
+def _check_it_survives_json(value: Any) -> None:
+    """Raise `TypeError` for a value that JSON takes, but gives back with another meaning."""
+    if isinstance(value, enum.Enum):
+        raise TypeError(f"{value!r} would come back as its value")
+    if isinstance(value, dict):
+        for key, item in value.items():
+            if not isinstance(key, str):
+                raise TypeError(f"the key {key!r} would come back as text")
+            _check_it_survives_json([key, item])
+    elif isinstance(value, list | tuple):
+        for item in value:
+            _check_it_survives_json(item)
 
 
 def _has_ended(error: BaseException) -> bool:

@@ -42,6 +42,7 @@ class CallIn(Strict):
     agent: Text
     tool: Text
     arguments: dict[str, Any] = Field(default_factory=dict)
+    caller: bool = Field(False, description="Refuse the call unless its tool has `caller: true`.")
 
 
 class ReportIn(Strict):
@@ -100,7 +101,9 @@ def call_create(
 ) -> Any:
     """With an `Idempotency-Key` that you have used before, answers with the call it made."""
     caller = Caller(request.auth, body.agent, run.strip())
-    asked = calls_by_id.call_create(caller, body.tool, body.arguments, key)
+    asked = calls_by_id.call_create(
+        caller, body.tool, body.arguments, key, only_to_run_it=body.caller
+    )
     _let_a_worker_judge(asked)
     return Status(201, CallOut.of(asked))
 
@@ -148,7 +151,8 @@ def call_withdraw(request: Authorized, id: str) -> CallOut:
     asked = calls_by_id.own_call(request.auth, id)
     if not calls_by_id.call_withdraw(asked, "Its caller withdrew it."):
         raise Conflict("already_started", "It is too late: the call has already left.")
-    return CallOut.of(asked)
+    # The answer has an ended call's result, which its caller may no longer be allowed to see.
+    return CallOut.of(calls_by_id.call_get(request.auth, id))
 
 
 def _let_a_worker_judge(asked: Asked) -> None:

@@ -3,6 +3,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from decimal import Decimal
+from enum import StrEnum
 
 import pytest
 
@@ -82,6 +83,40 @@ def test_a_refusal_of_any_kind_runs_nothing(world, client, deploy, made, thread)
     with nobody, pytest.raises(Unreachable):
         nobody.gate("agent", "deploy")(deploy)("v4")
     assert made == []
+
+
+def test_a_gate_has_no_worker_send_a_tool_that_is_not_its_callers(world, client):
+    world.agent(tools=["pay"])
+    world.rule("paying", "allow")
+    with pytest.raises(NotRun, match=r"does not have `caller: true`.*\(refused\)"):
+        client.gate("agent", "pay")(lambda cents: None)(10)
+    assert world.service.arrivals == []
+
+
+def test_an_argument_that_would_come_back_as_something_else_is_refused(allowed, client, deploy):
+    stage = StrEnum("Stage", ["TEST", "LIVE"])
+    for changed in (stage.TEST, [{"to": stage.TEST}], {42: "ten"}):
+        with pytest.raises(TypeError, match="must be JSON"):
+            client.gate("agent", "deploy")(deploy)(changed)
+    assert not Run.objects.exists()
+
+
+def test_only_a_methods_own_cls_is_kept_from_the_rules(world, allowed, client):
+    world.rule("never", "deny", tools=["deploy"], when="has(args.cls) && args.cls == 'huge'")
+    for function in (lambda release, cls: None, lambda release, **more: None):
+        with pytest.raises(NotRun, match="denied"):
+            client.gate("agent", "deploy")(function)("v2", cls="huge")
+
+
+def test_a_default_does_not_bring_back_what_an_edit_removed(world, client, made, thread):
+    @client.gate("agent", "deploy")
+    def deploy(release, drop_tables=True):
+        made.append(drop_tables)
+
+    result = thread(deploy, "v2")
+    world.decide(next_request(), "approve", arguments={"release": "v2"})
+    assert "An edit removed `drop_tables`" in str(result.exception())
+    assert (made, [ok for ok, _ in receipts(world)]) == ([], [False])
 
 
 def test_a_budget_stops_the_gate_for_its_run_alone(world, allowed, client, deploy, made):

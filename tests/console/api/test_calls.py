@@ -97,6 +97,14 @@ def test_a_call_needs_an_agent_that_is_open_to_its_caller(world, api):
     assert [each.status_code for each in asked] == [403, 404, 404]
 
 
+def test_a_caller_that_has_lost_its_agent_may_report_but_reads_nothing(world, api):
+    path, running = f"/calls/{create(api, READ).json()['id']}", started(api)
+    until(lambda: api.get(path).json()["status"] == "done")
+    world.agent(groups=["finance"])
+    assert (api.get(path).status_code, api.post(f"{path}/withdraw").status_code) == (404, 404)
+    assert api.post(f"{running}/result", {"result": 1}).status_code == 200
+
+
 def test_a_withdrawn_call_leaves_the_inbox(api):
     call = create(api, pay(500)).json()
     assert (call["status"], call["request"]) == ("pending", str(next_request().id))
