@@ -1,6 +1,10 @@
 """Schemathesis against the API's own OpenAPI document, as an admin and as a service.
 
+    .venv/bin/pip install 'schemathesis>=4.32,<5'
+    .venv/bin/pip install -c constraints.txt --upgrade jsonschema-rs
     .venv/bin/python -m bench.api_fuzz [--seed 1] [--cases 15] [OPERATION]...
+
+Schemathesis asks for an older jsonschema-rs than the product needs, hence the second line.
 
 A real daphne and Postgres, with runs in every state. Each operation gets that many requests that
 fit the document and as many that do not, for each user; most are given real ids. No answer may be

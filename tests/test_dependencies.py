@@ -16,7 +16,8 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 CLIENT = tomllib.loads((ROOT / "client/pyproject.toml").read_text())["project"]
 PRODUCT = PROJECT["dependencies"]
 DEV = PRODUCT + PROJECT["optional-dependencies"]["dev"]
-BENCH = DEV + PROJECT["optional-dependencies"]["bench"]
+# bench/api_fuzz.py says why Schemathesis is installed apart.
+BENCH = DEV + PROJECT["optional-dependencies"]["bench"] + ["schemathesis"]
 OURS = {"approvals", "runs", "console", "tests", "bench", "loopwarden_client"}
 # It runs in an environment of its own.
 PEERS = ROOT / "bench/speed/peers.py"
