@@ -157,11 +157,13 @@ def is_open(service: str) -> bool:
 def forget_if_unused(service: str) -> None:
     """Close a breaker that has been idle for a while. Call it only if no run waits for it.
 
-    Nothing would ever probe such a breaker, so its banner would stay.
+    Nothing would ever probe such a breaker, so its banner would stay. One more failure opens a
+    model's again: runs with a fallback never wait, and would each sit through all five.
     """
     idle = Breaker.objects.filter(service=service, next_at__lt=clock.moment() - FORGOTTEN_AFTER)
     if (breaker := idle.exclude(opened_at=None).first()) and not _is_being_probed(breaker):
-        idle.update(opened_at=None, failures=0, batch=2)
+        failures = FAILURES_TO_OPEN - 1 if breaker.is_of_a_model else 0
+        idle.update(opened_at=None, failures=failures, batch=2)
         live_hints.shared_changed()
 
 

@@ -52,6 +52,10 @@ class Breaker(models.Model):
         subject = {"model": "model at", "tool": "service at", "database": "database at"}
         return f"The {subject.get(kind, kind)} {address}".strip()
 
+    @property
+    def is_of_a_model(self) -> bool:
+        return self.service.startswith("model ")
+
 
 class RateWindow(models.Model):
     """The times, in ms, of a tool's recent calls, which count against its `rate_limit`."""

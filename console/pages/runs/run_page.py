@@ -82,7 +82,7 @@ def run_page(request: HttpRequest, actor: Actor, run_id: uuid.UUID) -> HttpRespo
         "constraints": _constraints(run),
         "files": attached[:FILES],
         "more_files": len(attached[FILES:]),
-        "model": config.any_model.get(agent.model)
+        "model": config.any_model.get(state.conversation.fallback or agent.model)
         if state.setup.has_model or state.setup.is_external
         else None,
         "cursor": events.Cursor.parse(str(run.seq)),

@@ -87,6 +87,19 @@ def test_an_open_breaker_is_passed_at_once_and_the_run_returns_when_it_closes(wo
     assert not breakers.is_open(f"model {world.model.url}")
 
 
+def test_after_a_quiet_spell_one_failure_is_enough_to_fall_back_again(world, spare, clock):
+    world.agent(retry={"attempts": 8})
+    spare()
+    world.run(DOWN)
+    clock.advance(120)
+    world.sweep()
+    assert not breakers.is_open(f"model {world.model.url}")
+    run = world.run()
+    assert len(world.model.requests) == breakers.FAILURES_TO_OPEN + 1
+    page = signed_in(OPERATOR).get(f"/runs/{run.id}").text
+    assert "Agents with a fallback use that." in page and "<dd>house-model <span" in page
+
+
 @pytest.mark.parametrize(
     ("step", "reason"),
     [
