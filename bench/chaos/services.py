@@ -145,7 +145,7 @@ class Model(Service):
             return handler.answer_model_error(529, "overloaded_error", "Overloaded")
         if fate == "wants_money" and self._task_of(body)[0].kind != "outside":
             return handler.answer_model_error(402, "billing_error", "Add credit.")
-        events, bill = self._reply(body)
+        events, bill = self._reply(body, short_of_the_limit=1 if protocol else 0)
         self.calls_by_path[handler.path] += 1
         pieces = list(map(messages_wire.encode, events))
         if protocol:
@@ -170,7 +170,9 @@ class Model(Service):
         assert found
         return self._tasks[int(found[1])], int(found[2])
 
-    def _reply(self, body: dict[str, Any]) -> tuple[list[dict[str, Any]], Bill]:
+    def _reply(
+        self, body: dict[str, Any], short_of_the_limit: int
+    ) -> tuple[list[dict[str, Any]], Bill]:
         messages, (task, part) = body["messages"], self._task_of(body)
         turns = [[(call.tool, call.arguments) for call in turn] for turn in task.parts[part]]
         if task.kind == "parent" and part == 0:
@@ -180,7 +182,8 @@ class Model(Service):
         events = list(messages_wire.events(body, turn))
         usage = events[-2]["usage"]
         if self._dice.random() < 0.2:
-            usage["output_tokens"] = body["max_tokens"]
+            # On OpenAI's protocols, a call that ends at the very limit is taken to be cut off.
+            usage["output_tokens"] = body["max_tokens"] - short_of_the_limit
         prompt = messages_rules.prompt_tokens(body)
         seconds = plan.SLOW_REPLY_SECONDS * (task.budget.get("seconds") == plan.FEW_SECONDS)
         bill = Bill(time.time(), task.number, part, step, prompt, usage["output_tokens"], seconds)
