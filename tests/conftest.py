@@ -23,6 +23,14 @@ pytest_plugins = ["tests.support.fixtures"]
 
 # A test that uses one of these starts a browser or a process of Loopwarden, which takes seconds.
 SLOW_FIXTURES = {"browser", "spawn", "web"}
+# The tests of the guarantees, which must pass with LOOPWARDEN_TEST_API set to any protocol.
+GUARANTEES = {
+    *("test_effects", "test_result_gate", "test_exact_values", "test_rules", "test_unique"),
+    *("test_consent", "test_edits", "test_quorum", "test_revoking"),
+    *("test_budgets", "test_budgets_and_steering", "test_pools"),
+    *("test_crashes", "test_fencing", "test_outages", "test_cancel_and_resume", "test_control"),
+    *("test_compaction", "test_replay_and_forks"),
+}
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -30,6 +38,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if SLOW_FIXTURES.intersection(item.fixturenames):
             item.add_marker(pytest.mark.slow)
+        if item.nodeid.startswith("tests/runs/") and item.path.stem in GUARANTEES:
+            item.add_marker(pytest.mark.guarantees)
 
 
 def pytest_collection_finish():

@@ -117,7 +117,11 @@ def first_call(items, **fields):
             ),
             "only allowed for messages with role 'user'",
         ),
-        (servers.OpenAi(), lambda m: changed(m, 0, content="word " * 200_000), "exceed"),
+        (
+            servers.OpenAi(),
+            lambda m: changed(m, 0, content="word " * 200_000),
+            "prompt is too long",
+        ),
         (servers.Gemini(), lambda m: first_call(m, extra_content=None), "missing a thought_sig"),
         (servers.DeepSeek(), lambda m: changed(m, 1, reasoning_content=""), "must be passed back"),
         (servers.OpenRouter(), lambda m: changed(m, 1, reasoning_details=None), "signature"),

@@ -29,7 +29,7 @@ def rebuilt(*runs):
 
 
 def received(world):
-    return [json.dumps(body, sort_keys=True) for body in world.model.requests]
+    return [json.dumps(json.loads(body), sort_keys=True) for body in world.model.bodies]
 
 
 def fork(world, origin, step, *steps, text=""):
@@ -58,7 +58,8 @@ def test_every_rebuilt_request_is_the_one_that_the_model_received(world):
 
     world.configure(agents={"agent": {"tools": []}}, models={"model": {"id": "claude-opus-5-5"}})
     assert rebuilt(run, forked) == received(world)
-    assert Api(MANAGER).get(f"/runs/{run.id}/steps/1/request").json() == world.model.requests[0]
+    first = json.loads(world.model.bodies[0])
+    assert Api(MANAGER).get(f"/runs/{run.id}/steps/1/request").json() == first
     assert refusal(Api(MANAGER).get(f"/runs/{run.id}/steps/99/request")) == (404, "not_found")
 
 

@@ -27,6 +27,8 @@ class IssuedCall:
     call: dict
     thoughts: str
     signatures: list
+    # The messages that it answered, which a compaction changes.
+    before: list
 
 
 class Chat:
@@ -95,7 +97,7 @@ class _Stream:
                 function = {"name": block["name"], "arguments": ""}
                 call = {"id": block["id"], "type": "function", "function": function}
                 call = self.calls[event["index"]] = self.habits.call(call, len(self.calls))
-                issued = IssuedCall(call, self.thoughts, list(self.signatures))
+                issued = IssuedCall(call, self.thoughts, [*self.signatures], self.body["messages"])
                 self.issued.setdefault(block["id"], []).append(issued)
                 return [] if self.habits.sends_calls_whole else self._delta({"tool_calls": [call]})
             case {"type": "content_block_delta", "delta": delta}:

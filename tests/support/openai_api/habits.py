@@ -109,6 +109,12 @@ def _with_calls(messages):
     return [(n, message) for n, message in enumerate(messages) if message.get("tool_calls")]
 
 
+def _replies(body, position, issued):
+    """The replies that a message can be, unless its conversation has since been rewritten."""
+    replies = issued.get(body["messages"][position]["tool_calls"][0]["id"], [])
+    return [each for each in replies if each.before == body["messages"][:position]]
+
+
 class Compatible(OpenAi):
     """What most other servers have in common."""
 
@@ -208,9 +214,9 @@ class DeepSeek(Compatible):
         return 402, self.error(402, "Insufficient Balance", code="invalid_request_error")
 
     def objection(self, body, issued):
-        for _, message in _with_calls(body["messages"]):
+        for position, message in _with_calls(body["messages"]):
             sent = message.get("reasoning_content")
-            ours = [each.thoughts for each in issued.get(message["tool_calls"][0]["id"], [])]
+            ours = [each.thoughts for each in _replies(body, position, issued)]
             if sent is None or (any(ours) and sent not in ours):
                 raise Refusal(
                     "The `reasoning_content` in the thinking mode must be passed back to the API."
@@ -260,7 +266,7 @@ class OpenRouter(Compatible):
                 "".join(each.get("text") or "" for each in details),
                 [each["signature"] for each in details if each.get("signature")],
             )
-            replies = issued.get(message["tool_calls"][0]["id"], [])
+            replies = _replies(body, position, issued)
             if sent not in ([(each.thoughts, each.signatures) for each in replies] or [("", [])]):
                 raise Refusal(f"messages.{position}: Invalid `signature` in `thinking` block")
 

@@ -43,12 +43,18 @@ class OpenAiRoutes:
         protocol, request = self.protocols[route], body
         try:
             request = protocol.read(body, self.habits) | {"stream": bool(body.get("stream"))}
-            self._check_size(protocol, request)
+            self._check_limit(request)
         except Refusal as refusal:
             self.model.violations.append(refusal.message)
             return self.refuse(handler, refusal)
         finally:
             self.model.requests.append(request)
+        size = prompt_tokens(request)
+        size += (request["max_tokens"] or 0) if self.habits.reserves_the_reply else 0
+        if size > self.model.window:
+            # Recorded in Claude's words, so that a test can expect an overflow on any protocol.
+            self.model.violations.append(f"prompt is too long: {size} tokens")
+            return self.refuse(handler, protocol.too_long(self.habits, size, self.model.window))
         step = self.model.script(request)
         if isinstance(step, Refuses):
             return self._refuse_as_scripted(handler, protocol, step)
@@ -64,7 +70,7 @@ class OpenAiRoutes:
             gate.hold()
         return handler.answer(200, protocol.whole([p for p in pieces if isinstance(p, dict)]))
 
-    def _check_size(self, protocol, request):
+    def _check_limit(self, request):
         if (limit := request["max_tokens"] or 0) > LONGEST_REPLY:
             raise Refusal(
                 f"max_tokens is too large: {limit}. This model supports at most {LONGEST_REPLY} "
@@ -72,9 +78,6 @@ class OpenAiRoutes:
                 "max_tokens",
                 "invalid_value",
             )
-        size = prompt_tokens(request) + (limit if self.habits.reserves_the_reply else 0)
-        if size > self.model.window:
-            raise protocol.too_long(self.habits, size, self.model.window)
 
     def _refuse_as_scripted(self, handler, protocol, step):
         """Says in this server's words what the step says in Claude's."""
