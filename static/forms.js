@@ -89,3 +89,7 @@ document.addEventListener("htmx:confirm", (event) => {
 
 // Selects a secret's reference on focus, so that a new key replaces it and is not added to it.
 document.addEventListener("focusin", ({ target }) => target.matches("input") && /^\$\{secret:[^}]*\}$/.test(target.value) && target.select());
+// Hides a key as it is typed. A password field would hide a reference too, and suggest no secrets.
+document.addEventListener("input", ({ target }) => {
+  if (target.name === "f.api_key") target.style.webkitTextSecurity = target.value.startsWith("$") ? "" : "disc";
+});

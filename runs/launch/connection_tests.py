@@ -84,6 +84,9 @@ def last_try(kind: str, name: str) -> Run | None:
     saved = Definition.objects.filter(section=f"{kind}s", name=name, current=True)
     since = Subquery(saved.values("created_at"))
     tries = Run.objects.filter(agent=PROBE, labels={kind: name}, created_at__gte=since)
+    if kind == "model":
+        # An earlier release's test asked only for a greeting, and so says nothing about tools.
+        tries = tries.filter(input_json__contains=PROBE_SKILL)
     has_the_code = Q(state=Status.SUCCEEDED, output_json__contains=PROBE_CODE)
     return tries.annotate(has_used_the_tool=has_the_code).order_by("-created_at").first()
 

@@ -15,7 +15,7 @@ from approvals.errors import Conflict, Invalid, NotFound
 from console.accounts.page_access import WRITE, page, posted
 from console.configuration import advice, yaml_file
 from console.pages.common.numbers import whole_or_zero
-from console.pages.settings import differences, flows, sections, server_view, standing
+from console.pages.settings import differences, flows, model_advice, sections, server_view, standing
 from console.pages.settings.forms import LONGEST_VALUE, Form
 from console.pages.settings.sections import Section
 from console.pages.settings.triggers import TriggerView
@@ -24,7 +24,6 @@ from runs.config.document import Document, parse
 from runs.config.problems import InvalidDocument, Path
 from runs.config.versions import Data
 from runs.history import rule_suggestions, rule_trials
-from runs.launch import connection_tests
 from runs.limits import pools
 from runs.models import Definition, Trigger
 
@@ -253,7 +252,7 @@ def _editor(
         only = Document.model_construct(None, **{section.key: {name: definition}})
         context["warnings"] = list(advice.on(only))
         if section.key == "models":
-            context["last_try"] = connection_tests.last_try("model", name)
+            context |= model_advice.last_test(name, definition)
             context["list_price"] = definition.list_price
         elif section.key == "triggers":
             context["trigger"] = TriggerView(Trigger.objects.get(name=name), definition)

@@ -6,6 +6,7 @@ has rewritten the line ends, its `Select` drops a value that is no longer on off
 nothing of nested paths. Each input would remain as a subclass, with a widget class beside it.
 """
 
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
@@ -75,6 +76,8 @@ class Form:
     base: Data = field(default_factory=dict)
     # What the form of a new definition shows at first, where that is not the key's default.
     start: Data = field(default_factory=dict)
+    # Turns a problem's advice on YAML into advice on this form.
+    reword: Callable[[str], str] = str
 
     @property
     def inputs(self) -> list[Input]:
@@ -122,11 +125,14 @@ class Form:
             message = problem.message.replace("; put it in quotes", "")
             for each in self.inputs:
                 message = message.replace(f"has `{each.path}`", f"has “{each.label}”")
-            lines.append(f"{near[0].label if near else path or 'It'} {message}.")
+            lines.append(f"{near[0].label if near else path or 'It'} {self.reword(message)}.")
             marked += [each.path for each in near or inner]
             if not path:
                 marked += [
-                    e.path for e in self.inputs if f"needs a `{e.path.split('.')[0]}`" in message
+                    each.path
+                    for each in self.inputs
+                    if f"needs a `{each.path.split('.')[0]}`" in message
+                    and each.path.split(".")[-1] in message
                 ]
         response = errors.respond(request, 422, "invalid", "\n".join(lines))
         response["Loopwarden-Fields"] = " ".join(marked)

@@ -7,7 +7,7 @@ from approvals.actors import Actor, Permission
 from approvals.errors import Invalid
 from console.accounts.page_access import WRITE, done, is_refresh, page, posted
 from console.demo import install as demo
-from console.pages.settings import model_forms
+from console.pages.settings import model_advice, model_forms
 from console.pages.settings.forms import Form
 from console.pages.settings.inputs import Data
 from console.pages.settings.model_servers import MODEL_SERVERS
@@ -30,7 +30,6 @@ def guide(request: HttpRequest, actor: Actor) -> HttpResponse:
         "place": "guide",
         "models": models,
         "name": models[0] if models else "",
-        "last_try": connection_tests.last_try("model", models[0]) if models else None,
         "tools": [name for name in config.tools if not demo.owns("tools", name)],
         "rules": [name for name in config.document.rules if not demo.owns("rules", name)],
         "agents": agents,
@@ -39,7 +38,9 @@ def guide(request: HttpRequest, actor: Actor) -> HttpResponse:
         .order_by("-created_at")
         .first(),
     }
-    if not models:
+    if models:
+        context |= model_advice.last_test(models[0], config.document.models[models[0]])
+    else:
         kind = kind_in(request.GET.get("server", ""))
         form = model_forms.first_model(kind)
         context |= {"servers": _OFFERED, "kind": kind, "server": MODEL_SERVERS[kind]}

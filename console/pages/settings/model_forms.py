@@ -16,8 +16,10 @@ from console.pages.settings.inputs import (
     Tick,
     Typed,
 )
+from console.pages.settings.model_advice import in_the_forms_words
 from console.pages.settings.model_servers import MODEL_SERVERS
 from runs.config.catalog import Catalog
+from runs.config.credentials import SHORTEST_SECRET
 from runs.config.fields import OUTAGE_SECONDS
 from runs.config.known_models import KNOWN_MODELS
 from runs.core.values import jsontext
@@ -29,6 +31,14 @@ class _ModelId(Input):
 
     suggestions: tuple[str, ...] = ()
     widget = "model"
+
+
+class _Key(Credential):
+    def value(self, typed: Typed, before: Any) -> Any:
+        # A shorter one cannot become a secret, and so would be shown.
+        if (key := super().value(typed, before)) and len(key) < SHORTEST_SECRET:
+            raise Invalid("invalid_secret", "Paste the whole key.")
+        return key
 
 
 class _JsonObject(Code):
@@ -68,7 +78,7 @@ _ADDRESS = Input(
     "http://127.0.0.1:8080/v1",
 )
 _ID = _ModelId("id", "Model", "The server's name for it.", is_required=True)
-_KEY = Credential("api_key", "API key", "It is stored encrypted, and not shown again.")
+_KEY = _Key("api_key", "API key", "It is stored encrypted, and not shown again.")
 _WINDOW = Number("context_window", "Window, tokens")
 _HEADERS = named_values.table(
     "headers",
@@ -129,7 +139,11 @@ def model(config: Catalog, kind: str) -> Form:
         Group(title, [each for each in inputs if each.path not in shown], True)
         for title, inputs in folded.items()
     ]
-    return Form([Group("", first, note=server.note), _prices(kind), *rest], start=server.start)
+    return Form(
+        [Group("", first, note=server.note), _prices(kind), *rest],
+        start=server.start,
+        reword=in_the_forms_words,
+    )
 
 
 def first_model(kind: str) -> Form:
@@ -140,7 +154,7 @@ def first_model(kind: str) -> Form:
     groups = [Group("", inputs, note=server.note), _prices(kind)]
     shown = {each.path.partition(".")[0] for group in groups for each in group.inputs}
     base = {key: value for key, value in server.start.items() if key not in shown}
-    return Form(groups, base, server.start)
+    return Form(groups, base, server.start, in_the_forms_words)
 
 
 def _essentials(kind: str) -> list[Input]:

@@ -13,7 +13,14 @@ from console.accounts import oidc
 from console.accounts.page_access import READ, WRITE, done, page, posted
 from console.http import request_limits
 from console.pages.common import schema_form
-from console.pages.settings import definitions, guide, model_forms, model_servers, sections
+from console.pages.settings import (
+    definitions,
+    guide,
+    model_advice,
+    model_forms,
+    model_servers,
+    sections,
+)
 from runs.config import catalog
 from runs.config.document import parse
 from runs.config.problems import InvalidDocument
@@ -50,7 +57,10 @@ def models_list(request: HttpRequest, actor: Actor) -> HttpResponse:
         return form.refusal(request, error, ("models", "any"))
     if not model.base_url and any(e.path == "base_url" and e.is_required for e in form.inputs):
         raise Invalid("invalid", "Enter the server's address first.")
-    ids = model_listing.model_ids(actor, name, model)
+    try:
+        ids = model_listing.model_ids(actor, name, model)
+    except Invalid as error:
+        raise Invalid(error.code, model_advice.advice_on(model, str(error))) from None
     return render(request, "settings/_models.html", {"ids": ids, "is_listed": True})
 
 

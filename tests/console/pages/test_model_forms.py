@@ -49,6 +49,17 @@ def test_a_failed_test_says_why_and_no_test_counts_as_a_run(world, admin):
     assert "No runs in this period" in admin.get("/dashboard").text
 
 
+def test_the_guide_does_not_tick_a_model_that_failed_its_test(world, admin):
+    ticked = 'id="step-model" class="is-done"'
+    world.use_api("chat", base_url=world.model.url)
+    assert ticked in admin.get("/settings").text
+    advice = "Check its Model and its Address. The address usually ends in /v1."
+    assert advice in outcome_of_a_test(world, admin)
+    assert advice in listed(admin, "/settings/models/model")
+    page = admin.get("/settings")
+    assert ticked not in page.text and "Change its settings" in words(page)
+
+
 def test_no_agent_has_the_skill_of_the_test(world):
     world.configure(skills={"own": {"description": "A.", "instructions": "B."}})
     world.agent(skills=["*"])
@@ -99,6 +110,7 @@ def test_the_rarer_keys_are_saved_and_bad_ones_are_named(world, admin):
     world.run(says("Hi."))
     assert '"temperature":0.5' in world.model.bodies[0].replace(" ", "")
     assert catalog.current().document.models["model"].prompt_cache is False
+    assert post(api_key="bad") == "Paste the whole key."
     assert post(extra_body="{").startswith("Extra fields ")
     assert post(extra_body='{"n": 2}').startswith("Extra fields cannot set `n`")
 
@@ -113,7 +125,8 @@ def test_the_guide_lists_saves_and_tests_a_model_on_ollama(world, admin):
     fields = {"kind": "ollama", "key": "", "f.base_url": f"{world.model.url}/v1"}
     assert 'value="house-model-mini"' in admin.post(LIST, fields).text
     unpriced = admin.post("/settings/guide/model", fields | {"f.id": "house-model"}, headers=HTMX)
-    assert (unpriced.status_code, "needs a" in unpriced.text) == (422, True)
+    assert unpriced.text.endswith("enter 0 for Input and Output.")
+    assert unpriced["Loopwarden-Fields"] == "price.input price.output"
     fields |= {"f.id": "house-model", "f.price.input": "0", "f.price.output": "0"}
     assert admin.post("/settings/guide/model", fields).status_code == 204
     world.work(connection_tests.last_try("model", "ollama"))
