@@ -16,7 +16,7 @@ from runs.core.format import entries as e
 from runs.core.format.reasons import Reason
 from runs.core.format.status import Status
 from runs.core.model import compaction, fallbacks, model_call, openai_requests
-from runs.core.tools.http_requests import fill_secrets
+from runs.core.tools.http_requests import SECRET, fill_secrets
 from runs.core.values import jsontext
 from runs.doors.model_protocols import protocol_of
 from runs.execution.claimed_run import ClaimedRun
@@ -263,8 +263,10 @@ def _variable_of(model: ModelConfig) -> str:
 
 def _how_to_fix(model: ModelConfig) -> str:
     if model.api_key:
-        name = fill_secrets(model.api_key, lambda name: name)
-        where = f"in the model's settings or with `loopwarden secret {name}`"
+        names = SECRET.findall(model.api_key)[:1]
+        where = "in the model's settings" + "".join(
+            f" or with `loopwarden secret {n}`" for n in names
+        )
         return f"Store the right one {where}, then resume this run."
     if model.provider:
         return f"Check the workers' credentials for {model.provider}, then resume this run."
