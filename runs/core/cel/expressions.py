@@ -15,7 +15,7 @@ from runs.core.cel import functions, plans, tokens
 from runs.core.cel.evaluation import Evaluation, TooLong
 from runs.core.cel.long_numbers import LongNumbers
 from runs.core.values import costly_work, jsontext
-from runs.core.values.sentences import shorten
+from runs.core.values.sentences import shorten, with_breaks_marked
 
 # Each of the parser's errors quotes the whole line, so its memory grows with the square of this.
 LONGEST = 5000
@@ -213,6 +213,14 @@ def fill(template: str, **context: Any) -> str:
     """Return a template with each expression in braces replaced by its value."""
     return "".join(
         as_text(evaluate(text, **context)) if is_expression else text
+        for text, is_expression in _parts(template)
+    )
+
+
+def fill_headline(template: str, **context: Any) -> str:
+    """Fill a template, and mark its values' line breaks, or two commands would read as one."""
+    return "".join(
+        with_breaks_marked(as_text(evaluate(text, **context))) if is_expression else text
         for text, is_expression in _parts(template)
     )
 

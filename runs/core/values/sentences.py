@@ -22,6 +22,12 @@ def shorten(text: str, limit: int = 240) -> str:
     return line if len(line) <= limit else line[: limit - 1] + "…"
 
 
+def with_breaks_marked(text: str) -> str:
+    """Return a text with "↵" between its lines, so that they stay apart in a single line."""
+    lines = [line for line in text.splitlines() if line.strip()]
+    return " ↵ ".join(lines) if len(lines) > 1 else text
+
+
 def first_bytes(text: str, limit: int) -> str:
     """Return the start of a text, up to `limit` bytes of UTF-8.
 

@@ -61,7 +61,8 @@ def summary_of(
     schema = tool.input_schema if tool else builtin_tools.DEFINITIONS[call.tool]["input_schema"]
     if source:
         try:
-            return shorten(jsontext.clean_text(expressions.fill(source, args=arguments)), 300)
+            filled = expressions.fill_headline(source, args=arguments)
+            return shorten(jsontext.clean_text(filled), 300)
         except expressions.ExpressionError as error:
             fault = f" (the tool's own headline failed: {error})"
     plain = headlines.of_call(call.tool, tool.name_for_people if tool else None, schema, arguments)
