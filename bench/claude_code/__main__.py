@@ -112,7 +112,7 @@ def is_denied(stage: Stage) -> None:
     session.process.wait()
     is_held = not session.read("effects") and "denied by the rule no-pushing" in session.told
     check("A rule denies Bash, although Claude Code's own settings allow it", is_held)
-    check("  a tool that is not listed is denied", "no tool named CronList" in session.told)
+    check("  a tool that is not listed is denied", "not list the tool CronList" in session.told)
 
 
 def is_denied_by_itself(stage: Stage) -> None:

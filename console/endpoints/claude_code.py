@@ -47,6 +47,7 @@ class _ToolUse(BaseModel):
 class _WantedUse(_ToolUse):
     tool_name: str
     tool_input: dict[str, Any]
+    cwd: str = Field("", max_length=4096)
 
 
 class _Batch(BaseModel):
@@ -89,6 +90,8 @@ class Hook(Endpoint):
         return await self.answer(200, {})
 
     async def _ask(self, caller: Caller, event: _WantedUse, seconds: float) -> None:
+        # Counted from before the call exists, so that the hook gives up before its card expires.
+        give_up_at = time.monotonic() + seconds
         asked = await in_database_thread(
             calls_by_id.call_create,
             caller,
@@ -96,11 +99,13 @@ class Hook(Endpoint):
             event.tool_input,
             event.key_in(caller),
             only_to_run_it=True,
+            hook=external_runs.WaitingHook(seconds, event.cwd),
         )
         self.reply_headers["loopwarden-run-id"] = str(asked.run_id)
         handed = None
         try:
-            handed = await unless(self.until_gone(), self._start_when_ready(asked, seconds))
+            starting = self._start_when_ready(asked, seconds, give_up_at)
+            handed = await unless(self.until_gone(), starting)
         finally:
             # Nobody would run it any more, so nobody should be asked to approve it.
             if not handed:
@@ -117,9 +122,10 @@ class Hook(Endpoint):
             "allow", "Approved as edited.", updatedInput=handed.arguments, additionalContext=told
         )
 
-    async def _start_when_ready(self, asked: Asked, seconds: float) -> caller_calls.HandedOver:
+    async def _start_when_ready(
+        self, asked: Asked, seconds: float, give_up_at: float
+    ) -> caller_calls.HandedOver:
         """Wait until the call is ready, and start it. Raises a `Refusal` that says why not."""
-        give_up_at = time.monotonic() + seconds
 
         def is_settled() -> bool:
             outcome = calls_by_id.outcome_of(asked)

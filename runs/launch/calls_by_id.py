@@ -30,6 +30,7 @@ def call_create(
     idempotency_key: str = "",
     *,
     only_to_run_it: bool = False,
+    hook: external_runs.WaitingHook | None = None,
 ) -> Asked:
     """Propose a call and return its row, or that of the earlier call with this key.
 
@@ -48,7 +49,9 @@ def call_create(
         starting.take_turns(identity)
         if earlier := Asked.objects.filter(identity=identity).first():
             return external_runs.same_call(earlier, fingerprint)
-        where = external_runs.propose_for(caller, endpoint, tool, text, is_for_caller=is_for_caller)
+        where = external_runs.propose_for(
+            caller, endpoint, tool, text, is_for_caller=is_for_caller, hook=hook
+        )
         return Asked.objects.create(identity=identity, fingerprint=fingerprint, **where)
 
 

@@ -48,6 +48,14 @@ class Caller:
     session: str = ""
 
 
+@dataclass(frozen=True)
+class WaitingHook:
+    """The hook that asks for a call. Nothing else will start that call."""
+
+    seconds: float
+    directory: str
+
+
 class Stopped(Forbidden):
     """The caller's run is cancelled or exhausted, so retrying is useless until a person acts."""
 
@@ -222,6 +230,7 @@ def propose_for(
     arguments: str,
     *,
     is_for_caller: bool = False,
+    hook: WaitingHook | None = None,
 ) -> dict[str, Any]:
     """Add a call to the caller's run, and return the fields of `Asked` that say where it is."""
     with run_of(caller, endpoint) as writer:
@@ -231,15 +240,27 @@ def propose_for(
         return {
             "run_id": writer.run_id,
             "seq": writer.state.seq,
-            "call": propose(writer, tool, arguments, is_for_caller=is_for_caller),
+            "call": propose(writer, tool, arguments, is_for_caller=is_for_caller, hook=hook),
         }
 
 
 def propose(
-    writer: journal.JournalWriter, tool: str, arguments: str, *, is_for_caller: bool = False
+    writer: journal.JournalWriter,
+    tool: str,
+    arguments: str,
+    *,
+    is_for_caller: bool = False,
+    hook: WaitingHook | None = None,
 ) -> str:
     """Add a call to an outside run, queue the run if it can move, and return the call's id."""
-    proposed = writer.propose(tool, arguments, tool_use_id="", is_for_caller=is_for_caller)
+    proposed = writer.propose(
+        tool,
+        arguments,
+        tool_use_id="",
+        is_for_caller=is_for_caller,
+        hook_waits_until=writer.now() + int(hook.seconds * 1000) if hook else 0,
+        directory=hook.directory if hook else "",
+    )
     writer.add(proposed)
     interruptions.carry_on(writer, Reason.CALLED)
     return proposed.call

@@ -534,6 +534,9 @@ class CallProposed(Entry):
     again: str = ""
     # The program that asked for the call will run it too.
     is_for_caller: bool = False
+    # If a hook asked for it: when the hook stops waiting, and the directory that it names.
+    hook_waits_until: int = 0
+    directory: str = ""
 
 
 @stored_as("call_edited")

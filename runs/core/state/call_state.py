@@ -125,6 +125,9 @@ class Call:
     # Whether its caller runs it, and when it was last offered to that caller.
     is_for_caller: bool = False
     offered_at: int = 0
+    # If a hook asked for it: when the hook stops waiting, and the directory that it names.
+    hook_waits_until: int = 0
+    directory: str = ""
 
     admitted: Admitted = Admitted()
     approval: Approval = Approval()

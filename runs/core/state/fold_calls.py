@@ -100,6 +100,8 @@ def _proposed(state: State, entry: e.CallProposed) -> State:
         entry.again,
         event=state.conversation.unread_event,
         is_for_caller=entry.is_for_caller,
+        hook_waits_until=entry.hook_waits_until,
+        directory=entry.directory,
     )
     if call.node:
         state = fold_nodes.proposed(state, call)

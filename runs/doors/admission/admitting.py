@@ -28,6 +28,8 @@ def admit(run: RunContext, call: Call) -> None:
         run.writer.resolve(admitted, "simulated", text.strip())
     elif admission.needs_approval(call):
         expires_at = cards.expiry_by_rule(run, admission) or run.expiry()
+        if call.hook_waits_until:
+            expires_at = min(expires_at, call.hook_waits_until)
         facts = cards.facts(run, admitted, admission)
         run.writer.ask(
             RequestKind.APPROVAL,

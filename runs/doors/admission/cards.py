@@ -3,6 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
+from runs import journal
 from runs.core.format import entries as e
 from runs.core.state.call_state import Call
 from runs.core.tools import run_values
@@ -38,6 +39,7 @@ def facts(run: RunContext, call: Call, admission: Admission) -> dict[str, Any]:
         "requires": requires,
         "is_editable": call.is_editable,
         "started_by": run.state.setup.started_by,
+        **({"directory": call.directory} if call.directory else {}),
         **({"was_sent": True} if call.attempts.possible_arrivals else {}),
         **({"may_repeat": admission.related} if admission.related else {}),
         **{
@@ -45,10 +47,29 @@ def facts(run: RunContext, call: Call, admission: Admission) -> dict[str, Any]:
             for key, text in (call.admitted.request or {}).items()
             if key == run_values.IN_REQUEST
         },
-        **provenance.for_card(run.writer, call, run.catalog.tools.get(call.tool)),
+        **_sources(run, call),
         **previews.for_card(run, call, run.catalog.tools.get(call.tool)),
         **(flow_questions.for_card(run, call) if e.NODE in admission.entry.asks else {}),
     }
+
+
+def _sources(run: RunContext, call: Call) -> dict[str, Any]:
+    """Return the facts about where the call's values came from.
+
+    A caller that has read nothing through its run has all its values from elsewhere, so it is no
+    warning that one appears nowhere.
+    """
+    traced = provenance.for_card(run.writer, call, run.catalog.tools.get(call.tool))
+    if not (call.is_for_caller and traced) or _has_other_reads(run, call):
+        return traced
+    return traced | {"sources": [each for each in traced["sources"] if each["found"]]}
+
+
+def _has_other_reads(run: RunContext, call: Call) -> bool:
+    reads = journal.read(
+        run.writer.run_id, kinds=[e.CallAdmitted], mentioning='"effect":"read"', limit=1
+    )
+    return any(isinstance(x, e.CallAdmitted) and x.call != call.id for _, _, x in reads)
 
 
 def expiry_by_rule(run: RunContext, admission: Admission) -> int | None:

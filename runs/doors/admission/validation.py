@@ -16,6 +16,10 @@ _THEIRS = (
     "Not sent: {} has `caller: true`, so Loopwarden cannot run it. Only a program that runs it "
     "can ask for it, through /api/v1/calls."
 )
+_NOT_LISTED = (
+    "Not started: the definition of the agent {} in Loopwarden does not list the tool {}. "
+    "An admin can add it."
+)
 _NOT_THEIRS = "Not started: {} does not have `caller: true`, so it is not for its caller to run."
 
 
@@ -54,6 +58,9 @@ def _tool(run: RunContext, call: Call) -> Tool | None:
     # A look-up was named by the admin who configured it, so it needs no grant.
     if not (exists and (call.lookup_for or run.agent.grants(call.tool))):
         name = shorten(call.tool, 80)
+        if call.hook_waits_until:
+            # The model does have this tool, and one with a similar name does something else.
+            raise Refused(_NOT_LISTED.format(run.state.agent, name))
         granted = run.catalog.granted_tools(run.agent, with_callers=call.is_for_caller)
         advice = [f"The nearest is {close}." for close in get_close_matches(name, granted, n=1)]
         raise Refused(f"You have no tool named {name}. {(advice or ['Use one of yours.'])[0]}")

@@ -11,7 +11,7 @@ from runs.actions import steering
 from runs.core.format import entries as e
 from runs.models import JournalEntry, Output, Run
 from tests.console.endpoints.conftest import next_request
-from tests.support.clients import token_of
+from tests.support.clients import signed_in, token_of
 from tests.support.waiting import until
 from tests.support.world import OPERATOR, PAY, SERVICE
 
@@ -78,6 +78,18 @@ def test_an_edit_goes_back_as_the_updated_input(world, hook):
     }
 
 
+def test_a_hooks_card_has_its_deadline_its_directory_and_its_line_breaks(world, hook):
+    world.tool("Bash", summary="Run\n{args.command}")
+    with ThreadPoolExecutor() as threads:
+        threads.submit(hook, "PreToolUse", {"command": "cd a\r\n\nrm -rf build\n"}, cwd="/srv/<b>")
+        request = next_request()
+        card = signed_in(OPERATOR).get(f"/inbox/{request.id}")
+        world.decide(request, "decline")
+    assert 30 < (request.expires_at - request.created_at).total_seconds() <= 50
+    assert request.summary == "Run cd a ↵ rm -rf build"
+    assert "In the directory <code>/srv/&lt;b&gt;</code>" in card.text
+
+
 def test_an_edit_from_a_number_to_a_truth_value_goes_back_too(world, hook):
     with ThreadPoolExecutor() as threads:
         waiting = threads.submit(hook, "PreToolUse", {"command": "rm a", "backup": 0})
@@ -113,12 +125,20 @@ def test_a_call_is_withdrawn_when_its_hook_gives_up(world, hook):
     assert world.entries(Run.objects.get(), e.CallSent) == []
 
 
+@pytest.mark.slow
+def test_a_call_that_nobody_decides_is_denied_after_the_hold(world, hook):
+    world.agent(hold_seconds=0)
+    decision, reason = verdict(hook("PreToolUse", {"command": "rm -r build"}))
+    assert decision == "deny" and "not allowed within 3 seconds" in reason
+    assert not Request.objects.filter(state="pending").exists()
+
+
 def test_whatever_cannot_be_allowed_is_denied_in_a_200(world, hook):
     world.rule("fine", "allow")
     world.rule("never", "deny", ["Bash"], when="args.command == 'halt'")
     cases = {
         "denied by the rule never": {"arguments": {"command": "halt"}},
-        "The nearest is Bash": {"tool": "bash"},
+        "does not list the tool bash. An admin can add it.": {"tool": "bash"},
         "not for its caller to run": {"tool": PAY[0], "arguments": PAY[1]},
         "U+0000": {"arguments": {"command": "ls\x00"}},
         "`tool_input` is missing or unusable": {"arguments": "ls"},
