@@ -28,12 +28,14 @@ from runs.config import catalog
 from runs.core.conversation.builtin_tools import ASK_NODE, DEFINITIONS, DELEGATE
 from runs.core.format import entries as e
 from runs.core.model import proxied_requests
+from runs.core.state.call_state import Call
 from runs.core.state.run_state import State
 from runs.core.values.jsontext import dumps, fingerprint, value_of
 from runs.core.values.sentences import counted, times
 from runs.execution import fork_effects
 from runs.history import replay, rule_suggestions
 from runs.journal import files
+from runs.launch import external_runs
 from runs.limits import pools
 from runs.models import Breaker, Halt, Output, Run
 from runs.system import clock
@@ -162,6 +164,18 @@ class Card(BaseCard):
             return False
         is_in_force = call.approval.consent.request == str(self.request.id)
         return is_in_force and not (self.state.request_for(call.id) or self.ballot.why_no_vote)
+
+    @property
+    def awaiting_its_caller(self) -> Call | None:
+        """The call, if it is approved and the caller that runs it has not started it."""
+        call = self.state.find_call(self.request.part) if self.state else None
+        return call if call and call.is_for_caller and call.is_approved_and_unsent else None
+
+    @property
+    def has_no_task(self) -> bool:
+        """Whether this is a caller's run that has sent no model call, which would show its task."""
+        is_a_callers = self.run.thread.startswith(external_runs.thread_of(""))
+        return self.run.kind == "external" and is_a_callers and not self.prompt
 
     @property
     def edit_fields(self) -> list[schema_form.SchemaField]:

@@ -114,7 +114,7 @@ class CallView:
                 self.status, self.tone, self.voters = "Ready", "quiet", []
                 line = f"{entry.by} {PAST_TENSE[entry.verdict]}{because(entry.reason)}"
             case e.CallOffered():
-                self.status, self.tone = "Ready to start", "waiting"
+                self.status, self.tone = "Waiting for its caller", "waiting"
             case e.StartAsked():
                 self.status, self.tone = "Ready", "quiet"
             case e.CallSent() if self.is_for_caller:
