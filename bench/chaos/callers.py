@@ -3,10 +3,9 @@
 import time
 from typing import Any
 
-import anthropic
 from django.db import Error, connection
 
-from bench.chaos import plan
+from bench.chaos import gateway_routes, plan
 from bench.chaos.own_tool import OwnTool
 from bench.chaos.people import Client, Json
 from runs.models import Run
@@ -70,22 +69,14 @@ class OutsideLoop:
         self._client, self._task = client, task
         self._headers = {"Loopwarden-Run": f"chaos-{task.number}"}
         self._own_tool = OwnTool(client, bank_url, self._headers, seed=task.patience)
-        self._claude = anthropic.Anthropic(
-            base_url=str(client.http.base_url.join("/gateway/outside")),
-            api_key=client.token,
-            default_headers=self._headers,
-            http_client=client.http,
-            max_retries=0,
-        )
 
     def work(self) -> None:
-        messages: list[Any] = [{"role": "user", "content": self._task.words(0)}]
+        task = {"type": "text", "text": self._task.words(0)}
+        messages: list[Any] = [{"role": "user", "content": [task]}]
         try:
-            while (reply := self._ask(messages)).stop_reason != "end_turn":
-                if reply.stop_reason == "tool_use":
-                    said = [block.to_dict(exclude_none=True) for block in reply.content]
-                    messages.append({"role": "assistant", "content": said})
-                    messages.append({"role": "user", "content": list(map(self._call, said))})
+            while calls := self._ask(messages):
+                messages.append({"role": "assistant", "content": calls})
+                messages.append({"role": "user", "content": list(map(self._call, calls))})
             while self._client.get(f"/runs/{self._run}")["state"] not in ENDED:
                 if not self._client.post(f"/runs/{self._run}/finish", {}).is_success:
                     self._client.wait(1)
@@ -96,20 +87,20 @@ class OutsideLoop:
     def _run(self) -> str:
         return self._client.notes.roots[self._task.number]
 
-    def _ask(self, messages: list[Any]) -> anthropic.types.Message:
-        tools: Any = [
-            {"name": name, "input_schema": {"type": "object"}} for name in ("look", *plan.EFFECTS)
-        ]
+    def _ask(self, messages: list[Any]) -> list[Json]:
+        """Return the calls of the model's next whole reply."""
+        ask, http = gateway_routes.EVERY[self._task.number // 6 % 3], self._client.http
+        options = {"api_key": self._client.token, "default_headers": self._headers}
         while True:
             try:
-                answer = self._claude.messages.with_raw_response.create(
-                    model="any", max_tokens=plan.LONGEST_REPLY, tools=tools, messages=messages
-                )
-                self._heard(answer.http_response)
-                return answer.parse()
-            except anthropic.APIStatusError as error:
+                url = str(http.base_url.join("/gateway/outside"))
+                answer, calls = ask(url, messages, http_client=http, max_retries=0, **options)
+                self._heard(answer)
+                if calls is not None:
+                    return calls
+            except gateway_routes.REFUSED as error:
                 self._heard(error.response)
-            except anthropic.APIConnectionError:
+            except gateway_routes.UNREACHED:
                 pass
             self._client.wait(2)
 

@@ -183,7 +183,9 @@ def configuration(model_url: str, bank_url: str) -> dict[str, Any]:
         "agents": {
             "loop": agent | {"concurrency": 100, "budget": CHILD_BUDGET, "fallback": ["chat"]},
             "parent": agent | {"delegates": ["loop"], "fallback": ["responses"]},
-            "outside": agent | {"budget": OUTSIDE_BUDGET, "hold_seconds": 5},
+            "outside": agent
+            | {"budget": OUTSIDE_BUDGET, "fallback": ["chat", "responses"]}
+            | {"hold_seconds": 5, "withdraw_after_seconds": 120},
         },
         "flows": {"flow": {"nodes": nodes} | limits},
     }

@@ -58,6 +58,8 @@ def clock(world):
     """Lets time pass without waiting for it."""
     clock = shifted_clock.ShiftedClock(world)
     yield clock
+    # A query in another thread would fail as the clock's schema goes.
+    world.stop_working()
     clock.reset()
 
 

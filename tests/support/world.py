@@ -257,12 +257,15 @@ class World:
     def entries(self, run, *kinds):
         return [record.entry for record in journal.read(run.id, kinds=kinds)]
 
-    def close(self):
+    def stop_working(self):
         self._closed.set()
         if self._working:
             self._working.result()
         self.worker.leases.abort_all()
         self._threads.shutdown()
+
+    def close(self):
+        self.stop_working()
         servers.close_all()
         self.model.stop()
         self.service.stop()
