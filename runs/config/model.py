@@ -83,7 +83,7 @@ class ModelConfig(Strict):
     max_tokens_field: Literal["max_tokens", "max_completion_tokens"] | None = None
     extra_body: dict[str, Any] = Field(default_factory=dict)
     price: PriceConfig | None = None
-    # Filled in when a model without a `price` is saved.
+    # Filled in when the model is saved. A `price` wins over its rates.
     list_price: ListPrice | None = None
     effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
     prompt_cache: bool | None = None
@@ -101,24 +101,22 @@ class ModelConfig(Strict):
     @model_validator(mode="before")
     @classmethod
     def _with_its_list_price(cls, data: Any, info: ValidationInfo) -> Any:
-        """Pin today's list price, unless the model has a price or is in our own table."""
+        """Pin today's list price and window, unless the model is in our own table."""
         if info.context is STORED or not isinstance(data, dict):
             return data
         data = dict(data)
         if data.get("provider") == "azure":
             data.setdefault("api", "chat")
         name, provider, url = (data.get(key) for key in ("id", "provider", "base_url"))
-        pinned = data.pop("list_price", None)
-        are_texts = all(isinstance(each, str) for each in (name, provider or "", url or ""))
-        if (
-            not are_texts
-            or data.get("price") is not None
-            or (name in KNOWN_MODELS and not provider)
-        ):
+        data.pop("list_price", None)
+        if not all(isinstance(each, str) for each in (name, provider or "", url or "")):
             return data
-        # The library may have dropped a model that it once knew.
-        pinned = pinned if isinstance(pinned, dict) and pinned.get("id") == name else None
-        listed = list_prices.look_up(str(name), provider, url) or pinned
+        if provider or data.get("api", "messages") != "messages":
+            # Even beside a price, since the published window bounds what a file can cost.
+            is_needed = provider or name not in KNOWN_MODELS
+        else:
+            is_needed = data.get("price") is None and name not in KNOWN_MODELS
+        listed = list_prices.look_up(str(name), provider, url) if is_needed else None
         return data | {"list_price": listed} if listed else data
 
     @field_validator("base_url")

@@ -253,7 +253,7 @@ def _editor(
         context["warnings"] = list(advice.on(only))
         if section.key == "models":
             context |= model_advice.last_test(name, definition)
-            context["list_price"] = definition.list_price
+            context["list_price"] = None if definition.price else definition.list_price
         elif section.key == "triggers":
             context["trigger"] = TriggerView(Trigger.objects.get(name=name), definition)
         elif section.key == "servers":

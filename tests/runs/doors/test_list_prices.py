@@ -30,6 +30,17 @@ def test_a_list_price_stays_in_the_version_that_was_saved(world, monkeypatch):
     )
 
 
+def test_a_model_with_a_price_of_its_own_still_has_its_published_window():
+    own = model(api="chat", id="gpt-4o", price=FREE["price"])
+    assert (own.prices.input, own.window) == (0, 128_000)
+
+
+def test_a_list_price_does_not_follow_a_model_to_another_seller():
+    listed = list_prices.look_up("gpt-4o", None, None)
+    with pytest.raises(InvalidDocument, match="needs a `price`"):
+        model(api="chat", id="gpt-4o", base_url="https://api.deepseek.com", list_price=listed)
+
+
 def test_a_long_prompt_costs_its_tier():
     url = "https://generativelanguage.googleapis.com/v1beta/openai"
     price = model(api="chat", id="gemini-3.1-pro-preview", base_url=url).prices
