@@ -2,7 +2,8 @@
 
 The Responses route takes only the wording of errors, the counts and `reports_usage` from these.
 `overflow` and `out_of_money` are a status and a body, and `failure` is what follows the last good
-chunk when generation fails.
+chunk when generation fails. The habits of Ollama, vLLM and DeepSeek, and much of the errors'
+wording, were not all checked against the sources that their classes name.
 """
 
 import json
