@@ -26,8 +26,6 @@ async def call_chat(
     headers: dict[str, str] | None = None,
 ) -> Reply | NoReply:
     """Send one request to Chat Completions, and return the reply or why none came."""
-    if isinstance(body, dict):
-        body = body | {"stream_options": body.get("stream_options", {}) | {"include_usage": True}}
     opening = request(endpoint, "/chat/completions", streaming.as_a_stream(body), headers)
     return await streaming.reply(
         endpoint, opening, ChatAssembly(on_text), seconds=seconds, redact=redact, on_event=on_event

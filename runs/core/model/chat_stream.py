@@ -97,8 +97,8 @@ class ChatAssembly(Assembly):
         self.read_usage(event, is_last=self.has_ended)
 
     def read_usage(self, holder: dict[str, Any], *, is_last: bool) -> None:
-        usage = openai_usage.restated(self._head | holder, "prompt", "completion")
         if holder.get("usage"):
+            usage = openai_usage.restated(self._head | holder, "prompt", "completion")
             self.meter.read(usage, is_last=is_last, has_content=bool(self._parts))
 
     def reply(self) -> Reply:

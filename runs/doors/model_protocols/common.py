@@ -5,12 +5,12 @@ from collections.abc import Callable
 from typing import Any
 
 from runs.adapters.http_clients import SentOnce
+from runs.adapters.models import streaming
 from runs.config.model import ModelConfig
 from runs.core.conversation import attachments, handover
 from runs.core.conversation.transcript import Block, Message, Transcript, text_block
 from runs.core.format import entries as e
 from runs.core.model import model_call
-from runs.core.values import jsontext
 from runs.journal import files
 from runs.system import blocking
 from runs.system.event_loop import SMALL_BYTES
@@ -51,7 +51,7 @@ def encoded(transcript: Transcript, build: Callable[[], Body]) -> SentOnce:
     """Build a request and return it as it is sent. A large one is built off the event loop."""
     if transcript.size > SMALL_BYTES:
         blocking.announce()
-    return SentOnce(jsontext.dumps(build() | {"stream": True}).encode())
+    return streaming.as_a_stream(build())
 
 
 def _with_files(
