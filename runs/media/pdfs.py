@@ -2,14 +2,15 @@
 
 import io
 import logging
-import re
 
-from runs.core.conversation.attachments import MOST_BYTES, MOST_PAGES
+import filetype
+
+from runs.core.conversation.attachments import MOST_BYTES, MOST_PAGES, PDF
 
 
 def looks_like_a_pdf(content: bytes) -> bool:
     """Whether the content starts like a PDF."""
-    return bool(re.match(rb"\s*+%PDF-", content))
+    return bool(filetype.guess_mime(content[:1024].lstrip()) == PDF)
 
 
 def examine(content: bytes) -> tuple[int, bytes | None] | None:

@@ -46,13 +46,11 @@ def _start_of(text: str) -> bytes:
 
 
 def _read(content: bytes, declared: str | None, chosen: str | None) -> tuple[str, str]:
-    if not content:
-        return "", "utf-8"
-    # As browsers do: senders say Latin-1 for Windows-1252, and the euro sign would be lost.
-    declared = "cp1252" if (declared or "").lower() in ("iso-8859-1", "latin1") else declared
     read = UnicodeDammit(
         content,
         known_definite_encodings=[chosen] if chosen else [],
+        # Senders give these labels to Windows-1252 and to UTF-8, and the euro sign would be lost.
+        exclude_encodings=["iso-8859-1", "latin1"],
         # Latin-1 reads any bytes, so the result never rests on a statistical guess.
         user_encodings=[declared or "utf-8", "utf-8", "cp1252", "latin-1"],
     )
