@@ -43,7 +43,10 @@ def report(outcome: Outcome) -> None:
     print(f"Answers to decisions: {tally(f'× {d.status}' for d in seen.notes.decisions)}")
     print(f"The bank: {len(seen.arrivals)} arrivals, {len(seen.effects)} effects")
     wires = sum(effect.call.tool == plan.WIRE for effect in seen.effects)
-    print(f"Callers' own tool: {len(seen.notes.handed_over)} hand-overs, {wires} effects")
+    ways = tally(
+        "by hook" if c.startswith("hook ") else "by /calls" for c in seen.notes.handed_over
+    )
+    print(f"Callers' own tool: {wires} effects; handed over: {ways}")
     print(f"The model: {len(seen.bills)} calls: {tally(outcome.model_calls.elements())}")
     for promise, cases in judge.verdict(seen).items():
         print(f"{f'BROKEN {len(cases)}×' if cases else 'held':>12}  {promise}")

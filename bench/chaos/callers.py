@@ -6,8 +6,10 @@ from typing import Any
 from django.db import Error, connection
 
 from bench.chaos import gateway_routes, plan
+from bench.chaos.hooked_tool import HookedTool
 from bench.chaos.own_tool import OwnTool
 from bench.chaos.people import Client, Json
+from bench.chaos.services import Bank
 from runs.models import Run
 
 ENDED = ("succeeded", "failed", "cancelled")
@@ -63,12 +65,13 @@ def _state(run: str) -> str | None:
 
 
 class OutsideLoop:
-    """Someone else's agent, on `/gateway`, `/mcp` and `/calls`. It tries until it is told."""
+    """Someone else's agent, on `/gateway`, `/mcp`, and `/calls` or hooks. It tries until told."""
 
-    def __init__(self, client: Client, task: plan.Task, bank_url: str) -> None:
+    def __init__(self, client: Client, task: plan.Task, bank: Bank) -> None:
         self._client, self._task = client, task
         self._headers = {"Loopwarden-Run": f"chaos-{task.number}"}
-        self._own_tool = OwnTool(client, bank_url, self._headers, seed=task.patience)
+        way = HookedTool if task.number // 6 % 4 in (1, 2) else OwnTool
+        self._own_tool = way(client, bank, self._headers, seed=task.patience)
 
     def work(self) -> None:
         task = {"type": "text", "text": self._task.words(0)}

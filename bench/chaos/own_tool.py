@@ -9,15 +9,16 @@ import httpx2
 
 from bench.chaos import plan
 from bench.chaos.people import Client, Json
+from bench.chaos.services import Bank
 
-_FATES = {"reports": 10, "repeats": 3, "is_late": 2, "dies_before": 2, "dies_after": 2}
+FATES = {"reports": 10, "repeats": 3, "is_late": 2, "dies_before": 2, "dies_after": 2}
 
 
 class OwnTool:
     """It sends whatever it is handed, so the bank sees any call that is handed over twice."""
 
-    def __init__(self, client: Client, bank_url: str, headers: dict[str, str], seed: float) -> None:
-        self._client, self._bank_url, self._headers = client, bank_url, headers
+    def __init__(self, client: Client, bank: Bank, headers: dict[str, str], seed: float) -> None:
+        self._client, self._bank, self._headers = client, bank, headers
         self._dice, self._failures = random.Random(seed), Counter[str]()
 
     def see_through(self, arguments: Json) -> Json | None:
@@ -30,7 +31,7 @@ class OwnTool:
         call = answer.raise_for_status().json()
         while call["status"] in ("pending", "ready", "started"):
             if call["status"] == "ready":
-                fates = self._dice.choices([*_FATES], [*_FATES.values()]) * 2
+                fates = self._dice.choices([*FATES], [*FATES.values()]) * 2
                 with ThreadPoolExecutor() as threads:
                     list(threads.map(self._start, [call["id"]] * 2, [ref] * 2, fates))
             client.wait(0.5 * (call["status"] == "started"))
@@ -47,7 +48,10 @@ class OwnTool:
         # Past its deadline, a person may already be saying that it did not happen.
         if not answer or fate == "dies_before" or time.monotonic() > asked_at + plan.WIRE_SECONDS:
             client.notes.dropped.add(ref)
-        elif (result := self._send(answer.json())) and fate != "dies_after":
+            return
+        handed = answer.json()
+        result = send_to_the_bank(self._bank.url, handed["arguments"], handed["idempotency_key"])
+        if result and fate != "dies_after":
             client.wait((plan.WIRE_SECONDS + 1) * (fate == "is_late"))
             for _ in range(1 + (fate == "repeats")):
                 if not (
@@ -55,16 +59,17 @@ class OwnTool:
                 ).is_success:
                     client.notes.server_errors.append(f"{said.status_code} for a report on {ref}")
 
-    def _send(self, handed: Json) -> Json | None:
-        """Returns the bank's answer, or None if it does not say whether the bank acted."""
-        try:
-            answer = httpx2.post(
-                f"{self._bank_url}/{plan.WIRE}",
-                json=handed["arguments"],
-                headers={"Idempotency-Key": handed["idempotency_key"]},
-                timeout=plan.TOOL_SECONDS,
-                trust_env=False,
-            )
-        except httpx2.TransportError:
-            return None
-        return answer.json() if answer.is_success else None
+
+def send_to_the_bank(url: str, arguments: Json, key: str) -> Json | None:
+    """Returns the bank's answer, or None if it does not say whether the bank acted."""
+    try:
+        answer = httpx2.post(
+            f"{url}/{plan.WIRE}",
+            json=arguments,
+            headers={"Idempotency-Key": key},
+            timeout=plan.TOOL_SECONDS,
+            trust_env=False,
+        )
+    except httpx2.TransportError:
+        return None
+    return answer.json() if answer.is_success else None

@@ -86,7 +86,7 @@ class Round:
 
     def _see_through(self, task: plan.Task) -> None:
         if task.kind == "outside":
-            callers.OutsideLoop(self._starter, task, self._bank.url).work()
+            callers.OutsideLoop(self._starter, task, self._bank).work()
         else:
             callers.supervise(self._starter, task)
 

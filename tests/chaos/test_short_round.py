@@ -20,6 +20,7 @@ def test_every_promise_holds_under_every_fault_and_the_judge_sees_a_forged_ledge
     of_a_child = next(bill for bill in seen.bills if bill.part)
 
     handed_over = seen.notes.handed_over
+    assert {call.startswith("hook ") for call in handed_over} == {True, False}
 
     def arrived(**changes):
         return {"arrivals": [*seen.arrivals, replace(paid, **changes)]}
