@@ -74,6 +74,8 @@ def config_apply(
     changes = []
     for section, name, definition in document.definitions():
         before = getattr(existing.document, section).get(name)
+        if section == "models" and before and before.is_unchanged_by(definition):
+            continue
         if before is None or as_data(before) != as_data(definition):
             changes.append(Change(section, name, before and as_data(before), as_data(definition)))
     new_secrets = {
@@ -174,7 +176,10 @@ def config_export() -> dict[str, Any]:
     """Return the whole configuration as a document's data. Secrets stay references."""
     data: dict[str, Any] = {"version": 1}
     for section, name, definition in catalog.current().document.definitions():
-        data.setdefault(section, {})[name] = as_data(definition)
+        data.setdefault(section, {})[name] = written = as_data(definition)
+        if section == "models":
+            # Applying a document looks it up again.
+            written.pop("list_price", None)
     return data
 
 

@@ -1,4 +1,7 @@
-"""List prices and limits of Claude models, in December 2026. A model's `price` overrides them."""
+"""The limits of Claude models, and the prices of those versions of them that format 1 stored.
+
+Such a version pins no price of its own, so never change one here. Newer versions have `list_price`.
+"""
 
 from dataclasses import dataclass, replace
 from decimal import Decimal

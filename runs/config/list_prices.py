@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
-from runs.config.fields import Count, Money, Strict, Text
+from runs.config.fields import Count, Money, Strict
 from runs.core.format.budget import Price
 
 _SELLERS = {"bedrock": "aws", "vertex": "google", "foundry": "azure", "azure": "azure"}
@@ -23,7 +23,6 @@ class Rates(Strict):
 class ListPrice(Rates):
     """What the library said of one model id when its definition was saved."""
 
-    id: Text
     context_window: Count | None = None
     # A prompt of more tokens than this costs the `long` rates.
     long_after: Count = 0
@@ -51,7 +50,7 @@ def look_up(model_id: str, provider: str | None, base_url: str | None) -> dict[s
             return None
     rates = [sheet.get(f"{name}_mtok") for sheet in sheets for name in _RATES]
     starts = [tier.start for rate in rates for tier in getattr(rate, "tiers", ())]
-    found = {"id": model_id, **_dearest(sheets, is_long=False)}
+    found: dict[str, Any] = _dearest(sheets, is_long=False)
     if model.context_window:
         found["context_window"] = model.context_window
     if starts:

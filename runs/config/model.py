@@ -101,7 +101,7 @@ class ModelConfig(Strict):
     @model_validator(mode="before")
     @classmethod
     def _with_its_list_price(cls, data: Any, info: ValidationInfo) -> Any:
-        """Pin today's list price and window, unless the model is in our own table."""
+        """Pin today's list price and window."""
         if info.context is STORED or not isinstance(data, dict):
             return data
         data = dict(data)
@@ -111,11 +111,13 @@ class ModelConfig(Strict):
         data.pop("list_price", None)
         if not all(isinstance(each, str) for each in (name, provider or "", url or "")):
             return data
-        if provider or data.get("api", "messages") != "messages":
+        is_needed = data.get("price") is None
+        if name in KNOWN_MODELS and not provider:
+            # At any address, Claude's own id costs what Anthropic asks.
+            url = None
+        elif provider or data.get("api", "messages") != "messages":
             # Even beside a price, since the published window bounds what a file can cost.
-            is_needed = provider or name not in KNOWN_MODELS
-        else:
-            is_needed = data.get("price") is None and name not in KNOWN_MODELS
+            is_needed = True
         listed = list_prices.look_up(str(name), provider, url) if is_needed else None
         return data | {"list_price": listed} if listed else data
 
@@ -209,6 +211,16 @@ class ModelConfig(Strict):
             price.output,
             price.input if price.cache_read is None else price.cache_read,
             price.input * CACHE_WRITE_FACTOR if price.cache_write is None else price.cache_write,
+        )
+
+    def is_unchanged_by(self, saved: Self) -> bool:
+        """Whether saving would only pin the prices that this version of format 1 already has."""
+        is_unpinned = self.id in KNOWN_MODELS and not (self.list_price or self.provider)
+        but_the_pin = {"list_price"}
+        return (
+            is_unpinned
+            and self.prices == saved.prices
+            and self.model_dump(exclude=but_the_pin) == saved.model_dump(exclude=but_the_pin)
         )
 
     @property

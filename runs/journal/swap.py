@@ -55,13 +55,16 @@ WITH given AS MATERIALIZED (
     FROM moved JOIN json_to_recordset(%(entries)s::json)
         AS (n int, seq int, at bigint, kind text, data text, hash bytea, reports uuid) USING (n)
 ), tallied AS (
-    INSERT INTO runs_tally AS old (run_id, at, kind, name, calls, failures, cost)
-    SELECT id, to_timestamp(at / 1000), kind, name, calls, failures, cost
-    FROM moved JOIN json_to_recordset(%(tallies)s::json)
-        AS (n int, at bigint, kind text, name text, calls int, failures int, cost numeric) USING (n)
+    INSERT INTO runs_tally AS old (run_id, at, kind, name, calls, failures, cost, fallback_answers)
+    SELECT id, to_timestamp(at / 1000), kind, name, calls, failures, cost, fallback_answers
+    FROM moved JOIN json_to_recordset(%(tallies)s::json) AS (
+        n int, at bigint, kind text, name text, calls int, failures int, cost numeric,
+        fallback_answers int
+    ) USING (n)
     ON CONFLICT (run_id, at, kind, name) DO UPDATE SET
         calls = old.calls + excluded.calls, failures = old.failures + excluded.failures,
-        cost = old.cost + excluded.cost
+        cost = old.cost + excluded.cost,
+        fallback_answers = old.fallback_answers + excluded.fallback_answers
 ), booked AS ({pools}), {audit}
 SELECT n FROM moved
 """.replace("{pools}", ledger.ADD_FOR_MOVED).replace("{audit}", run_audit.WRITE_FOR_MOVED)

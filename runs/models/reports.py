@@ -41,6 +41,8 @@ class Tally(models.Model):
     calls = models.IntegerField()
     failures = models.IntegerField()
     cost = models.DecimalField(max_digits=40, decimal_places=20)
+    # The calls that a model answered in place of the agent's own.
+    fallback_answers = models.IntegerField(default=0, db_default=0)
 
     def __str__(self) -> str:
         return f"{self.kind} {self.name}"

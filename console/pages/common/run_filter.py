@@ -44,6 +44,7 @@ _KEYS = ("q", "state", "reason", "agent", "under", *_LABELS, "held_by", "only", 
 # The values of `when`. With one of them, the period applies to that event and not to a run's start.
 EVENTS = {
     "spent": "called a model",
+    "fell_back": "had an answer from a fallback",
     "failed": "had a tool fail",
     "decided": "had a request decided",
 }
@@ -140,6 +141,8 @@ class RunFilter:
         match self.chosen.get("when"):
             case "spent":
                 events = self._spending()
+            case "fell_back":
+                events = self._spending().filter(fallback_answers__gt=0)
             case "failed":
                 events = Tally.objects.filter(
                     kind="tool", failures__gt=0, **self.period.lookups("at")

@@ -71,7 +71,10 @@ def dashboard(request: HttpRequest, actor: Actor) -> HttpResponse:
         "now": _needing_attention(chosen),
         "parts": rows,
         "more_parts": len(parts) - len(rows),
-        "models": sorted(figures.by_model.items(), key=lambda pair: -pair[1]),
+        "models": [
+            (name, cost, figures.answers[name])
+            for name, cost in sorted(figures.by_model.items(), key=lambda pair: -pair[1])
+        ],
         "outcome_chart": _outcome_chart(figures),
         "spend_chart": _spend_chart(figures, [name for name, sums in parts if sums.spend]),
         "pools": [

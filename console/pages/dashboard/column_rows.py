@@ -28,7 +28,7 @@ GROUP BY 1, 2, 3, 4
 """
 _TALLIES = """
 SELECT width_bucket(at, %(edges)s), CASE WHEN tally.kind = 'model' THEN part END, tally.kind, name,
-       sum(calls), sum(failures), sum(tally.cost)
+       sum(calls), sum(failures), sum(tally.cost), sum(fallback_answers)
 FROM runs_tally AS tally JOIN chosen ON chosen.id = run_id
 WHERE at >= %(start)s AND at < %(end)s GROUP BY 1, 2, 3, 4
 """

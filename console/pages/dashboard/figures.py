@@ -81,6 +81,7 @@ class Figures:
         self.by_part: dict[str, Sums] = defaultdict(Sums)
         self.by_both: dict[tuple[int, str], Sums] = defaultdict(Sums)
         self.by_model: dict[str, Decimal] = defaultdict(Decimal)
+        self.answers: dict[str, Counter[str]] = defaultdict(Counter)
         self.tools: dict[str, Counter[str]] = defaultdict(Counter)
         of_label = Func(
             "labels", Value(label), function="jsonb_extract_path_text", output_field=TextField()
@@ -126,12 +127,13 @@ class Figures:
             sums.waited_ms += int(waited)
 
     def _count_calls(self, index: int, part: str | None, kind: str, *figures: Any) -> None:
-        name, calls, failures, cost = figures
+        name, calls, failures, cost, fallback_answers = figures
         if kind == "tool":
             self.tools[name]["calls"] += calls
             self.tools[name]["failures"] += failures
             return
         self.by_model[name] += cost
+        self.answers[name].update(all=calls - failures, as_fallback=fallback_answers)
         for sums in self._sums_at(index, part):
             sums.spend += cost
 

@@ -1,5 +1,6 @@
 """What each entry adds to the figures of the dashboard."""
 
+import operator
 from decimal import Decimal
 from typing import Literal, NamedTuple
 
@@ -23,6 +24,8 @@ class Figures(NamedTuple):
     calls: int = 0
     failures: int = 0
     cost: Decimal = Decimal(0)
+    # The calls that a model answered in place of the agent's own.
+    fallback_answers: int = 0
 
 
 Tallies = dict[Place, Figures]
@@ -41,13 +44,12 @@ def add(tallies: Tallies, before: State, after: State, entry: e.Entry) -> None:
     elif len(after.model_calls) < len(before.model_calls):
         ended = next(call for call in before.model_calls if call not in after.model_calls)
         place = Place(at, "model", ended.model)
-        new = Figures(1, isinstance(entry, e.ModelFailed), cost)
+        has_failed = isinstance(entry, e.ModelFailed)
+        new = Figures(1, has_failed, cost, bool(ended.fallback) and not has_failed)
     elif isinstance(entry, e.CallReceipt | e.CallFailed):
         has_failed = isinstance(entry, e.CallFailed) or not entry.went_well
         place, new = Place(at, "tool", before.call(entry.call).tool), Figures(1, has_failed)
     else:
         return
     old = tallies.get(place, Figures())
-    tallies[place] = Figures(
-        old.calls + new.calls, old.failures + new.failures, old.cost + new.cost
-    )
+    tallies[place] = Figures(*map(operator.add, old, new))

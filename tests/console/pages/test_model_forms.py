@@ -94,7 +94,7 @@ def test_a_providers_form_needs_only_a_key_and_a_model(world, admin, kind, field
     assert (model.api, model.prices.output > 0) == (api, kind != "ollama")
     assert kind_of(config_export()["models"]["new"]) == kind
     page = admin.get("/settings/models/new").text
-    assert KEY not in page and ("the list price that" in page) == (kind not in ("claude", "ollama"))
+    assert KEY not in page and ("the list price that" in page) == (kind != "ollama")
     before = catalog.current().revision
     Form(admin, "/settings/models/new").post()
     assert catalog.current().revision == before

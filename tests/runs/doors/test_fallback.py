@@ -1,5 +1,7 @@
 """An agent's other models, which stand in while its own is away."""
 
+import html
+import re
 from decimal import Decimal
 
 import pytest
@@ -12,7 +14,7 @@ from runs.models import Tally
 from tests.support.clients import signed_in
 from tests.support.openai_api.habits import DeepSeek, Gemini, OpenAi
 from tests.support.servers import Answer, Model, Refuses, Sends, calls, says
-from tests.support.world import OPERATOR, PAY, READ, model_config, read
+from tests.support.world import ADMIN, OPERATOR, PAY, READ, model_config, read
 
 DOWN = Refuses(529, "overloaded_error")
 
@@ -74,6 +76,18 @@ def test_the_fallback_is_charged_at_its_own_prices_and_is_shown(world, spare):
     assert run.cost == replied.charged.tokens * Decimal(100) / 10**6
     assert Tally.objects.get(name="house-model").cost == run.cost
     assert "fallback: spare" in signed_in(OPERATOR).get(f"/runs/{run.id}").text
+
+
+def test_the_dashboard_counts_a_fallbacks_answers_and_links_to_their_runs(world, spare):
+    spare().plays(says("Done."))
+    usual, stood_in = world.run(says("Done.")), world.run(DOWN)
+    browser = signed_in(ADMIN)
+    ((link, words),) = re.findall(
+        r'href="([^"]*fell_back[^"]*)">([^<]*)', browser.get("/dashboard").text
+    )
+    assert words == "As a fallback: 1 of its 1 answer"
+    listed = browser.get(html.unescape(link)).text
+    assert (str(stood_in.id) in listed, str(usual.id) in listed) == (True, False)
 
 
 def test_an_open_breaker_is_passed_at_once_and_the_run_returns_when_it_closes(world, spare, clock):

@@ -6,10 +6,12 @@ from decimal import Decimal
 import pytest
 
 from runs.config import catalog, list_prices
+from runs.config.changes import config_apply
 from runs.config.document import parse
 from runs.config.known_models import KNOWN_MODELS
 from runs.config.problems import InvalidDocument
 from tests.support.servers import says
+from tests.support.world import ADMIN
 
 FREE = {"id": "m", "price": {"input": 0, "output": 0}}
 
@@ -28,6 +30,27 @@ def test_a_list_price_stays_in_the_version_that_was_saved(world, monkeypatch):
         10,
         128_000,
     )
+
+
+def test_claude_too_is_priced_by_the_library_when_it_is_saved(world, monkeypatch):
+    dearer = list_prices.look_up("claude-opus-5-6", None, None)
+    with monkeypatch.context() as patch:
+        patch.setattr(list_prices, "look_up", lambda *_: dearer)
+        world.configure(models={"claude": {"id": "claude-sonnet-5-6"}})
+    version = catalog.current().digests["models", "claude"]
+    world.configure(models={"claude": {"id": "claude-sonnet-5-6"}})
+    assert catalog.model_version(version).prices.input == 4
+    assert catalog.current().document.models["claude"].prices.input == 2
+
+
+def test_a_version_from_before_prices_were_pinned_changes_only_with_its_price(world, monkeypatch):
+    def changes(listed):
+        monkeypatch.setattr(list_prices, "look_up", lambda *_: listed)
+        document = parse({"models": {"claude": {"id": "claude-sonnet-5-6"}}})
+        return len(config_apply(ADMIN, document).changes)
+
+    same, dearer = (list_prices.look_up(f"claude-{n}-5-6", None, None) for n in ("sonnet", "opus"))
+    assert [changes(None), changes(same), changes(dearer)] == [1, 0, 1]
 
 
 def test_a_model_with_a_price_of_its_own_still_has_its_published_window():
