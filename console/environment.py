@@ -180,6 +180,15 @@ def lease_seconds() -> float:
     return float(text)
 
 
+def workspaces_folder() -> Path:
+    chosen = os.environ.get("LOOPWARDEN_WORKSPACES_DIR")
+    return Path(chosen).expanduser().absolute() if chosen else home().path / "workspaces"
+
+
+def bubblewrap() -> str | None:
+    return os.environ.get("LOOPWARDEN_BWRAP") or None
+
+
 def broker_url() -> str | None:
     url = os.environ.get("CELERY_BROKER_URL")
     if url and not re.match(r"(rediss?|amqps?|pyamqp|sentinel|redis\+socket)://", url):

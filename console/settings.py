@@ -20,6 +20,12 @@ PUBLIC_URL = environment.public_url()
 LINK_BASE = environment.link_base()
 LEASE_SECONDS = environment.lease_seconds()
 BROKER_URL = environment.broker_url()
+HOME_FOLDER = environment.home().path
+PROGRAMS_FOLDER = HOME_FOLDER / "programs"
+WORKSPACES_FOLDER = environment.workspaces_folder()
+# Where the embedded Postgres and a system's have their sockets, which no sandbox may see.
+SOCKET_FOLDERS = (environment.home().sockets, Path("/run/postgresql"))
+BUBBLEWRAP = environment.bubblewrap()
 
 INSTALLED_APPS = [
     "console",

@@ -8,7 +8,7 @@ from console.endpoints import metrics, webhook
 from console.pages import audit, dashboard, halts, shell
 from console.pages.flows import batches, node
 from console.pages.inbox import inbox_page, sources, suggestions, together
-from console.pages.runs import new_run, run_list, run_page, steps
+from console.pages.runs import new_run, run_list, run_page, steps, workspace_files
 from console.pages.settings import urls as settings
 
 XLSX = {"file_type": "xlsx"}
@@ -35,6 +35,11 @@ urlpatterns = [
     path("runs/<uuid:run_id>/earlier", run_page.earlier, name="run_earlier"),
     path("runs/<uuid:run_id>/outputs/<slug:digest>", run_page.output, name="run_output"),
     path("runs/<uuid:run_id>/files/<slug:file_id>", run_page.file, name="run_file"),
+    path(
+        "runs/<uuid:run_id>/workspaces/<slug:name>",
+        workspace_files.workspace_page,
+        name="run_workspace",
+    ),
     path("runs/<uuid:run_id>/cancel", run_page.run_cancel, name="run_cancel"),
     path("runs/<uuid:run_id>/resume", run_page.run_resume, name="run_resume"),
     path("runs/<uuid:run_id>/pause", run_page.run_pause, name="run_pause"),

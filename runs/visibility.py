@@ -225,9 +225,7 @@ def _used_by(
     parts |= {("tools", name) for name in tools}
     parts |= {("services", tool.service) for tool in filter(None, map(last["tools"].get, tools))}
     listed = config.document.listed_tools()
-    return parts | {
-        ("servers", str(at[1])) for n, at, _ in listed if n in tools and at[0] == "servers"
-    }
+    return parts | {(str(at[0]), str(at[1])) for n, at, _ in listed if n in tools}
 
 
 def _match_only(

@@ -1,6 +1,7 @@
 // The page as an AG-UI client. Text is written in place; any other event refreshes fragments.
 
 import { isOver } from "./access.js";
+import { paint, printed } from "./terminal.js";
 
 const REFUSED = 4401;
 const lost = new Set();
@@ -80,6 +81,10 @@ export function followRun(run) {
       const follows = isAtEnd();
       draftOf(event.messageId)?.append(event.delta);
       if (follows) toEnd();
+    } else if (event.name === "loopwarden.output") {
+      const follows = isAtEnd();
+      printed(event.value);
+      if (follows) toEnd();
     } else {
       if (event.metadata?.dropped) draftOf(event.messageId)?.remove();
       refresh("run");
@@ -88,6 +93,7 @@ export function followRun(run) {
 
   document.addEventListener("patching", () => (wasAtEnd = isAtEnd()));
   document.addEventListener("patched", () => {
+    paint();
     for (const draft of [...writing.children]) if (hasEnded(draft.dataset.message)) draft.remove();
     if (wasAtEnd && !document.activeElement.closest("form")) toEnd();
   });

@@ -15,7 +15,7 @@ from ninja.parser import Parser
 from ninja.renderers import JSONRenderer
 
 from approvals.errors import Invalid, Refusal
-from console.api import calls, evidence, files, halts, requests, runs
+from console.api import calls, evidence, files, halts, requests, runs, workspaces
 from console.api.access import TokenAuth
 from console.http import errors
 from runs.config.problems import InvalidDocument, explain
@@ -72,6 +72,7 @@ api.add_router("", requests.router)
 api.add_router("", calls.router)
 api.add_router("", halts.router)
 api.add_router("", files.router)
+api.add_router("", workspaces.router)
 api.add_router("", evidence.router)
 
 

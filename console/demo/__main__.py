@@ -4,28 +4,33 @@ import json
 import os
 import secrets
 import sys
+import threading
 import time
 from pathlib import Path
 from urllib.parse import unquote
 
-from console.demo import messages_rules, messages_wire, sales, script, serving
+from console.demo import coding, git_server, messages_rules, messages_wire, sales, script, serving
 from console.demo.desk import Answer, Desk
 from console.stack import orphans
 
 WINDOW = 200_000
 # Slow enough that a person can watch the scripted model write.
 SECONDS_PER_WORD = 0.045
+_creating = threading.Lock()
 
 
 class Handler(serving.Handler):
-    """Serves the order desk's routes, and the scripted model under /v1/messages."""
+    """Serves the order desk, its git repository, and the scripted model under /v1/messages."""
 
     desk: Desk
     token: str
+    repositories: Path
 
     def do_GET(self) -> None:
         kind, _, key = map(unquote, self.path[1:].partition("/"))
-        if kind == "ledger":
+        if kind == "shop.git":
+            self._serve_the_repository()
+        elif kind == "ledger":
             self.answer(200, {"refunds": self.desk.refunds(), "quotations": self.desk.booked("qu")})
         elif kind not in ("orders", "enquiries", "customers", "stock"):
             self.answer(404, {"error": "Try /ledger."})
@@ -33,6 +38,8 @@ class Handler(serving.Handler):
             self.answer(*self.desk.order(key) if kind == "orders" else sales.look_up(kind, key))
 
     def do_POST(self) -> None:
+        if self.path.startswith("/shop.git/"):
+            return self._serve_the_repository()
         try:
             body = json.loads(self.read_body())
             if self.path == "/v1/messages":
@@ -45,6 +52,12 @@ class Handler(serving.Handler):
                 self.answer(*self._write(body, self.headers.get("Idempotency-Key", "")))
         except (ValueError, KeyError, TypeError, AttributeError):
             self.answer_model_error(400, "invalid_request_error", "The demo cannot follow this.")
+        return None
+
+    def _serve_the_repository(self) -> None:
+        with _creating:
+            coding.make_the_repository(self.repositories)
+        self.answer(*git_server.answer_to(self, self.repositories, self.token))
 
     def _write(self, body: messages_rules.Json, key: str) -> Answer:
         if self.path == "/refunds":
@@ -72,4 +85,5 @@ class Handler(serving.Handler):
 if __name__ == "__main__":
     orphans.stop_with_supervisor()
     Handler.desk, Handler.token = Desk(Path(sys.argv[2])), os.environ["ORDER_DESK_TOKEN"]
+    Handler.repositories = Path(sys.argv[2]).with_name("demo-git")
     serving.Server(("127.0.0.1", int(sys.argv[1])), Handler).serve_forever()

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import secrets
+import shutil
 import socket
 from contextlib import suppress
 from dataclasses import dataclass
@@ -26,10 +27,12 @@ from runs.config.changes import config_apply, config_export, secret_set
 from runs.config.document import Document, parse
 from runs.core.format.status import ENDED
 from runs.core.values import jsontext
+from runs.doors import sandboxes
 from runs.launch.starting import NewRun, run_start
 from runs.models import Run
 
 AGENT = "demo-support"
+CODING_AGENT = "demo-coder"
 CLAUDE_AGENT = "demo-support-claude"
 SECRET = "demo-order-desk"
 DESK_ADDRESS = re.compile(r"http://127\.0\.0\.1:(\d+)")
@@ -76,15 +79,21 @@ def start_runs() -> None:
     say(f"The demo's order desk keeps its ledger at {_url(state['port'])}/ledger")
     if state["runs_started"]:
         return
-    for task in RUNS:
-        new = {
+    wanted: dict[str, dict[str, Any]] = {
+        task["order"]: {
             "agent": AGENT,
             "input": {"order": task["order"], "message": task["message"]},
             "budget": {"steps": task.get("steps")},
-            "labels": {"demo": "true"},
         }
+        for task in RUNS
+    }
+    if CODING_AGENT in catalog.current().document.agents:
+        ticket = {"ticket": "Discounts are a cent off", "branch": "fix-discounts"}
+        wanted["coding"] = {"agent": CODING_AGENT, "input": ticket}
+    for key, new in wanted.items():
         try:
-            run_start(STARTER, NewRun.model_validate(new), f"demo-{task['order']}")
+            labelled = NewRun.model_validate(new | {"labels": {"demo": "true"}})
+            run_start(STARTER, labelled, f"demo-{key}")
         except Refusal as refusal:
             say(f"A demo run was not started: {refusal.message}")
     _write_state(state | {"runs_started": True})
@@ -193,10 +202,10 @@ def on_claude(agent: dict[str, Any]) -> Document:
     return parse({"models": models, "agents": agents})
 
 
-def document(port: int) -> Document:
+def document(port: int, *, with_coding: bool = True) -> Document:
     """Return the demo's configuration, for an order desk on `port`."""
     whole = Document()
-    for name in ("support.yaml", "quotation.yaml"):
+    for name in ("support.yaml", "quotation.yaml", *["coding.yaml"] * with_coding):
         source = Path(__file__).with_name(name).read_text("utf-8").replace("DESK", _url(port))
         whole = ConfigFile(name, source.encode()).document.merged_into(whole)
     return whole
@@ -205,13 +214,19 @@ def document(port: int) -> Document:
 def _configure(admin: Actor, old_port: int | None, port: int) -> None:
     """Install the demo or move it to a new port, keeping whatever an admin has changed in it."""
     if AGENT not in catalog.current().document.agents:
-        config_apply(admin, document(port))
+        config_apply(admin, document(port, with_coding=_can_code()))
     elif old_port and old_port != port:
         moved = json.dumps(config_export()).replace(_url(old_port), _url(port))
         config_apply(admin, parse(json.loads(moved)))
     agents = config_export()["agents"]
     if os.environ.get("ANTHROPIC_API_KEY") and CLAUDE_AGENT not in catalog.current().any_agent:
         config_apply(admin, on_claude(agents[AGENT]))
+
+
+def _can_code() -> bool:
+    """Whether this machine has a sandbox, with git beside it and Python inside it."""
+    has_programs = shutil.which("git") and shutil.which("python3", path="/usr/local/bin:/usr/bin")
+    return bool(has_programs) and not sandboxes.problem()
 
 
 def _url(port: int) -> str:

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from console.demo import coding
 from console.demo.messages_rules import Json
 from console.demo.messages_wire import Turn, text, thinking, tool_use
 
@@ -23,6 +24,8 @@ def next_turn(body: Json) -> Turn:
     task, done = _task(body), _calls_so_far(body)
     if "unit_cents" in task:
         return _quote(task)
+    if "ticket" in task:
+        return coding.next_turn(task, [call.result if call.failed else None for call in done])
     if "quote" in task:
         return _check(task["quote"])
     number, message = str(task.get("order", "")), str(task.get("message", "")).lower()

@@ -3,10 +3,13 @@
 import json
 from collections.abc import Iterator
 
+from ag_ui.core import CustomEvent
+
 from console.live.hub import RECENT_ENTRIES, Watch, Writing
 from runs.agui import events
 from runs.agui.events import Cursor, Event, Projection
 from runs.core.format.entries import Record
+from runs.system import live_hints
 
 
 def frame(event: Event) -> str:
@@ -21,6 +24,8 @@ class Stream:
         self._after = after
         # Messages that were begun from deltas: their kind, and the text sent so far.
         self._begun: dict[str, tuple[str, str]] = {}
+        # The attempt of the last command, and how much of its output has been sent.
+        self._printed = "", 0
 
     def of_entry(self, record: Record) -> Iterator[Event]:
         """Yield an entry's events, less those before the cursor and any text already sent."""
@@ -57,7 +62,9 @@ class Stream:
         return frames
 
     def of_writing(self, writing: Writing | None) -> Iterator[Event]:
-        """Yield events for what the model has written since this socket last sent."""
+        """Yield events for what the model or a command has written since this socket last sent."""
+        if writing and (printed := writing.blocks.get(0)) and printed[0] == live_hints.OUTPUT:
+            yield from self._of_a_command(writing.attempt, printed[1])
         call = self.projection.open_call
         if not (writing and call and writing.attempt == call.attempt):
             return
@@ -68,6 +75,13 @@ class Stream:
             if unsent := text[len(self._begun.get(message, ("", ""))[1]) :]:
                 yield events.wire(events.message_content(kind, message, unsent))
             self._begun[message] = (kind, text)
+
+    def _of_a_command(self, attempt: str, output: str) -> Iterator[Event]:
+        offset = self._printed[1] if self._printed[0] == attempt else 0
+        if unsent := output[offset:]:
+            value = {"attempt": attempt, "offset": offset, "text": unsent}
+            yield events.wire(CustomEvent(name="loopwarden.output", value=value))
+        self._printed = attempt, len(output)
 
     def _end_dropped_messages(self) -> Iterator[Event]:
         for message, (kind, _) in self._begun.items():

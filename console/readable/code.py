@@ -120,7 +120,7 @@ def as_code(text: str, language: str) -> SafeString:
     """Return code as HTML, in colour unless it is too long to lex safely."""
     widest = max(map(len, text.split("\n")))
     is_short = len(text) <= LONGEST_COLOURED and widest <= LONGEST_COLOURED_LINE
-    markup = _lexed(text, language) if is_short else visible(text)
+    markup = _lexed(text, language) if language and is_short else visible(text)
     return format_html('<pre class="code">{}</pre>', without_long_gaps(markup))
 
 

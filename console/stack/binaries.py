@@ -5,11 +5,11 @@ import re
 import shutil
 import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 from console.environment import SetupError
+from console.stack import packages
 from console.stack.progress import step
 
 OLDEST = 15
@@ -83,7 +83,7 @@ def major_of(folder: Path) -> int | None:
     """
     try:
         for program in ("initdb", "postgres"):
-            said = _run([folder / program, "--version"], env=environment_for(folder))
+            said = packages.run([folder / program, "--version"], env=environment_for(folder))
     except (OSError, subprocess.CalledProcessError):
         return None
     found = re.search(r"\) (\d+)", said)
@@ -119,46 +119,23 @@ def _fetched(store: Path) -> list[Path]:
 
 
 def _from_conda_forge(store: Path, major: int | None) -> None:
-    if not (conda := next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)):
-        return
-    version = major or FETCHED
-    prefix = store / f"conda-{version}"
-    shutil.rmtree(prefix, ignore_errors=True)
-    with step(f"Fetching Postgres {version} from conda-forge"):
-        channel = ["--override-channels", "-c", "conda-forge"]
-        _run([conda, "create", "-y", "-p", prefix, *channel, f"postgresql={version}"])
-    (prefix / "complete").touch()
+    if packages.conda():
+        version = major or FETCHED
+        with step(f"Fetching Postgres {version} from conda-forge"):
+            packages.from_conda_forge(store / f"conda-{version}", f"postgresql={version}")
 
 
 def _from_debian(store: Path, major: int | None) -> None:
     """Unpack Debian's packages into the store, which needs no root and starts no service."""
-    if not (shutil.which("apt-get") and shutil.which("dpkg")):
+    if not packages.has_apt():
         return
-    store.mkdir(parents=True, exist_ok=True)
-    with (
-        step("Fetching Postgres from this system's packages"),
-        tempfile.TemporaryDirectory(dir=store) as name,
-    ):
-        scratch = Path(name)
-        for folder in ("lists/partial", "cache/archives/partial"):
-            (scratch / folder).mkdir(parents=True)
-        # Use our own package lists: a new machine has none, and updating the system's takes root.
-        own = ["-o", f"Dir::State::Lists={scratch}/lists", "-o", f"Dir::Cache={scratch}/cache"]
-        _run(["apt-get", *own, "update"])
-        offered = _run(["apt-cache", *own, "search", "--names-only", "^postgresql-[0-9]+$"])
+    with step("Fetching Postgres from this system's packages"), packages.apt(store) as apt:
+        offered = apt.run("apt-cache", "search", "--names-only", "^postgresql-[0-9]+$")
         versions = [int(number) for number in re.findall(r"^postgresql-(\d+) ", offered, re.M)]
         version = major or max(versions, default=0)
-        if version not in versions or version < OLDEST:
-            return
-        server = f"postgresql-{version}"
-        plan = _run(["apt-get", *own, "install", "-s", "--no-install-recommends", server])
-        libraries = re.findall(r"^Inst (lib\S+) \(", plan, re.M)
-        wanted = [server, f"postgresql-client-{version}", *libraries]
-        _run(["apt-get", *own, "download", *wanted], cwd=scratch)
-        for package in scratch.glob("*.deb"):
-            _run(["dpkg", "-x", package, scratch / "root"])
-        shutil.rmtree(store / f"debian-{version}", ignore_errors=True)
-        (scratch / "root").rename(store / f"debian-{version}")
+        if version in versions and version >= OLDEST:
+            wanted = [f"postgresql-{version}", f"postgresql-client-{version}"]
+            apt.unpack(wanted, store / f"debian-{version}")
 
 
 def _advice(major: int | None) -> str:
@@ -174,12 +151,3 @@ def _advice(major: int | None) -> str:
         if shutil.which(manager):
             return f"sudo {command}"
     return f"conda install -c conda-forge postgresql={major or FETCHED}"
-
-
-def _run(
-    command: list[str | Path], env: dict[str, str] | None = None, cwd: Path | None = None
-) -> str:
-    env = env or os.environ | {"LC_ALL": "C"}
-    return subprocess.run(
-        command, env=env, cwd=cwd, check=True, capture_output=True, text=True
-    ).stdout

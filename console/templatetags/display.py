@@ -14,6 +14,7 @@ from django.utils.safestring import SafeString, mark_safe
 from approvals.models import Request
 from approvals.request_kinds import TRAITS
 from approvals.voting import PAST_TENSE
+from console.readable import code
 from console.readable.markdown import as_html
 from console.readable.text import has_unseen as has_unseen
 from console.readable.text import marked, plain, visible
@@ -55,6 +56,16 @@ def markdown(text: str) -> SafeString:
 def fields(value: Any) -> SafeString:
     """Render all of a JSON value for reading, with long text as lines."""
     return Reader().show(value)
+
+
+@register.filter
+def diff(hunks: str) -> SafeString:
+    return code.as_a_diff(hunks)
+
+
+@register.filter
+def diff_sizes(hunks: str) -> SafeString:
+    return code.sizes_of(hunks)
 
 
 @register.filter

@@ -13,6 +13,8 @@ from runs.core.conversation.transcript import without_thinking
 from runs.core.decide import interruptions
 from runs.core.format import entries as e
 from runs.core.format.reasons import Reason
+from runs.core.format.workspaces import Workspace
+from runs.core.state.fold import refold
 from runs.core.state.run_state import State
 from runs.core.values.sentences import bullets
 from runs.execution import fork_effects
@@ -124,7 +126,16 @@ def inherit(
         summary=said.summary,
         files=tuple(files.of_run(origin).values()),
         declined=state.declined,
+        workspaces=_workspaces_at(origin, state, seq),
     )
+
+
+def _workspaces_at(origin: uuid.UUID, state: State, seq: int) -> dict[str, Workspace]:
+    """Return the origin's workspaces with their files at entry `seq`. Later pushes still stand."""
+    then = refold(journal.read(origin, upto=seq)).workspaces if state.workspaces else {}
+    return {
+        name: replace(each, pushed=state.workspaces[name].pushed) for name, each in then.items()
+    }
 
 
 def effects_after(origin: Run, seq: int) -> list[fork_effects.MadeEffect]:

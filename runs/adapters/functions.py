@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
 
+from runs.adapters.confinement import layout
 from runs.adapters.programs import (
     KEPT_OF_STDERR,
     START_SECONDS,
@@ -90,10 +91,14 @@ async def call(
 
     async def exchange(folder: Path) -> Response:
         nonlocal sent
-        async with _started(endpoint, deadline - loop.time(), invocation.max_bytes) as host:
-            arguments = attachments.exchanged(
-                invocation.arguments, file_arguments, lambda id: _copy(folder / id, files[id])
-            )
+        arguments = attachments.exchanged(
+            invocation.arguments, file_arguments, lambda id: _copy(folder / id, files[id])
+        )
+        if endpoint.sandbox and (user := layout.owner()):
+            for path in (folder, *folder.rglob("*")):
+                os.chown(path, user, user)
+        seconds = deadline - loop.time()
+        async with _started(endpoint, seconds, invocation.max_bytes, str(folder)) as host:
             if refusal := invocation.objection(
                 await host.answer("Its module could not be imported.")
             ):
@@ -129,25 +134,24 @@ async def call(
 
 
 @asynccontextmanager
-async def _started(endpoint: Endpoint, seconds: float, max_bytes: int) -> AsyncIterator[_Host]:
+async def _started(
+    endpoint: Endpoint, seconds: float, max_bytes: int, files: str | None = None
+) -> AsyncIterator[_Host]:
     """Start a process of `function_host`, and kill it and its children on leaving."""
     inherited = {name: os.environ[name] for name in INHERITED if name in os.environ}
+    # The program is passed as text. Run as a file, it would have our own folder on its path, with
+    # a module called `http`.
+    host = "-c", HOST.read_text(), endpoint.module or "", str(seconds + _OWN_DEADLINE_SECONDS)
+    in_utf_8 = replace(endpoint, env=(("PYTHONUTF8", "1"), *endpoint.env))
+    command, environment = in_utf_8.launch(host, inherited, files)
     with tempfile.TemporaryFile("a+b") as stderr:
         try:
             process = await asyncio.create_subprocess_exec(
-                *endpoint.command,
-                # The program is passed as text. Run as a file, it would have our own folder on its
-                # path, with a module called `http`.
-                *(
-                    "-c",
-                    HOST.read_text(),
-                    endpoint.module or "",
-                    str(seconds + _OWN_DEADLINE_SECONDS),
-                ),
+                *command,
                 stdin=asyncio.subprocess.PIPE,
                 stdout=asyncio.subprocess.PIPE,
                 stderr=stderr,
-                env=inherited | {"PYTHONUTF8": "1"} | dict(endpoint.env),
+                env=environment,
                 cwd=endpoint.cwd,
                 start_new_session=True,
                 # Escaped as JSON, a byte can take six.

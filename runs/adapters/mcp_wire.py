@@ -50,9 +50,9 @@ class Wire:
     @asynccontextmanager
     async def stdio(self, endpoint: Endpoint, errors: TextIO) -> AsyncIterator[Any]:
         """Start a server's program, and yield the two streams that the SDK takes as a transport."""
-        environment = get_default_environment() | dict(endpoint.env)
+        command, environment = endpoint.launch((), get_default_environment())
         process = await anyio.open_process(
-            endpoint.command,
+            command,
             env=environment,
             cwd=endpoint.cwd,
             stderr=errors,

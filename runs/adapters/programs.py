@@ -1,9 +1,13 @@
 """What MCP servers and the team's Python functions have in common."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
+from runs.adapters.confinement import launcher
+from runs.adapters.confinement.layout import Layout, Mount
 from runs.core.tools.responses import Ending, Response
 
 # Where an effect's idempotency key goes, in a call's `_meta`.
@@ -23,6 +27,23 @@ class Endpoint:
     url: str | None
     headers: tuple[tuple[str, str], ...]
     module: str | None
+    sandbox: Layout | None = None
+
+    def launch(
+        self, arguments: Sequence[str], inherited: dict[str, str], files: str | None = None
+    ) -> tuple[list[str], dict[str, str]]:
+        """Return the command and the environment that start the program, confined if it must be.
+
+        A confined program inherits no variable. It may also read its own folder, and `files`.
+        """
+        command, own = [*self.command, *arguments], dict(self.env)
+        if not (layout := self.sandbox):
+            return command, inherited | own
+        cwd = self.cwd and os.path.abspath(self.cwd)
+        given = [Path(mount.target) for mount in layout.mounts]
+        more = [p for p in (cwd, files) if p and not any(map(Path(p).is_relative_to, given))]
+        mounts = [*layout.mounts, *(Mount(path, path) for path in more)]
+        return launcher.wrapped(replace(layout, mounts=mounts, cwd=cwd or "/tmp", env=own), command)
 
 
 @dataclass(frozen=True, repr=False)

@@ -11,6 +11,7 @@ from functools import lru_cache
 from typing import TypeVar
 
 from approvals import vault
+from runs.config import workspace_tools
 from runs.config.agent import PROBE, PROBE_CODE, PROBE_SKILL, AgentConfig, SkillConfig
 from runs.config.document import SECTIONS, Document
 from runs.config.fields import STORED, Strict
@@ -38,7 +39,7 @@ class Catalog:
 
     revision: int
     document: Document
-    # The document's tools and its servers', by the names that models use.
+    # The document's tools, its servers' and its workspaces', by the names that models use.
     tools: dict[str, Tool]
     # The tools of servers that cannot be used, each with its reason unless it is switched off.
     unusable: dict[str, str]
@@ -115,6 +116,14 @@ class Catalog:
     def troubled_tools(self) -> set[str]:
         """The servers' tools that are held or unusable, except those that are switched off."""
         return {*self.changed, *(name for name, why in self.unusable.items() if why)}
+
+    @cached_property
+    def agents_with_a_sandbox(self) -> frozenset[str]:
+        """The agents and flows that have a tool which needs a sandbox."""
+        confined = [name for name, tool in self.tools.items() if tool.needs_a_sandbox]
+        return frozenset(
+            n for n, agent in self.runnable.items() if any(map(agent.grants, confined))
+        )
 
     def granted_tools(self, agent: AgentConfig, *, with_callers: bool = False) -> dict[str, Tool]:
         """Return the agent's tools. Those that only a caller can run are offered to no model."""
@@ -194,16 +203,20 @@ def at(revision: int) -> Catalog:
     """
     rows = Definition.objects.filter(current=True).order_by("name")
     sections: dict[str, dict[str, Strict]] = {section: {} for section in SECTIONS}
-    digests = {}
+    digests, of_workspaces = {}, dict[str, str]()
     for section, name, digest, text in rows.values_list("section", "name", "body", "body__text"):
         assert digest and text
         sections[section][name] = _parse(SECTIONS[section], text)
         digests[section, name] = digest
+        if section == "workspaces":
+            of_workspaces |= workspace_tools.versions_of(name, json.loads(text))
     stored = OAuthToken.objects.values_list("access", "previous_access", "refresh")
     tokens = [token for row in stored for token in row if token]
     halts = list(Halt.objects.filter(lifted_at=None).order_by("created_at"))
     document = Document.model_construct(None, **sections)
     tools: dict[str, Tool] = dict(document.tools)
+    for name, text in of_workspaces.items():
+        tools[name], digests["tools", name] = _tool_in(text), jsontext.digest(text)
     unusable, changed = {}, {}
     columns = ("server", "name", "tool", "tool__text", "problem", "change_json")
     instructions = {pin.server_id: pin for pin in Pin.objects.filter(name=INSTRUCTIONS)}
@@ -273,8 +286,13 @@ def model_version(digest: str) -> ModelConfig:
 
 @lru_cache(maxsize=512)
 def tool_version(digest: str) -> Tool:
-    text = blob(digest)
-    return _parse(ServerTool, text) if "origin" in json.loads(text) else _parse(ToolConfig, text)
+    return _tool_in(blob(digest))
+
+
+def _tool_in(text: str) -> Tool:
+    if "operation" in (data := json.loads(text)):
+        return workspace_tools.from_stored(data)
+    return _parse(ServerTool, text) if "origin" in data else _parse(ToolConfig, text)
 
 
 @lru_cache(maxsize=512)

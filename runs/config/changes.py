@@ -12,7 +12,7 @@ from django.db.models import Q
 from approvals import vault
 from approvals.actors import Actor, Permission
 from approvals.errors import Conflict, Invalid, NotFound
-from runs.config import catalog, credentials, pins, references, versions
+from runs.config import catalog, credentials, pins, references, versions, workspace_tools
 from runs.config.agent import PROBE
 from runs.config.credentials import SHORTEST_SECRET
 from runs.config.document import Document, as_data, parse
@@ -88,6 +88,9 @@ def config_apply(
             _store_version(change, actor, note)
             if change.section == "servers":
                 pins.follow_definition(change.name, document.servers[change.name])
+            elif change.section == "workspaces" and change.after is not None:
+                for text in workspace_tools.versions_of(change.name, change.after).values():
+                    Blob.keep(text)
             elif change.section == "triggers":
                 _reschedule_trigger(
                     change.name,
@@ -269,7 +272,7 @@ def _open_runs_of(section: str, name: str) -> list[str]:
             runs = runs.filter(pinned | Q(agent=PROBE, labels={"model": name}))
         case "tools":
             runs = runs.filter(checkpoint__contains=f'"tool":"{name}"')
-        case "servers":
+        case "servers" | "workspaces":
             runs = runs.filter(checkpoint__contains=f'"tool":"{name}__')
         case _:
             return []

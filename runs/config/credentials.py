@@ -127,6 +127,9 @@ def extracted(
             tool[kind][key] = hide_always(f"tools.{name}.{key}", credential)
     for name, server in data.get("servers", {}).items():
         hide_in(server, f"servers.{name}")
+    for name, workspace in data.get("workspaces", {}).items():
+        if (git := workspace.get("git") or {}).get("token"):
+            git["token"] = hide_always(f"workspaces.{name}.token", git["token"])
     for name, provider in data.get("identity_providers", {}).items():
         secret = provider["client_secret"]
         provider["client_secret"] = hide_always(f"identity_providers.{name}.client_secret", secret)

@@ -17,11 +17,14 @@ from runs.config.sign_in import IdentityProviderConfig, PersonRole, RoleConfig
 from runs.config.tool import ToolOptions
 from runs.config.tool_kinds import ToolConfig
 from runs.config.trigger import TriggerConfig
+from runs.config.workspace import WorkspaceConfig
+from runs.config.workspace_tools import tools_of
 from runs.core.values import jsontext
 
 SECTIONS: dict[str, type[Strict]] = {
     "models": ModelConfig,
     "servers": ServerConfig,
+    "workspaces": WorkspaceConfig,
     "tools": ToolConfig,
     "skills": SkillConfig,
     "rules": RuleConfig,
@@ -39,6 +42,7 @@ class Document(Strict):
     version: Literal[1] = 1
     models: dict[str, ModelConfig] = Field(default_factory=dict)
     servers: dict[str, ServerConfig] = Field(default_factory=dict)
+    workspaces: dict[str, WorkspaceConfig] = Field(default_factory=dict)
     tools: dict[str, ToolConfig] = Field(default_factory=dict)
     skills: dict[str, SkillConfig] = Field(default_factory=dict)
     rules: dict[str, RuleConfig] = Field(default_factory=dict)
@@ -55,6 +59,13 @@ class Document(Strict):
     def _may_be_empty(cls, section: object) -> object:
         return {} if section is None else section
 
+    @field_validator("workspaces", mode="before")
+    @classmethod
+    def _a_workspace_may_be_bare(cls, section: object) -> object:
+        if not isinstance(section, dict):
+            return section
+        return {name: {} if each is None else each for name, each in section.items()}
+
     @property
     def runnable(self) -> dict[str, AgentConfig]:
         """The agents and flows by name, with each flow as an agent.
@@ -68,6 +79,10 @@ class Document(Strict):
         """The names of the models that some agent falls back on."""
         return {name for agent in self.agents.values() for name in agent.fallback}
 
+    @property
+    def needs_a_sandbox(self) -> bool:
+        return bool(self.workspaces) or any(s.confine is not None for s in self.servers.values())
+
     def definitions(self) -> Iterator[tuple[str, str, Strict]]:
         """Yield the section, the name and the content of each definition."""
         for section in SECTIONS:
@@ -75,12 +90,15 @@ class Document(Strict):
                 yield section, name, definition
 
     def listed_tools(self) -> Iterator[tuple[str, Path, ToolOptions]]:
-        """Yield the name, path and options of each tool, including those listed under servers."""
+        """Yield the name, path and options of each tool, whatever defines it."""
         for name, tool in self.tools.items():
             yield name, ("tools", name), tool
         for server, config in self.servers.items():
             for name, options in config.tools.items():
                 yield tool_name(server, name), ("servers", server, "tools", name), options
+        for workspace, definition in self.workspaces.items():
+            for name, its_tool in tools_of(workspace, definition).items():
+                yield name, ("workspaces", workspace), its_tool
 
     def without(self, names: Collection[tuple[str, str]]) -> "Document":
         """Return a copy that lacks these definitions, each given as its section and name."""

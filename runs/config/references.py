@@ -25,6 +25,7 @@ _ANY_ARGUMENTS: schemas.Schema = {"additionalProperties": True}
 _WITH_SECRETS = {
     "models": ("api_key", "headers"),
     "servers": ("command", "env", "url", "headers", "oauth"),
+    "workspaces": ("git",),
     "tools": tuple(TOOL_KINDS),
     "triggers": ("secret", "previous_secret"),
     "identity_providers": ("client_secret",),

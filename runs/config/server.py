@@ -4,8 +4,9 @@ import re
 from functools import cached_property
 from typing import Annotated, Any, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_serializer, model_validator
 
+from runs.config.confinement import ConfineConfig
 from runs.config.fields import ForeignToolSchema, Strict, Text, cel, check_address
 from runs.config.http import Headers, OAuthConfig, check_one_authorization
 from runs.config.tool import Tool, ToolOptions
@@ -24,10 +25,21 @@ _PROTOCOLS_META = re.compile(r"io\.modelcontextprotocol/|loopwarden/idempotency-
 _GOES_WITH = {
     "env": ("command", "python"),
     "cwd": ("command", "python"),
+    "confine": ("command", "python"),
     "interpreter": ("python",),
     "headers": ("url",),
     "oauth": ("url",),
 }
+
+
+def check_variables(env: dict[str, str]) -> dict[str, str]:
+    """Return these variables, or raise `ValueError` if one cannot be set as it is written."""
+    for name, value in env.items():
+        if not name or "=" in name:
+            raise ValueError(f"has {name!r}, which cannot name a variable")
+        if "${" in SECRET.sub("", value):
+            raise ValueError(f"has {name}, where only `${{secret:name}}` can be filled in")
+    return env
 
 
 class Connection(Strict):
@@ -39,8 +51,16 @@ class Connection(Strict):
     interpreter: Text | None = None
     env: dict[str, str] = Field(default_factory=dict)
     cwd: Text | None = None
+    confine: ConfineConfig | None = None
     headers: Headers = Field(default_factory=dict)
     oauth: OAuthConfig | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _confine_may_be_bare(cls, data: Any) -> Any:
+        """`confine:` with nothing after it must not leave the program unconfined."""
+        is_bare = isinstance(data, dict) and data.get("confine", {}) in (None, True)
+        return data | {"confine": {}} if is_bare else data
 
     @field_validator("url")
     @classmethod
@@ -59,12 +79,7 @@ class Connection(Strict):
     @field_validator("env")
     @classmethod
     def _can_be_set(cls, env: dict[str, str]) -> dict[str, str]:
-        for name, value in env.items():
-            if not name or "=" in name:
-                raise ValueError(f"has {name!r}, which cannot name a variable")
-            if "${" in SECRET.sub("", value):
-                raise ValueError(f"has {name}, where only `${{secret:name}}` can be filled in")
-        return env
+        return check_variables(env)
 
     @model_validator(mode="after")
     def _is_of_one_kind(self) -> Self:
@@ -77,6 +92,12 @@ class Connection(Strict):
             raise ValueError("needs an `interpreter`: the Python that can import its module")
         check_one_authorization(self.oauth, self.headers)
         return self
+
+    @model_serializer(mode="wrap")
+    def _without_an_absent_confine(self, serialize: Any) -> Any:
+        """Format 1 had no such key, and a tool's stored version must not change."""
+        data = serialize(self)
+        return {key: value for key, value in data.items() if key != "confine" or value is not None}
 
     @property
     def address(self) -> str:
@@ -176,6 +197,10 @@ class ServerTool(Tool, ServerToolOptions):
         The schema's title is not used, because it is generated and reads like `refundArguments`.
         """
         return self.title
+
+    @property
+    def needs_a_sandbox(self) -> bool:
+        return self.origin.connection.confine is not None
 
     @property
     def service(self) -> str:

@@ -112,6 +112,11 @@ class Tool(ToolOptions):
         raise NotImplementedError
 
     @property
+    def needs_a_sandbox(self) -> bool:
+        """Whether only a worker that can confine a program may send its calls."""
+        return False
+
+    @property
     def name_for_people(self) -> str | None:
         """The title that heads the tool's calls if it has no `summary`."""
         return self.input_schema.get("title")

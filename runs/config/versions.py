@@ -11,6 +11,7 @@ from runs.models import Definition
 NOUNS = {
     "models": "model",
     "servers": "server",
+    "workspaces": "workspace",
     "tools": "tool",
     "skills": "skill",
     "rules": "rule",

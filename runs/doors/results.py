@@ -61,6 +61,7 @@ def judge(run: RunContext, attempt: Attempt, response: Response) -> e.CallReceip
         output=None if text == body else keep(body),
         structured=keep(response.structured) if response.structured else None,
         files=kept,
+        workspace=response.workspace,
     )
 
 

@@ -19,7 +19,7 @@ from runs.core.tools import result_checks
 from runs.core.tools.http_requests import fill_secrets, fill_secrets_in_url
 from runs.core.values import jsontext
 from runs.core.values.redaction import Redactor
-from runs.doors import oauth_tokens
+from runs.doors import oauth_tokens, sandboxes
 from runs.models import Definition, Server
 from runs.system import blocking, clock, event_loop
 
@@ -39,10 +39,13 @@ def mcp_adapter() -> Any:
     return importlib.import_module(_ADAPTER)
 
 
-def claim_due() -> list[str]:
+def claim_due(*, leave_confined: bool = False) -> list[str]:
     """Claim the servers that are due to be asked. The caller must `check` each."""
     configured = Definition.objects.filter(section="servers", current=True).values("name")
     due = Server.objects.filter(next_at__lte=Now(), name__in=configured)
+    if leave_confined:
+        servers = catalog.current().document.servers.items()
+        due = due.exclude(name__in=[name for name, server in servers if server.confine])
     names = list(due.values_list("name", flat=True))
     return [name for name in names if due.filter(name=name).update(next_at=Now() + _LONGEST_CHECK)]
 
@@ -110,6 +113,7 @@ def endpoint_of(config: catalog.Catalog, name: str, to: Connection) -> Endpoint:
         url=to.url and fill_secrets_in_url(to.url, config.secret),
         headers=tuple((key, fill(value)) for key, value in to.headers.items()),
         module=to.python,
+        sandbox=sandboxes.layout(**dict(to.confine)) if to.confine else None,
     )
 
 
@@ -135,6 +139,8 @@ def _redacted(value: Any, redact: Callable[[str], str]) -> Any:
 
 def _listing(config: catalog.Catalog, name: str, to: Connection) -> pins.Listing:
     """Ask a server for its tools, and again with a new OAuth token if it refuses an old one."""
+    if to.confine and (why := sandboxes.problem()):
+        raise Unavailable(f"It has `confine`, and never runs without a sandbox. {why}")
     token = to.oauth and oauth_tokens.current(config, to.oauth, clock.now() + 30_000)
     endpoint, value = endpoint_of(config, name, to), token.value if token else ""
     asking = functions.tools(endpoint) if to.python else mcp_adapter().tools(endpoint, value)

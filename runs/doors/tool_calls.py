@@ -1,6 +1,6 @@
 """The tool door's second half. Every call that leaves passes these in order, whoever makes it:
 
-admission again → halts → pin → `unique` → pools → budget → breaker → rate limit →
+admission again → halts → pin → sandbox → `unique` → pools → budget → breaker → rate limit →
 the intent is committed → secrets are added and it is sent → the result gate → the receipt.
 
 A call that its caller runs passes them twice: when it is offered, and when it is handed over.
@@ -23,7 +23,7 @@ from runs.core.tools import intents
 from runs.core.tools.intents import Cleared
 from runs.core.tools.responses import Response
 from runs.core.values.sentences import counted
-from runs.doors import admission, results, tool_kinds
+from runs.doors import admission, results, sandboxes, tool_kinds
 from runs.doors.admission import shared_limits
 from runs.doors.tool_kinds import Attempt
 from runs.execution.claimed_run import ClaimedRun
@@ -138,6 +138,8 @@ def _clear(
         return halted
     if call.tool in run.catalog.changed:
         return _held_for_its_change(call.tool, run.catalog.changed[call.tool])
+    if tool.needs_a_sandbox and (unconfined := sandboxes.holding(call.tool)):
+        return unconfined
     if absent := caller_waits.holding(run.writer, call):
         return absent
     cleared = Cleared(call, tool.timeout_seconds)

@@ -31,9 +31,10 @@ from runs.system.prepared import preparing_cursor
 # texts, because thousands of rows would take the worker's runs some of their time at every beat.
 _BEAT = """
 WITH alive AS (
-    INSERT INTO runs_worker (id, expires_at, loop_lag)
-    VALUES (%(worker)s, now() + %(length)s, %(lag)s)
-    ON CONFLICT (id) DO UPDATE SET expires_at = excluded.expires_at, loop_lag = excluded.loop_lag
+    INSERT INTO runs_worker (id, expires_at, loop_lag, sandbox_problem)
+    VALUES (%(worker)s, now() + %(length)s, %(lag)s, %(sandbox)s)
+    ON CONFLICT (id) DO UPDATE SET expires_at = excluded.expires_at, loop_lag = excluded.loop_lag,
+        sandbox_problem = excluded.sandbox_problem
 ), renewed AS (
     UPDATE runs_lease SET expires_at = now() + %(length)s WHERE run_id = ANY(ARRAY(
         SELECT run_id FROM runs_lease
@@ -84,6 +85,7 @@ class Leaseholder:
         self.name = f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(2)}"
         self.threads = threads
         self.stopping = False
+        self.sandbox_problem: str | None = None
         self._length = timedelta(seconds=settings.LEASE_SECONDS)
         self._held: set[LocalLease] = set()
         self._errands: set[LocalLease] = set()
@@ -153,7 +155,7 @@ class Leaseholder:
         due = ",".join(lease.key[:36] for lease in held if lease.valid_until < due_below)
         values: dict[str, Any] = {"worker": self.name, "length": self._length, "lag": loop_lag}
         with preparing_cursor() as cursor:
-            cursor.execute(_BEAT, values | {"due": f"{{{due}}}"})
+            cursor.execute(_BEAT, values | {"due": f"{{{due}}}", "sandbox": self.sandbox_problem})
             database_time, *lists = cursor.fetchone()
         clock.observe(database_time, asked_at)
         ours, renewed = (set((each or "").split()) for each in lists)

@@ -17,7 +17,8 @@ from approvals.errors import Conflict, Forbidden, Invalid
 from runs import access, journal
 from runs.core.format import entries as e
 from runs.core.values import jsontext
-from runs.journal import files, verification
+from runs.core.workspaces import objects
+from runs.journal import files, verification, workspace_objects
 from runs.models import Blob, File, Run
 from runs.system import clock
 from runs.visibility import Viewer
@@ -69,6 +70,7 @@ def _lines(actor: Actor, runs: list[Run]) -> Iterator[Line]:
     }
     blobs: set[str] = set()
     file_ids: set[str] = set()
+    roots: set[str] = set()
     for run in runs:
         seal = {"seq": run.sealed_seq, "key": run.seal_key, "signature": run.seal}
         about = {
@@ -102,6 +104,7 @@ def _lines(actor: Actor, runs: list[Run]) -> Iterator[Line]:
         for _, _, entry in journal.read(run.id):
             blobs.update(digest for _, digest in verification.blobs_of(entry))
             file_ids.update(*(file.ids for file in getattr(entry, "files", ())))
+            roots |= workspace_objects.roots_of(entry)
     for digest, text in (
         Blob.objects.filter(digest__in=blobs)
         .order_by("digest")
@@ -116,6 +119,9 @@ def _lines(actor: Actor, runs: list[Run]) -> Iterator[Line]:
             "name": file.name,
             "base64": base64.b64encode(file.content).decode(),
         }
+    for each in workspace_objects.all_in(roots):
+        content = base64.b64encode(each.content).decode()
+        yield {"type": "object", "id": each.id, "kind": each.kind, "base64": content}
 
 
 def _encoded(line: Line) -> bytes:
@@ -208,6 +214,11 @@ class Checker:
             and files.id_of(line["name"], base64.b64decode(line["base64"])) != line["id"]
         ):
             return "this file was altered"
+        elif (
+            line["type"] == "object"
+            and objects.id_of(line["kind"], base64.b64decode(line["base64"])) != line["id"]
+        ):
+            return "this object of a workspace was altered"
         return None
 
     def _entry(self, line: Line) -> str | None:

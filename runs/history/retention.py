@@ -36,6 +36,7 @@ from runs.models import (
     Tally,
     Tombstone,
     UniqueEffect,
+    WorkspaceRoot,
 )
 from runs.system import clock
 
@@ -103,6 +104,8 @@ def _purge(root: uuid.UUID, days: int, suspect: set[uuid.UUID]) -> bool:
     used = list(FileUse.objects.filter(run__in=ids).values_list("file", flat=True))
     for model in (JournalEntry, Output, Tally, RunTerms, Activity, Asked, FileUse, Delivery, Loan):
         model.objects.filter(run__in=ids).delete()
+    # Other runs may share what these held, so `workspace_objects.collect` decides what goes.
+    WorkspaceRoot.objects.filter(run__in=ids).update(run=None)
     CallerWait.objects.filter(run__in=ids).delete()
     Vote.objects.filter(request__subject__in=ids).delete()
     Request.objects.filter(subject__in=ids).delete()

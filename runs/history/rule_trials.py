@@ -13,11 +13,12 @@ from runs.config.problems import InvalidDocument
 from runs.config.rule import RuleConfig
 from runs.core.cel import expressions
 from runs.core.format import entries as e
+from runs.core.state.fold import refold
 from runs.core.tools import call_history, rules
 from runs.core.tools.call_history import CallHistory
 from runs.core.tools.call_searches import searches_in
 from runs.core.values import jsontext
-from runs.execution import provenance
+from runs.execution import provenance, workspace_changes
 from runs.models import Output, Run
 
 RUNS = 500
@@ -90,6 +91,10 @@ def _matches(run: Run, rule: RuleConfig, trial: Trial) -> Iterator[Match]:
         if name == "sources":
             read = expressions.part_read(when, name, known["args"])
             return provenance.for_rule(journal.JournalWriter(run), call.call, read)
+        if name == "workspace":
+            then = refold(journal.read(run.id, upto=ruled_at - 1))
+            tool = catalog.current().tools.get(call.tool)
+            return workspace_changes.for_rule(then, then.call(call.call), tool, known["args"])
         if name != "preview":
             return run.input if name == "input" else known[name]
         if not (digest := previews.get(call.call)):
@@ -100,7 +105,7 @@ def _matches(run: Run, rule: RuleConfig, trial: Trial) -> Iterator[Match]:
     previews: dict[str, str | None] = {}
     # Try it as a rule that asks: such a rule also matches when it cannot be evaluated, and says so.
     candidate = [rules.Rule(NAME, "", rule.when, "ask")]
-    for _, _, entry in journal.read(run.id, kinds=[*call_history.KINDS, e.CallPreviewed]):
+    for seq, _, entry in journal.read(run.id, kinds=[*call_history.KINDS, e.CallPreviewed]):
         if isinstance(entry, e.CallProposed) and rule.covers(run.agent, entry.tool):
             if not entry.serves:
                 unjudged[entry.call] = entry
@@ -109,7 +114,7 @@ def _matches(run: Run, rule: RuleConfig, trial: Trial) -> Iterator[Match]:
         elif isinstance(entry, e.CallEdited):
             edited.add(entry.call)
         elif proposed := unjudged.pop(_call_ruled_on(entry), None):
-            call, trial.calls = proposed, trial.calls + 1
+            call, ruled_at, trial.calls = proposed, seq, trial.calls + 1
             ruling = rules.rule_on(candidate, variable, "allow")
             trial.unevaluable += ruling.is_unsure
             if ruling.then == "ask" and not (ruling.is_unsure and rule.then == "allow"):

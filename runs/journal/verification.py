@@ -17,7 +17,7 @@ from runs.core.model import proxied_requests
 from runs.core.state.fold import refold
 from runs.core.state.run_state import CHECKPOINT_VERSION, State
 from runs.core.values import jsontext
-from runs.journal import files
+from runs.journal import files, workspace_objects
 from runs.models import Blob, Run
 
 _BLOB_FIELDS = ("agent_version", "model_version", "tool_version", "prompt")
@@ -48,6 +48,7 @@ class Verifier:
         self.entries = self.decisions = 0
         self._keys = signing.trusted_keys()
         self._sound_blobs: set[str] = set()
+        self._sound_objects: set[str] = set()
         self._sound_outputs: set[tuple[uuid.UUID, str]] = set()
 
     def problems(self, run_id: uuid.UUID) -> list[str]:
@@ -104,6 +105,9 @@ class Verifier:
                     yield f"the stored output of entry {seq} was altered or removed"
             if not all(map(files.is_intact, getattr(entry, "files", ()))):
                 yield f"a file of entry {seq} was altered or removed"
+            roots = workspace_objects.roots_of(entry)
+            if roots and not workspace_objects.are_intact(roots, self._sound_objects):
+                yield f"a workspace's file at entry {seq} was altered or removed"
 
     def _has_output(self, run: Run, digest: str, *, has_parts: bool = False) -> bool:
         if (run.id, digest) in self._sound_outputs:

@@ -8,7 +8,7 @@ from approvals.models import Request
 from runs.config import catalog
 from runs.core.state.run_state import CHECKPOINT_VERSION
 from runs.limits import breakers, halts, notices, pools, rates, uniques
-from runs.models import Run, Trigger
+from runs.models import Run, Trigger, Worker
 
 AT_ONCE = 200
 
@@ -39,6 +39,8 @@ def _room(kind: str, name: str) -> int:
             return 0
         case "unique" if uniques.is_being_sent(*name.split()):
             return 0
+        case "sandbox" if _lacks_a_sandbox():
+            return 0
         case "breaker":
             return breakers.room(name)
         case "changed" if name in catalog.current().changed:
@@ -54,12 +56,18 @@ def withdraw_if_over(notice: Request, held: Collection[str]) -> None:
     kind, _, name = key.partition(" ")
     if kind == "changed" and name not in catalog.current().changed:
         notices.withdraw(notice, "The tool is no longer held.")
+    elif kind == "sandbox" and not _lacks_a_sandbox():
+        notices.withdraw(notice, "A worker has a sandbox, or none is needed any more.")
     elif kind == "breaker" and not breakers.is_open(name):
         notices.withdraw(notice, "It is answering again, or no run needs it any more.")
     elif kind == "trigger" and _is_mended_or_off(name):
         notices.withdraw(notice, "The trigger works again, or is switched off.")
     elif notice.kind == "pool" and key not in held:
         notices.withdraw(notice, "No run is waiting for it any more.")
+
+
+def _lacks_a_sandbox() -> bool:
+    return catalog.current().document.needs_a_sandbox and not Worker.any_has_a_sandbox()
 
 
 def _is_mended_or_off(name: str) -> bool:

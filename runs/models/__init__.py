@@ -11,6 +11,7 @@ from runs.models.outbox import Destination, Notification
 from runs.models.reports import Activity, RunTerms, Tally
 from runs.models.servers import Pin, Server
 from runs.models.workers import Lease, RelayLease, Worker
+from runs.models.workspaces import WorkspaceObject, WorkspaceRoot
 
 __all__ = [
     "Activity",
@@ -47,4 +48,6 @@ __all__ = [
     "Trigger",
     "UniqueEffect",
     "Worker",
+    "WorkspaceObject",
+    "WorkspaceRoot",
 ]

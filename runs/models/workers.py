@@ -35,6 +35,8 @@ class Worker(models.Model):
     expires_at = models.DateTimeField()
     # The most seconds by which its event loop was late in the last minute.
     loop_lag = models.FloatField(db_default=0)
+    # Why it cannot confine a program, or "" if it can. Null until the configuration needs that.
+    sandbox_problem = models.TextField(null=True)  # noqa: DJ001
 
     def __str__(self) -> str:
         return self.id
@@ -42,6 +44,18 @@ class Worker(models.Model):
     @classmethod
     def any_alive(cls) -> bool:
         return cls.objects.filter(expires_at__gt=Now()).exists()
+
+    @classmethod
+    def any_has_a_sandbox(cls) -> bool:
+        return cls.objects.filter(expires_at__gt=Now(), sandbox_problem="").exists()
+
+    @classmethod
+    def why_none_has_a_sandbox(cls) -> str:
+        """Return one live worker's problem if none has a sandbox, or else ""."""
+        tried = cls.objects.filter(expires_at__gt=Now()).exclude(sandbox_problem=None)
+        return min(
+            (each or "" for each in tried.values_list("sandbox_problem", flat=True)), default=""
+        )
 
     @classmethod
     def forget_the_long_dead(cls) -> None:

@@ -13,6 +13,7 @@ class Lock(IntEnum):
     TREE = 4
     FORKS = 5
     REVISION = 6
+    WORKSPACE_OBJECTS = 7
     # The first release's name.
     LINEAGE = FORKS
 

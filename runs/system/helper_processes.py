@@ -87,11 +87,16 @@ def _take() -> "subprocess.Popen[bytes]":
         [sys.executable, "-P", "-m", __name__],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
-        # A helper needs none of our secrets. More malloc arenas would count against its memory.
-        env={name: value for name, value in os.environ.items() if _is_needed_by_python(name)}
-        | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)), "MALLOC_ARENA_MAX": "1"},
+        # More malloc arenas would count against its memory.
+        env=environment() | {"MALLOC_ARENA_MAX": "1"},
         start_new_session=True,
     )
+
+
+def environment() -> dict[str, str]:
+    """Return the variables with which a process can import our code, and none of our secrets."""
+    needed = {name: value for name, value in os.environ.items() if _is_needed_by_python(name)}
+    return needed | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
 
 
 def _is_needed_by_python(variable: str) -> bool:

@@ -17,6 +17,8 @@ from runs.system.prepared import preparing_cursor
 
 CHANNEL = "loopwarden"
 SHARED, ACCESS = "shared", "access"
+# The kind of a `Delta` that a command has printed.
+OUTPUT = "output"
 BATCH_SECONDS = 0.04
 # A notification holds under 8,000 bytes, and JSON may spend six on a character.
 CHARACTERS_PER_HINT = 1200
@@ -28,7 +30,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass
 class Delta:
-    """A piece of a block that the model is still writing. It is never stored."""
+    """A piece of what a model or a command is still writing. It is never stored."""
 
     run: str
     attempt: str
@@ -61,7 +63,7 @@ def access_changed() -> None:
 
 
 def wrote(delta: Delta) -> None:
-    """Pass on text that a model has just streamed."""
+    """Pass on text that a model or a command has just written."""
     with _lock:
         if earlier := _deltas.get((delta.attempt, delta.block)):
             earlier.text += delta.text

@@ -11,9 +11,11 @@ from typing import TypeVar
 from django.conf import settings
 from django.db import Error, InterfaceError, OperationalError, connection
 
-from runs.doors import notifications, servers
+from runs.config import catalog
+from runs.doors import notifications, sandboxes, servers
 from runs.execution.leases import Leaseholder
 from runs.history import retention
+from runs.journal import workspace_objects
 from runs.models import Worker
 from runs.reports import late_changes
 from runs.triggers import clockwork
@@ -53,6 +55,8 @@ class Chores:
         self._repeat(self._check_servers, 2, when="servers")
         self._repeat(servers.close_unused, 2)
         self._repeat(partial(self._aside, self._purge), 60)
+        self._repeat(self.check_the_sandbox, 5)
+        self._repeat(sandboxes.evict, 60)
 
     def stop(self) -> None:
         """End the chores, leave the list of workers, and close the connections to servers."""
@@ -73,6 +77,12 @@ class Chores:
         for name in clockwork.due():
             safely(partial(clockwork.advance, name))
 
+    def check_the_sandbox(self) -> None:
+        """Find out whether this worker has a sandbox, if one is needed. Its beats tell others."""
+        if self._leases.sandbox_problem != "" and catalog.current().document.needs_a_sandbox:
+            connection.close()
+            self._leases.sandbox_problem = sandboxes.problem()
+
     def _beat(self) -> None:
         """Renew the leases, unless the loop has stopped: other workers must then take the runs."""
         if self._pulse.lag > settings.LEASE_SECONDS:
@@ -86,6 +96,7 @@ class Chores:
                 late_changes.forget_old()
                 while retention.purge_due(self._not_purged) and not self._leases.stopping:
                     pass
+                workspace_objects.collect()
             finally:
                 self._purging.release()
 
@@ -94,7 +105,10 @@ class Chores:
             self._aside(partial(notifications.deliver, name))
 
     def _check_servers(self) -> None:
-        for name in [] if self._leases.stopping else servers.claim_due():
+        is_for_others = bool(self._leases.sandbox_problem) and Worker.any_has_a_sandbox()
+        for name in (
+            [] if self._leases.stopping else servers.claim_due(leave_confined=is_for_others)
+        ):
             self._aside(partial(servers.check, name))
 
     def _aside(self, job: Job) -> None:

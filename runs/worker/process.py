@@ -14,6 +14,7 @@ from runs import journal
 from runs.config import catalog
 from runs.core.decide import interruptions
 from runs.core.format.reasons import Reason
+from runs.doors import sandboxes
 from runs.execution.claimed_run import ClaimedRun, Superseded
 from runs.execution.leases import Leaseholder, LocalLease
 from runs.journal import scheduling
@@ -133,6 +134,8 @@ class RunWorker:
         if (most := min(most, self.leases.room_with_errands)) <= 0:
             return []
         has_room, heads = self.leases.free_threads > 0, scheduling.heads(most)
+        for_others = sandboxes.agents_for_others(self.leases.sandbox_problem)
+        heads = [head for head in heads if head.agent not in for_others]
         chosen = scheduling.claimable(heads, has_room, self._last_served)[:most]
         self._is_anyone_in_line = len(heads) > len(chosen) or not has_room
         return chosen

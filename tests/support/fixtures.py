@@ -17,6 +17,7 @@ from tests.support.processes import MANAGE, Process, free_port, is_listening
 from tests.support.staff import Staff
 from tests.support.waiting import until
 from tests.support.workers import once_alive
+from tests.support.workspaces import GitServer
 from tests.support.world import ADMIN, CAST, OPERATOR, World, as_superuser
 
 # Running processes cache by revision and key, so those outlive a test.
@@ -61,6 +62,14 @@ def clock(world):
     # A query in another thread would fail as the clock's schema goes.
     world.stop_working()
     clock.reset()
+
+
+@pytest.fixture
+def remote(world, tmp_path):
+    """A git server, with the agent's workspace `repo` on its repository."""
+    server = GitServer(tmp_path).give_to(world)
+    yield server
+    server.stop()
 
 
 def empty_tables():

@@ -10,7 +10,7 @@ from console.demo import importing
 from console.management.base import LoopwardenCommand, read_file
 from runs.config import catalog
 from runs.config.changes import Change, config_apply
-from runs.doors import servers
+from runs.doors import sandboxes, servers
 from runs.limits import pools
 
 
@@ -33,6 +33,8 @@ class Command(LoopwardenCommand):
             self.stdout.write(f"+ secret {name}, from a credential that the file spells out")
         for warning in (*self._file.warnings, *notes, *advice.on(document)):
             self.stdout.write(f"Warning: {warning}")
+        if document.needs_a_sandbox and (why := sandboxes.warning()):
+            self.stdout.write(f"Warning: {why}")
         if not options["dry_run"]:
             for warning in servers.check_all(list(document.servers)):
                 self.stdout.write(f"Warning: {warning}")

@@ -3,6 +3,7 @@
 import os
 from typing import Any
 
+from django.conf import settings
 from django.core.management.base import CommandParser
 from django.db import connection
 
@@ -10,8 +11,9 @@ from console import environment
 from console.accounts import links
 from console.demo import install as demo
 from console.management.base import LoopwardenCommand, add_address_options, between
-from console.stack import address, database, locks
+from console.stack import address, bubblewrap, database, locks
 from console.stack.supervisor import Child, Supervisor
+from runs.doors import sandboxes
 
 
 class Command(LoopwardenCommand):
@@ -47,6 +49,8 @@ class Command(LoopwardenCommand):
             Child("web server", ["console", "web", "--host", host, "--port", str(port)]),
             *(_worker(number) for number in range(1, options["workers"] + 1)),
         ]
+        if not settings.BUBBLEWRAP:
+            bubblewrap.fetch_if_missing(settings.PROGRAMS_FOLDER, sandboxes.is_installed)
         if desk := demo.prepare(self.actor, wanted=not options["no_demo"]):
             children.append(desk)
         connection.close()

@@ -27,13 +27,14 @@ from runs import access, journal
 from runs.config import catalog
 from runs.core.conversation.builtin_tools import ASK_NODE, DEFINITIONS, DELEGATE
 from runs.core.format import entries as e
+from runs.core.format.workspaces import PUSH
 from runs.core.model import proxied_requests
 from runs.core.state.call_state import Call
 from runs.core.state.run_state import State
 from runs.core.values.jsontext import dumps, fingerprint, value_of
 from runs.core.values.sentences import counted, times
 from runs.execution import fork_effects
-from runs.history import replay, rule_suggestions
+from runs.history import replay, rule_suggestions, workspace_diffs
 from runs.journal import files
 from runs.launch import external_runs
 from runs.limits import pools
@@ -203,6 +204,21 @@ class Card(BaseCard):
             return _large_preview(self.run.id, digest)
         return Reader(may_fold=True).show(value_of(facts["preview"]))
 
+    @cached_property
+    def diff(self) -> workspace_diffs.Diff | None:
+        """For a push, what its commit changes."""
+        if not (push := self.request.facts.get(PUSH)):
+            return None
+        redact = self.ballot.config.redact
+        return workspace_diffs.between(push["before"], push["tree"], redact, LONGEST_PREVIEW)
+
+    @property
+    def is_to_its_own_branch(self) -> bool:
+        """Whether this pushes to the branch that its workspace starts from, such as main."""
+        push = self.request.facts.get(PUSH, {})
+        workspace = self.ballot.config.document.workspaces.get(push.get("workspace", ""))
+        return bool(workspace and workspace.git and workspace.git.branch == push["branch"])
+
     @property
     def has_unsearched_files(self) -> bool:
         """Whether the model was shown a PDF or an image, which is not searched for sources."""
@@ -237,12 +253,15 @@ class Card(BaseCard):
         facts, is_open = self.request.facts, self.request.current_state == "pending"
         writers = dict.fromkeys(message.by for message in self.ballot.messages)
         unsourced, is_long = self.notes.unsourced, len(self.notes.found) > VALUES_AT_A_GLANCE
+        unshown = self.diff.unshown if self.diff else 0
         found = {
             f"{' and '.join(writers)} wrote to this run": writers,
             f"Sent {times(len(self.earlier_sendings))} already": self.earlier_sendings,
             "May be a repeat": facts.get("may_repeat") or any(s for _, s in self.same_tool_before),
             "An event came in": self.events,
             f"{counted(unsourced, 'value')} from nowhere": unsourced and is_long,
+            f"{counted(unshown, 'file')} not shown line by line": unshown,
+            "Straight to its base branch": self.is_to_its_own_branch,
             "Edited": self.ballot.was_edited,
             "Its target changed": facts.get("preview_changes"),
             "Its target could not be read": facts.get("preview_error"),

@@ -25,6 +25,7 @@ from console.readable.values import Reader
 from runs import access
 from runs.actions import deciding
 from runs.core.format import entries as e
+from runs.core.format.workspaces import PUSH
 from runs.core.values.jsontext import dumps, fingerprint
 from runs.core.values.sentences import shorten
 from runs.models import JournalEntry, Run
@@ -202,6 +203,8 @@ def _why_left_out(ballot: Ballot, twins: set[str]) -> str:
         return _NOT_TOGETHER
     if item.facts.get("form"):
         return "It has a form to fill in."
+    if PUSH in item.facts:
+        return "It has a diff to read, so it needs a look of its own."
     if item.facts.get("preview_changes") or item.facts.get("preview_error"):
         return "Its target has changed or could not be read, so it needs a look of its own."
     if item.part in twins or e.REPEAT in item.facts.get("rules", {}):

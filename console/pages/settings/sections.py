@@ -15,6 +15,7 @@ from console.pages.settings import (
     sign_in_forms,
     tool_forms,
     trigger_forms,
+    workspace_forms,
 )
 from console.pages.settings.forms import Form
 from runs.config.catalog import Catalog
@@ -81,6 +82,14 @@ _ALL = (
         tool_forms.server,
         {"url": "MCP over HTTP", "command": "MCP program", "python": "Python functions"},
         _first_key("url", "command", "python"),
+    ),
+    Section(
+        "workspaces",
+        "Workspaces",
+        "A shell and files for each run, in a sandbox. Work leaves only by an approved push.",
+        workspace_forms.workspace,
+        workspace_forms.KINDS,
+        workspace_forms.kind_of,
     ),
     Section(
         "skills",

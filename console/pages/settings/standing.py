@@ -15,7 +15,7 @@ from runs.config.catalog import Catalog
 from runs.core.format.budget import dollars
 from runs.core.values.sentences import counted, shorten
 from runs.limits import pools
-from runs.models import Breaker, Delivery, Destination, Notification, Trigger
+from runs.models import Breaker, Delivery, Destination, Notification, Trigger, Worker
 from runs.triggers import backlog
 
 
@@ -84,8 +84,21 @@ def _of_servers(config: Catalog) -> Iterator[Row]:
         listed = counted(len(each.config.tools), "tool")
         about = f"{shorten(each.config.address, 100)} · {listed} listed"
         yield Row(
-            each.row.name, about, (), each.badge, each.row.error if each.config.enabled else ""
+            each.row.name,
+            about,
+            ("sandbox",) * bool(each.config.confine),
+            each.badge,
+            each.row.error if each.config.enabled else "",
         )
+
+
+def _of_workspaces(config: Catalog) -> Iterator[Row]:
+    trouble = Worker.why_none_has_a_sandbox()
+    for name, workspace in config.document.workspaces.items():
+        git = workspace.git
+        start = f"{shorten(git.url, 100)} · {git.branch}" if git else "The run's files"
+        network = counted(len(workspace.network), "host") if workspace.network else "no network"
+        yield Row(name, start, (network,), ("Disabled", "bad") if trouble else None, trouble)
 
 
 def _of_rules(config: Catalog) -> Iterator[Row]:
@@ -166,6 +179,7 @@ _ROWS: dict[str, Callable[[Catalog], Iterator[Row]]] = {
     "models": _of_models,
     "tools": _of_tools,
     "servers": _of_servers,
+    "workspaces": _of_workspaces,
     "skills": lambda config: (
         Row(n, skill.description) for n, skill in config.document.skills.items()
     ),

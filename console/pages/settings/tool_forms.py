@@ -4,7 +4,7 @@ from dataclasses import replace
 from decimal import Decimal
 from typing import Annotated, Literal, get_args, get_origin
 
-from console.pages.settings import builders, choices, named_values, styles_form
+from console.pages.settings import builders, choices, named_values, styles_form, workspace_forms
 from console.pages.settings.forms import Form, Group
 from console.pages.settings.inputs import (
     ENABLED,
@@ -197,10 +197,8 @@ def server(config: Catalog, kind: str) -> Form:
                 is_required=True,
             ),
         ]
-    note = (
-        "It runs on each worker's machine, with the worker's rights. Add only code that you trust."
-    )
-    return Form([Group("", [*start, folder, env, ENABLED], note=note)])
+    first = Group("", [*start, folder, env, ENABLED], note="It runs on each worker's machine.")
+    return Form([first, workspace_forms.confinement()])
 
 
 def server_tool(config: Catalog) -> Form:

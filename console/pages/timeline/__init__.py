@@ -65,7 +65,8 @@ class Step:
     def is_routine(self) -> bool:
         """Whether the step has ended with only reads that went well, so it may be folded."""
         calm = (call.tone == "good" and call.effect not in e.EFFECTS for call in self.calls)
-        return all(calm) and not (self.trouble or self.is_open or any(c.child for c in self.calls))
+        left_a_mark = (c.child or c.connections or (c.step and c.step.changed) for c in self.calls)
+        return all(calm) and not (self.trouble or self.is_open or any(left_a_mark))
 
 
 @dataclass

@@ -1,18 +1,29 @@
 """One call as people read it, built up from its entries."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from approvals.quorum import NEED_A_QUORUM
 from approvals.request_kinds import RequestKind
 from approvals.voting import EDIT, PAST_TENSE, REVOKE
+from runs.config import catalog
 from runs.core.format import entries as e
 from runs.core.format.budget import DIMENSIONS, describe
+from runs.core.format.workspaces import PUSH, Connections, WorkspaceStep
 from runs.core.tools.intents import FOR_ITS_CALLER
 from runs.core.tools.previews import ABSENT, differences
 from runs.core.values.jsontext import value_of
 from runs.core.values.sentences import because
+from runs.history import workspace_diffs
 
+_DIFF_ROOM, _FILES_SHOWN = 8000, 5
+_LIMITS = {
+    "memory_mb": "memory",
+    "disk_mb": "disk",
+    "processes": "processes",
+    "output_kb": "output",
+    "command_seconds": "time",
+}
 _RESOLVED = {
     "ok": ("Done", "good"),
     "happened": ("Happened", "good"),
@@ -54,12 +65,45 @@ class CallView:
     edited_by: str = ""
     proposed: Any = None
     child: e.ChildStarted | None = None
+    # In a workspace: what it did, the entry that says so, and what it printed and reached.
+    step: WorkspaceStep | None = None
+    step_seq: int = 0
+    printed: str = ""
+    connections: tuple[Connections, ...] = ()
+    running_attempt: str = ""
     # Each attempt that may have acted: when it was sent, and the later claims that it did not.
     sendings: list[tuple[int, list[tuple[int, str]]]] = field(default_factory=list)
 
     @property
     def is_for_caller(self) -> bool:
         return FOR_ITS_CALLER in (self.request or {})
+
+    @property
+    def is_in_a_workspace(self) -> bool:
+        return "workspace" in (self.request or {})
+
+    @property
+    def is_a_command(self) -> bool:
+        return self.is_in_a_workspace and self.tool.endswith("__shell")
+
+    @property
+    def push(self) -> dict[str, Any] | None:
+        return (self.request or {}).get(PUSH)
+
+    @property
+    def diff(self) -> workspace_diffs.Diff | None:
+        """The first few files that the call changed."""
+        if not (step := self.step):
+            return None
+        whole = workspace_diffs.between(
+            step.before, step.tree, catalog.current().redact, _DIFF_ROOM
+        )
+        return replace(whole, files=whole.files[:_FILES_SHOWN])
+
+    @property
+    def which_tree(self) -> str:
+        """The query by which the Files tab finds the tree that the call left."""
+        return f"at={self.step_seq}"
 
     @property
     def lent(self) -> str:
@@ -85,6 +129,8 @@ class CallView:
                 self.digest, self.status, self.tone = entry.digest, "Ready", "quiet"
                 if entry.allowed_by and not entry.asks:
                     self.decided = f"Allowed by rule {', '.join(entry.allowed_by)}"
+            case e.CallQueued():
+                self.status = "Next in its workspace"
             case e.CallEdited():
                 self.proposed = self.arguments if self.proposed is None else self.proposed
                 self.arguments, self.edited_by = value_of(entry.arguments), entry.by
@@ -154,9 +200,29 @@ class CallView:
                 self.output = entry.output or self.output
             case e.LateReceipt():
                 line = f"A late answer: {entry.text[:300]}"
+        if self.is_in_a_workspace:
+            self._follow_its_work(record)
         if line:
             self.log.append((record.at, line))
             self._follow_sendings(record, line)
+
+    def _follow_its_work(self, record: e.Record) -> None:
+        match entry := record.entry:
+            case e.CallSent():
+                self.status, self.running_attempt = "Running", entry.attempt
+            case e.CommandCutOff():
+                self.printed = self.printed or entry.text
+                self.connections += entry.connections
+            case e.CallReceipt(workspace=step) if step:
+                self.step, self.step_seq, self.running_attempt = step, record.seq, ""
+                self.printed = entry.text
+                self.connections += step.connections
+                if step.limit:
+                    self.status, self.tone = f"Stopped: {_LIMITS[step.limit]}", "attention"
+                elif step.exit_code:
+                    self.status, self.tone = f"Exit code {step.exit_code}", "attention"
+            case e.CallReceipt() | e.CallFailed() | e.CallAbandoned() | e.CallResolved():
+                self.running_attempt = ""
 
     def _follow_sendings(self, record: e.Record, line: str) -> None:
         match record.entry:

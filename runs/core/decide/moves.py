@@ -209,7 +209,8 @@ def _next_for_calls(state: State, now: int) -> Move:
     calls = _calls_in_play(state)
     served = {call.lookup_for for call in calls}
     for call in calls:
-        if call.phase is Phase.PROPOSED and call.id not in served:
+        is_queued = call.behind and state.find_call(call.behind)
+        if call.phase is Phase.PROPOSED and call.id not in served and not is_queued:
             return Admit(call)
         if (
             call.admitted.effect == "builtin"

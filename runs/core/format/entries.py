@@ -19,6 +19,7 @@ from runs.core.format.budget import Spend, Usage
 from runs.core.format.flow_graph import Outcome, Standing, Vertex
 from runs.core.format.reasons import Reason
 from runs.core.format.status import Status
+from runs.core.format.workspaces import Connections, Workspace, WorkspaceStep
 from runs.core.values.cached import cached_property
 
 Effect = Literal["read", "idempotent", "write"]
@@ -196,6 +197,7 @@ class Inherited(Entry):
     summary: str = ""
     files: tuple[Attachment, ...] = ()
     declined: tuple[str, ...] = ()
+    workspaces: dict[str, Workspace] = field(default_factory=dict)
 
 
 @stored_as("run_forked")
@@ -539,6 +541,14 @@ class CallProposed(Entry):
     directory: str = ""
 
 
+@stored_as("call_queued")
+class CallQueued(Entry):
+    """A call is judged only once the call `behind`, of the same workspace, has ended."""
+
+    call: str
+    behind: str
+
+
 @stored_as("call_edited")
 class CallEdited(Entry):
     call: str
@@ -638,6 +648,7 @@ class CallReceipt(Entry):
     is_partial: bool = False
     # The error may have come after the work, or it answers a resend and says nothing of the first.
     leaves_doubt: bool = False
+    workspace: WorkspaceStep | None = None
 
     @property
     def went_well(self) -> bool:
@@ -663,6 +674,16 @@ class CallAbandoned(Entry):
 
     call: str
     attempt: str
+
+
+@stored_as("command_cut_off")
+class CommandCutOff(Entry):
+    """The last output and the connections of a command that was ended, and so has no receipt."""
+
+    call: str
+    attempt: str
+    text: str
+    connections: tuple[Connections, ...] = ()
 
 
 @stored_as("call_doubted")

@@ -47,6 +47,7 @@ class Reason(StrEnum):
     RATE_LIMIT = auto()
     DUPLICATE = auto()
     TOOL_CHANGED = auto()
+    NO_SANDBOX = auto()
     PAUSED = auto()
     CHILDREN = auto()
     CALLER = auto()

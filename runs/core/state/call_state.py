@@ -120,6 +120,8 @@ class Call:
     # The entry of the latest event that the model had not read when it proposed this call.
     event: int = 0
     phase: Phase = Phase.PROPOSED
+    # The call of the same workspace that must end before this one is judged.
+    behind: str = ""
     # The run that this call was delegated to.
     child: str = ""
     # Whether its caller runs it, and when it was last offered to that caller.

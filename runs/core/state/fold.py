@@ -81,7 +81,9 @@ def _fold_run(state: State, entry: e.Entry) -> State | None:
             return replace(state, account=replace(account, lent=lent, spent_below=spent_below))
         case e.Inherited():
             relations = replace(relations, has_origin=True, has_relatives=True)
-            return replace(state, relations=relations, declined=entry.declined)
+            return replace(
+                state, relations=relations, declined=entry.declined, workspaces=entry.workspaces
+            )
         case e.RunForked():
             return replace(state, relations=replace(relations, has_relatives=True))
         case e.CallerRefused():

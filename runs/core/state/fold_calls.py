@@ -4,7 +4,8 @@ from typing import Any
 
 from runs.core.conversation.builtin_tools import FINISH
 from runs.core.format import entries as e
-from runs.core.state import fold_attempts, fold_nodes
+from runs.core.format.workspaces import PUSH
+from runs.core.state import fold_attempts, fold_nodes, fold_workspaces
 from runs.core.state.call_state import Admitted, Call, Consent, Phase
 from runs.core.state.child_budgets import with_child
 from runs.core.state.progress import Progress
@@ -20,6 +21,8 @@ def fold(state: State, entry: e.Entry) -> State | None:
     match entry:
         case e.CallProposed():
             return _proposed(state, entry)
+        case e.CallQueued():
+            return state.with_call(replace(state.call(entry.call), behind=entry.behind))
         case e.CallEdited():
             return state.with_call(_edited(state.call(entry.call), entry))
         case e.CallPreviewed():
@@ -74,7 +77,8 @@ def decided(state: State, entry: e.RequestDecided) -> State:
         case "approve":
             return state.with_call(_approved(call, agreeing, consent))
         case "decline" | "revoke":
-            declined = fingerprint(call.tool, call.arguments)
+            files = (call.admitted.request or {}).get(PUSH, {}).get("files", "")
+            declined = fingerprint(call.tool + files, call.arguments)
             return replace(state, declined=(*state.declined, declined))
         case "not_happened":
             approval = replace(
@@ -169,6 +173,7 @@ def _checked(state: State, entry: e.CheckRan) -> State:
 
 def _closed(state: State, entry: e.CallReceipt | e.CallResolved) -> State:
     call = state.call(entry.call)
+    state = fold_workspaces.after(state, call, entry)
     state = replace(state, calls=tuple(other for other in state.calls if other is not call))
     if isinstance(entry, e.CallResolved) and entry.declined:
         state = replace(state, declined=state.declined + entry.declined)
@@ -203,6 +208,9 @@ def _progress_after(
     # Compare whole outputs: the text of a result that was cut names its own call, so never repeats.
     whole = entry.output if isinstance(entry, e.CallReceipt) and entry.went_well else None
     result = (whole or entry.text) + "".join(file.id for file in entry.files)
+    if isinstance(entry, e.CallReceipt) and entry.workspace:
+        # The same words about other files are news, and so is another exit code.
+        result += f"{entry.workspace.tree} {entry.workspace.exit_code}"
     return progress.after_result(
         call.tool, call.arguments, call.admitted.summary, result, ok=entry.went_well
     )

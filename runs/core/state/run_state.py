@@ -13,6 +13,7 @@ from runs.core.format.checkpoints import CHECKPOINT_VERSION as CHECKPOINT_VERSIO
 from runs.core.format.flow_graph import Items, Node, Vertex
 from runs.core.format.reasons import Reason
 from runs.core.format.status import ENDED, Status
+from runs.core.format.workspaces import Workspace
 from runs.core.state.call_state import Call, Phase
 from runs.core.state.progress import Progress
 from runs.core.values.fast_replace import replace
@@ -130,6 +131,8 @@ class State:
     cancel: e.CancelRequested | None = None
     pause: e.RunPaused | None = None
     outcome: e.OutcomeClaimed | None = None
+
+    workspaces: dict[str, Workspace] = field(default_factory=dict)
 
     # Only a flow has these.
     graph: tuple[Vertex, ...] = ()

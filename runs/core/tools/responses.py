@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
+from runs.core.format.workspaces import WorkspaceStep
 from runs.core.values.fast_replace import replace
 from runs.core.values.jsontext import clean_text
 
@@ -61,6 +62,7 @@ class Response:
     # Whether this counts against the service's breaker. None says nothing either way.
     is_services_fault: bool | None = False
     retry_after: float | None = None
+    workspace: WorkspaceStep | None = None
 
     @property
     def is_receipt(self) -> bool:

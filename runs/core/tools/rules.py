@@ -7,7 +7,7 @@ from typing import Any, Literal
 from runs.core.cel import expressions
 
 Then = Literal["allow", "ask", "deny"]
-VARIABLES = ("args", "input", "calls", "tool", "preview", "sources")
+VARIABLES = ("args", "input", "calls", "tool", "preview", "sources", "workspace")
 
 
 @dataclass(frozen=True, slots=True)

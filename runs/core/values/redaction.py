@@ -60,6 +60,15 @@ class Redactor:
             done = max(done, end)
         return "".join([*parts, text[done:]])
 
+    def unfinished_at_the_end(self, lines: str) -> int:
+        """Return how many characters at the end of these lines begin a secret of several lines."""
+        return max((len(start) for start in self._first_lines if lines.endswith(start)), default=0)
+
+    @cached_property
+    def _first_lines(self) -> list[str]:
+        texts = (form.text.replace("\r", "") for form in self._forms)
+        return [text[: found.end()] for text in texts for found in re.finditer("\n", text)]
+
     def _spans_in(self, text: str) -> Iterator[tuple[int, int]]:
         """Yield the start and the end of each secret in a text.
 
@@ -88,7 +97,7 @@ class _Form:
     """One way to write a secret. Whatever is escaped in it, its letters and digits stay."""
 
     def __init__(self, text: str) -> None:
-        self._text = text
+        self.text = text
         self.words = sorted(re.findall("[A-Za-z0-9]+", text), key=len, reverse=True)[:4]
         # Seven letters or digits in a row always cover one of a text's aligned blocks of four.
         end = self.words[0][-7:] if self.words else ""
@@ -96,7 +105,7 @@ class _Form:
 
     @cached_property
     def pattern(self) -> re.Pattern[str]:
-        return re.compile(_pattern_of(self._text))
+        return re.compile(_pattern_of(self.text))
 
 
 def _blocks_of(text: str) -> Sequence[int]:
@@ -107,7 +116,7 @@ def _blocks_of(text: str) -> Sequence[int]:
 
 def _forms(secret: str) -> Iterator[str]:
     """Yield a secret as it is, and as it can appear in base64."""
-    yield secret.strip()
+    yield from (secret.strip(), secret.strip().replace("\r\n", "\n"))
     raw = secret.encode()
     for encode in (base64.b64encode, base64.urlsafe_b64encode):
         fragments = [encode(raw).decode().rstrip("=")]

@@ -4,7 +4,7 @@ from approvals.request_kinds import RequestKind
 from runs.core.format import entries as e
 from runs.core.state.call_state import Call
 from runs.doors import previews
-from runs.doors.admission import cards, rulings
+from runs.doors.admission import cards, rulings, workspace_turns
 from runs.doors.admission.judging import judge
 from runs.doors.admission.refusal import Refused
 from runs.doors.admission.validation import validated
@@ -13,6 +13,8 @@ from runs.execution.context import RunContext
 
 def admit(run: RunContext, call: Call) -> None:
     """Judge a proposed call, and then refuse it, ask a person about it, or make it ready."""
+    if ahead := workspace_turns.call_ahead(run, call, run.catalog.tools.get(call.tool)):
+        return run.writer.add(e.CallQueued(call=call.id, behind=ahead.id))
     try:
         tool, arguments = validated(run, call)
         if tool and tool.preview and previews.is_due(run, call, tool):

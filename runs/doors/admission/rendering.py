@@ -30,7 +30,9 @@ def request_of(run: RunContext, call: Call, tool: Tool, arguments: Any) -> dict[
     values = _values_of(run)
     try:
         key = None if tool.effect == "read" else call.key
-        request = tool_kinds.kind_of(tool).render(tool, arguments, key, values)
+        kind = tool_kinds.kind_of(tool)
+        request = kind.render(tool, arguments, key, values)
+        request |= kind.from_the_run(run, call, tool, arguments)
     except (http_requests.CannotRender, expressions.ExpressionError) as error:
         raise Refused(f"The call was not sent, because {error}.") from None
     if values.read:

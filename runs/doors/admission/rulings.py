@@ -8,7 +8,7 @@ from runs.core.tools import rules
 from runs.core.tools.call_searches import searches_in
 from runs.doors import previews
 from runs.doors.admission.refusal import Refused
-from runs.execution import tree_calls
+from runs.execution import tree_calls, workspace_changes
 from runs.execution.context import RunContext
 from runs.system import clock
 from runs.visibility import Audience
@@ -35,6 +35,9 @@ def ruling_on(
             )
         if name == "sources":
             return run.sources_of(call, expressions.part_read(rule.when or "", name, arguments))
+        if name == "workspace":
+            tool = run.catalog.tools.get(call.tool)
+            return workspace_changes.for_rule(run.state, call, tool, arguments)
         if name == "input":
             return run.input_at(rule.level)
         return {"args": arguments, "tool": call.tool}[name]

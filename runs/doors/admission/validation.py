@@ -4,12 +4,14 @@ from difflib import get_close_matches
 from typing import Any
 
 from runs.config.tool import Tool
+from runs.config.workspace_tools import WorkspaceTool
 from runs.core.conversation import builtin_tools
 from runs.core.json_schema import schemas
 from runs.core.state.call_state import Call
 from runs.core.values import jsontext
 from runs.core.values.sentences import shorten
 from runs.doors.admission.refusal import Refused
+from runs.execution import workspace_changes
 from runs.execution.context import RunContext
 
 _THEIRS = (
@@ -45,9 +47,17 @@ def validated(run: RunContext, call: Call) -> tuple[Tool | None, dict[str, Any]]
 
 
 def was_declined(run: RunContext, call: Call) -> bool:
-    """Whether a person has already declined a call with this tool and these arguments."""
-    declined = run.state.declined
-    return bool(declined) and jsontext.fingerprint(call.tool, call.arguments) in declined
+    """Whether a person has already declined a call with this tool and these arguments.
+
+    A push of other files is another call.
+    """
+    if not run.state.declined:
+        return False
+    tool, files = run.catalog.tools.get(call.tool), ""
+    if isinstance(tool, WorkspaceTool) and tool.operation == "push":
+        workspace = run.state.workspaces.get(tool.workspace)
+        files = workspace_changes.files_of(call, workspace) if workspace else ""
+    return jsontext.fingerprint(call.tool + files, call.arguments) in run.state.declined
 
 
 def _tool(run: RunContext, call: Call) -> Tool | None:

@@ -8,6 +8,8 @@ from pkgutil import resolve_name
 from runs.config.server import ServerTool
 from runs.config.tool import Tool
 from runs.config.tool_kinds import TOOL_KINDS, ToolConfig
+from runs.config.workspace_tools import WorkspaceTool
+from runs.doors.tool_kinds import workspace
 from runs.doors.tool_kinds.base import Attempt
 from runs.doors.tool_kinds.server import ServerAttempt
 
@@ -24,4 +26,6 @@ def kind_of(tool: Tool) -> type[Attempt]:
         return _ATTEMPTS[tool.kind]
     if isinstance(tool, ServerTool):
         return ServerAttempt
+    if isinstance(tool, WorkspaceTool):
+        return workspace.ATTEMPTS[tool.operation]
     raise TypeError(f"No tool kind sends a {type(tool).__name__}.")

@@ -58,6 +58,13 @@ class Attempt:
         """
         raise NotImplementedError
 
+    @staticmethod
+    def from_the_run(
+        run: RunContext, call: Call, tool: Tool, arguments: dict[str, Any]
+    ) -> dict[str, Any]:
+        """Return the part of the request that is made from what the run has stored."""
+        return {}
+
     @property
     def oauth(self) -> OAuthConfig | None:
         """The OAuth client whose token this attempt needs, if there is one."""

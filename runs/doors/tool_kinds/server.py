@@ -55,6 +55,7 @@ class ServerAttempt(Attempt):
             "server": connection.address,
             "folder": connection.cwd,
             "environment": connection.env,
+            "confined_to": connection.confine and connection.confine.model_dump(mode="json"),
             "headers": connection.headers,
             "oauth": connection.oauth and connection.oauth.authority,
             "tool": tool.origin.name,
