@@ -49,6 +49,8 @@ def lapse(draft: Draft) -> bool:
     for call in late:
         if call.phase is Phase.OFFERED:
             text = "It was ready for an hour, and its caller did not start it. It did not happen."
+            if call.hook_waits_until:
+                text = "Its hook had stopped waiting before it could start. It did not happen."
             draft.resolve(call, "expired", text)
         else:
             stop_awaiting_report(draft, call)

@@ -159,7 +159,8 @@ class Call:
     def callers_deadline(self) -> int | None:
         """When the caller must have started the call or reported on it, if that is awaited."""
         if self.phase is Phase.OFFERED:
-            return self.offered_at + OFFER_MS
+            # A hook whose web process died could not withdraw its call.
+            return min(self.offered_at + OFFER_MS, self.hook_waits_until or 2**62)
         return self.attempts.deadline if self.phase is Phase.STARTED else None
 
     @property

@@ -9,9 +9,12 @@ import pytest
 from approvals.models import Request
 from runs.actions import steering
 from runs.core.format import entries as e
+from runs.launch import calls_by_id
+from runs.launch.external_runs import Caller, WaitingHook
 from runs.models import JournalEntry, Output, Run
 from tests.console.endpoints.conftest import next_request
 from tests.support.clients import signed_in, token_of
+from tests.support.own_tools import hand_to_its_caller, status
 from tests.support.waiting import until
 from tests.support.world import OPERATOR, PAY, SERVICE
 
@@ -126,6 +129,17 @@ def test_a_call_is_withdrawn_when_its_hook_gives_up(world, hook):
 
 
 @pytest.mark.slow
+def test_a_call_whose_hook_died_with_its_web_process_lapses_at_the_hooks_deadline(world, clock):
+    hand_to_its_caller(world, "pay")
+    world.rule("all", "allow")
+    asked = calls_by_id.call_create(Caller(SERVICE, "agent", ""), *PAY, hook=WaitingHook(30, ""))
+    world.work_on_all()
+    assert status(asked) == "ready"
+    clock.advance(31)
+    world.work_on_all()
+    assert status(asked) == "expired"
+
+
 def test_a_call_that_nobody_decides_is_denied_after_the_hold(world, hook):
     world.agent(hold_seconds=0)
     decision, reason = verdict(hook("PreToolUse", {"command": "rm -r build"}))
