@@ -2,7 +2,7 @@
 
 FROM debian:12-slim AS base
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends ca-certificates python3 \
+    && apt-get install -y --no-install-recommends bubblewrap ca-certificates git python3 \
     && rm -rf /var/lib/apt/lists/*
 
 FROM base AS build

@@ -8,10 +8,13 @@ import tempfile
 import django
 import pytest
 
+from tests.support import bubblewrap
+
 for name in set(os.environ) - {"LOOPWARDEN_POSTGRES_BIN", "LOOPWARDEN_TEST_API"}:
     if name.startswith(("LOOPWARDEN_", "ANTHROPIC_", "OPENAI_", "AWS_", "CELERY_", "DATABASE_URL")):
         del os.environ[name]
 HOME = os.environ["LOOPWARDEN_HOME"] = tempfile.mkdtemp(prefix="loopwarden-tests-")
+os.environ["LOOPWARDEN_BWRAP"] = bubblewrap.path()
 os.environ["DJANGO_SETTINGS_MODULE"] = "console.settings"
 # Playwright keeps an event loop in the main thread, which Django mistakes for async code.
 os.environ["DJANGO_ALLOW_ASYNC_UNSAFE"] = "1"

@@ -47,6 +47,8 @@ def report(outcome: Outcome) -> None:
         "by hook" if c.startswith("hook ") else "by /calls" for c in seen.notes.handed_over
     )
     print(f"Callers' own tool: {wires} effects; handed over: {ways}")
+    pushed = sum(bool(commits) for commits, _ in seen.branches.values())
+    print(f"Workspaces: {len(seen.branches)} runs, {pushed} branches pushed")
     print(f"The model: {len(seen.bills)} calls: {tally(outcome.model_calls.elements())}")
     for promise, cases in judge.verdict(seen).items():
         print(f"{f'BROKEN {len(cases)}×' if cases else 'held':>12}  {promise}")

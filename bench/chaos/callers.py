@@ -25,10 +25,10 @@ def supervise(client: Client, task: plan.Task) -> None:
     for action in task.meddling:
         client.wait(task.patience)
         _meddle(client, task, run, action)
-    if _ending(client, run) == "failed" and task.number % 4 == 1:
+    if ending_of(client, run) == "failed" and task.number % 4 == 1:
         client.notes.repaired.add(task.number)
         client.post(f"/runs/{run}/resume", {"reason": "Once more."})
-        _ending(client, run)
+        ending_of(client, run)
 
 
 def _meddle(client: Client, task: plan.Task, run: str, action: str) -> None:
@@ -48,7 +48,7 @@ def _is_paused(client: Client, run: str) -> bool:
     return now["reason"] in ("paused", "pausing")
 
 
-def _ending(client: Client, run: str) -> str:
+def ending_of(client: Client, run: str) -> str:
     while (state := _state(run)) not in ENDED:
         client.wait(1)
     return str(state)

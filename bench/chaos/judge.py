@@ -7,7 +7,7 @@ from decimal import Decimal
 from math import inf
 from typing import Any
 
-from bench.chaos import plan
+from bench.chaos import coding, plan
 from bench.chaos.callers import ENDED
 from bench.chaos.people import Decision, Json, Notes
 from bench.chaos.services import Arrival, Bill
@@ -28,6 +28,7 @@ class Evidence:
     requests: dict[str, Json]
     verify: tuple[int, str]
     failures: list[str]
+    branches: dict[str, tuple[list[str], str]]
 
     @property
     def effects(self) -> list[Arrival]:
@@ -43,6 +44,9 @@ def verdict(seen: Evidence) -> dict[str, list[str]]:
         "no call handed over twice": [
             c for c, n in Counter(seen.notes.handed_over).items() if n > 1
         ],
+        "each branch has its one approved commit, with each command once": list(
+            coding.broken(seen.branches, seen.notes.decisions, seen.runs)
+        ),
         "no effect after a cancel": list(_after_a_cancel(seen)),
         "no budget exceeded": list(_over_budget(seen)),
         "no child's budget exceeded": list(_over_a_childs_budget(seen)),
@@ -237,7 +241,7 @@ def _left_undone(seen: Evidence) -> Iterator[str]:
         if decision.may_count and decision.body["verdict"] == "decline":
             if decision.request["tool"] in plan.EFFECTS:
                 declined.add(decision.arguments["ref"])
-            else:
+            elif decision.request["tool"] != coding.PUSH:
                 stopped.add(task_of[decision.request["run"]])
     made = {effect.call.ref for effect in seen.effects}
     for task in seen.tasks:

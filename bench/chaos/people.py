@@ -176,6 +176,9 @@ class Operator:
         return {"verdict": "approve"}
 
     def _after_asking_the_bank(self, request: Json) -> Json | None:
+        if "ref" not in request["arguments"]:
+            # A push looks at its branch before it is sent again.
+            return {"verdict": "not_happened"}
         age = time.time() - datetime.fromisoformat(request["created_at"]).timestamp()
         if self._bank.keys_for(request["arguments"]["ref"]):
             return {"verdict": "happened"}

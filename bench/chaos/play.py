@@ -3,6 +3,7 @@
 import random
 import threading
 import time
+import uuid
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
@@ -11,9 +12,10 @@ from pathlib import Path
 
 from django.db import connection
 
-from bench.chaos import callers, judge, people, plan
+from bench.chaos import callers, coding, judge, people, plan
 from bench.chaos.services import Bank, Model
 from bench.chaos.stack import Stack
+from console import environment
 from runs.config.changes import config_apply
 from runs.config.document import parse
 from tests.support.waiting import until
@@ -42,6 +44,8 @@ class Round:
         self._seed, self._tasks = seed, plan.tasks(seed, count, extra_turns)
         self._bank, self._model = Bank(seed), Model(seed, self._tasks)
         config_apply(ADMIN, parse(plan.configuration(self._model.url, self._bank.url)))
+        self._coding = coding.Coding(seed, environment.home().path / f"git-{uuid.uuid4()}")
+        config_apply(ADMIN, parse(self._coding.configuration))
         self._notes, self._over = people.Notes(), threading.Event()
         self._open: set[Future[None]] = set()
         self._stack = Stack(source, self._bank, self._model)
@@ -67,6 +71,7 @@ class Round:
             threads.shutdown()
             self._bank.stop()
             self._model.stop()
+            self._coding.stop()
         stack = self._stack
         return Outcome(seen, stack.faults, stack.hits, stack.log, self._model.calls_by_path)
 
@@ -80,6 +85,8 @@ class Round:
             if not self._wait_until_open(TASKS_AT_ONCE):
                 return False
             self._open |= {threads.submit(self._see_through, t) for t in self._tasks[first:last]}
+            coders = range(first, last, coding.ONE_IN)
+            self._open |= {threads.submit(self._see_a_coder_through, number) for number in coders}
             time.sleep(dice.uniform(0, 1))
             tell(f"{last} started: {self._stack.suffer(fault)}")
         return True
@@ -89,6 +96,9 @@ class Round:
             callers.OutsideLoop(self._starter, task, self._bank).work()
         else:
             callers.supervise(self._starter, task)
+
+    def _see_a_coder_through(self, number: int) -> None:
+        callers.ending_of(self._starter, self._coding.start(self._starter, number))
 
     def _wait_until_open(self, at_most: int) -> bool:
         """False if they are stuck."""
@@ -123,4 +133,5 @@ class Round:
             invalid_requests=self._model.invalid,
             notes=self._notes,
             failures=self._stack.failures,
+            branches=self._coding.branches(),
         )

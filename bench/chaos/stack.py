@@ -15,6 +15,7 @@ from django.db import OperationalError, connection
 
 from bench.chaos import grouped_commits
 from bench.chaos.services import Bank, Model, Service
+from console import environment
 from tests.support.postgres import crash_postgres
 from tests.support.processes import Process, free_port
 
@@ -45,6 +46,7 @@ class Stack:
             self.kill_a_worker_during_a_reply,
             self.freeze_a_worker_during_an_effect,
             self.freeze_a_worker_during_a_reply,
+            self.kill_a_worker_during_a_command,
             self.kill_the_workers_during_a_grouped_commit,
             self.lose_a_grouped_commit,
             self.lose_the_answer_to_a_grouped_commit,
@@ -71,6 +73,14 @@ class Stack:
 
     def freeze_a_worker_during_a_reply(self) -> None:
         self._thaw(self._freeze(self._model))
+
+    def kill_a_worker_during_a_command(self) -> None:
+        give_up_at, busy = time.monotonic() + 6, list[Process]()
+        while not busy and time.monotonic() < give_up_at:
+            time.sleep(0.02)
+            busy = list(filter(_runs_a_command, self._workers))
+        self.hits["workers in mid-command"] += bool(busy)
+        self._replace((busy or self._workers)[0])
 
     def kill_the_workers_during_a_grouped_commit(self) -> None:
         """Both, because a connection does not say whose it is. The commit then lands."""
@@ -127,7 +137,10 @@ class Stack:
 
     def _start(self, *arguments: object) -> Process:
         command = [sys.executable, self._source / "manage.py", *arguments]
-        self._started.append(Process(command, self._source, LOOPWARDEN_LEASE_SECONDS=LEASE_SECONDS))
+        # Each worker has a disk of its own, so one that is replaced has lost its folders.
+        disk = environment.home().path / f"disk-{len(self._started) + len(self._killed)}"
+        variables = {"LOOPWARDEN_LEASE_SECONDS": LEASE_SECONDS, "LOOPWARDEN_WORKSPACES_DIR": disk}
+        self._started.append(Process(command, self._source, **variables))
         return self._started[-1]
 
     def _freeze(self, service: Service) -> Process:
@@ -172,3 +185,10 @@ def _ports_of(process: Process) -> set[int]:
     with suppress(psutil.Error):
         return {each.laddr.port for each in psutil.Process(process.pid).net_connections("tcp4")}
     return set()
+
+
+def _runs_a_command(worker: Process) -> bool:
+    with suppress(psutil.Error):
+        family = psutil.Process(worker.pid).children(recursive=True)
+        return any(each.name() == "sleep" for each in family)
+    return False

@@ -10,29 +10,32 @@ from django.db import connection, transaction
 
 from runs.core.format import entries as e
 from runs.core.format.workspaces import PUSH
-from runs.core.workspaces import objects
+from runs.core.workspaces import deltas, objects
 from runs.core.workspaces.objects import Stored
 from runs.models import WorkspaceObject, WorkspaceRoot
 from runs.system.advisory_locks import Lock
 
 _IDS_AT_ONCE, _BYTES_AT_ONCE = 2000, 8 * 2**20
 _INSERT = """
-INSERT INTO runs_workspaceobject (id, kind, size, compressed)
-SELECT * FROM unnest(%b::text[], %b::text[], %b::bigint[], %b::bytea[]) ON CONFLICT DO NOTHING
+INSERT INTO runs_workspaceobject (id, kind, size, compressed, base)
+SELECT * FROM unnest(%b::text[], %b::text[], %b::bigint[], %b::bytea[], %b::text[])
+ON CONFLICT DO NOTHING
 """
 _HOLD = "INSERT INTO runs_workspaceroot (run_id, root) VALUES (%s, %s) ON CONFLICT DO NOTHING"
 # Large objects are fetched one by one, so that a batch has a bounded size.
 _READ = """
-SELECT id, kind, size, CASE WHEN size <= %s THEN compressed END
+SELECT id, kind, size, CASE WHEN size <= %s THEN compressed END, base
 FROM runs_workspaceobject WHERE id = ANY(%s)
 """
+_LEANING_ON = "SELECT id FROM runs_workspaceobject WHERE base <> '' AND base = ANY(%s)"
+_MAKE_WHOLE = "UPDATE runs_workspaceobject SET compressed = %b, base = '' WHERE id = %s"
 _READ_IN_A_BATCH = 32 * 1024
 
 
 def keep(run_id: uuid.UUID, root: str, new: Iterable[Stored]) -> None:
     """Store a tree or a commit for a run. `new` has all of it that the run does not hold yet."""
     with _holding() as cursor:
-        for batch in _batches(new):
+        for batch in _batches(map(_as_a_row, new)):
             cursor.execute(_INSERT, [list(column) for column in zip(*batch, strict=True)])
         cursor.execute(_HOLD, [run_id, root])
 
@@ -49,9 +52,10 @@ def read(ids: Collection[str]) -> Iterator[Stored]:
     """Yield those of these objects that are stored, in any order."""
     wanted = list(ids)
     for start in range(0, len(wanted), _IDS_AT_ONCE):
-        for *about, compressed in _rows(wanted[start : start + _IDS_AT_ONCE], _READ_IN_A_BATCH):
-            whole = _rows(about[:1], about[2])[0][3] if compressed is None else compressed
-            yield Stored(*about, whole)  # type: ignore[call-arg]
+        for found in _rows(wanted[start : start + _IDS_AT_ONCE], _READ_IN_A_BATCH):
+            if row := _row(found.id) if found.size > _READ_IN_A_BATCH else found:
+                whole = row._replace(earlier="")
+                yield deltas.applied(_row(row.earlier), whole) if row.earlier else whole
 
 
 def sizes_of(ids: Collection[str]) -> dict[str, int]:
@@ -110,7 +114,14 @@ def collect() -> None:
         Lock.WORKSPACE_OBJECTS.take("")
         mark()
         unneeded = list(objects.reachable(read, orphans.values(), needed))
-        with connection.cursor() as cursor:
+        gone = set(unneeded)
+        with _cursor() as cursor:
+            # What stays must not keep a purged run's file as its base.
+            leaning = [row[0] for row in cursor.execute(_LEANING_ON, [unneeded])]
+            for each in read([object_id for object_id in leaning if object_id not in gone]):
+                cursor.execute(
+                    _MAKE_WHOLE, [Stored.of(each.kind, each.content).compressed, each.id]
+                )
             cursor.execute("DELETE FROM runs_workspaceobject WHERE id = ANY(%s)", [unneeded])
         WorkspaceRoot.objects.filter(id__in=orphans).delete()
 
@@ -132,9 +143,24 @@ def _cursor() -> Iterator[psycopg.Cursor[Any]]:
         yield cursor
 
 
-def _rows(ids: list[str], largest: int) -> list[Any]:
+def _as_a_row(new: Stored) -> Stored:
+    """Return an object as it is stored. In a row, `earlier` is the base of a difference."""
+    base = _row(new.earlier) if new.earlier and new.size >= deltas.SMALLEST else None
+    # A base is always whole, so reading an object never takes more than two rows.
+    base = _row(base.earlier) if base and base.earlier else base
+    if base and max(base.size, new.size) <= deltas.LARGEST and (delta := deltas.between(base, new)):
+        return new._replace(compressed=delta, earlier=base.id)
+    return new._replace(earlier="")
+
+
+def _row(object_id: str) -> Stored | None:
+    return next(iter(_rows([object_id], 2**62)), None)
+
+
+def _rows(ids: list[str], largest: int) -> list[Stored]:
     with _cursor() as cursor:
-        return cursor.execute(_READ, [largest, ids], binary=True, prepare=False).fetchall()
+        found = cursor.execute(_READ, [largest, ids], binary=True, prepare=False)
+        return [Stored(*row) for row in found]
 
 
 def _batches(stored: Iterable[Stored]) -> Iterator[list[Stored]]:

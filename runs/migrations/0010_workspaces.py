@@ -13,7 +13,15 @@ class Migration(migrations.Migration):
                 ("kind", models.TextField()),
                 ("size", models.BigIntegerField()),
                 ("compressed", models.BinaryField()),
+                ("base", models.TextField(default="")),
             ],
+            options={
+                "indexes": [
+                    models.Index(
+                        fields=["base"], condition=~models.Q(base=""), name="object_by_base"
+                    )
+                ]
+            },
         ),
         migrations.CreateModel(
             "WorkspaceRoot",

@@ -1,6 +1,7 @@
 """The tables that hold workspaces' files."""
 
 from django.db import models
+from django.db.models import Q
 
 from runs.models.journal import Run
 
@@ -11,7 +12,12 @@ class WorkspaceObject(models.Model):
     id = models.TextField(primary_key=True)
     kind = models.TextField()
     size = models.BigIntegerField()
+    # With zlib or, if there is a `base`, with Zstandard and that object as its dictionary.
     compressed = models.BinaryField()
+    base = models.TextField(default="")
+
+    class Meta:
+        indexes = (models.Index(fields=["base"], condition=~Q(base=""), name="object_by_base"),)
 
     def __str__(self) -> str:
         return self.id

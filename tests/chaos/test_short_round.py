@@ -11,7 +11,7 @@ from tests.support.processes import ROOT
 def test_every_promise_holds_under_every_fault_and_the_judge_sees_a_forged_ledger(world):
     outcome = Round(seed=1, count=36, source=ROOT).play(print)
     assert outcome.broken == {}, outcome.log
-    assert len(outcome.faults) == 12
+    assert len(outcome.faults) == 13
     assert outcome.hits["workers in mid-call"] and outcome.hits["messages repeated"]
     assert any(count for met, count in outcome.hits.items() if met.startswith("groups"))
 
@@ -28,6 +28,9 @@ def test_every_promise_holds_under_every_fault_and_the_judge_sees_a_forged_ledge
     forgeries = {
         "no repeated write": arrived(),
         "no call handed over twice": {"notes": replace(seen.notes, handed_over=handed_over * 2)},
+        "each branch has its one approved commit, with each command once": {
+            "branches": {run: (commits, log * 2) for run, (commits, log) in seen.branches.items()}
+        },
         "no unapproved effect": arrived(at=0),
         "no altered argument": arrived(call=replace(paid.call, cents=0)),
         "no pool exceeded": arrived(call=replace(paid.call, tool="pay", cents=10**9)),

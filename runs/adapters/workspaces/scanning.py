@@ -57,8 +57,10 @@ class Scan:
                     found[name] = (*entry, signature)
                 elif old and path + name in self.too_large:
                     found[name] = (old[0], old[1], None)
-        if not tree or (found != known and _entries(found) != _entries(known)):
-            tree = self._keep(objects.tree_of(_entries(found)))
+        if (not tree or found != known) and (
+            (now := _entries(found)) != _entries(known) or not tree
+        ):
+            tree = self._keep(objects.tree_of(now), tree)
         self._after[path] = tree, found
         return tree
 
@@ -82,18 +84,18 @@ class Scan:
         old = self._before.get(folder + b"/" * bool(folder), ("", {}))[1].get(name)
         blob = objects.id_of(objects.BLOB, content)
         if not (old and old[1] == blob):
-            self._keep(Stored.of(objects.BLOB, content))
+            self._keep(Stored.of(objects.BLOB, content), old[1] if old else "")
         return Entry(PROGRAM if about.st_mode & 0o100 else FILE, blob)
 
-    def _keep(self, stored: Stored) -> str:
+    def _keep(self, stored: Stored, earlier: str = "") -> str:
         if stored.id not in self._written:
             self._written.add(stored.id)
-            spool.add(self._new, stored)
+            spool.add(self._new, stored._replace(earlier=earlier))
         return stored.id
 
 
-def _entries(listing: Listing) -> dict[bytes, Entry]:
-    return {name: Entry(mode, object_id) for name, (mode, object_id, _) in listing.items()}
+def _entries(listing: Listing) -> dict[bytes, tuple[int, str]]:
+    return {name: entry[:2] for name, entry in listing.items()}
 
 
 def _make_readable(path: bytes, about: os.stat_result, needed: int) -> None:

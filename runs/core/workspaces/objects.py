@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import NamedTuple
 
-from dulwich.objects import S_IFGITLINK, Commit, Tree, parse_tree
+from dulwich.objects import S_IFGITLINK, Commit, parse_tree
 
 FILE, PROGRAM, LINK, FOLDER, SUBMODULE = 0o100644, 0o100755, stat.S_IFLNK, stat.S_IFDIR, S_IFGITLINK
 BLOB, TREE, COMMIT = "blob", "tree", "commit"
@@ -29,10 +29,12 @@ class Stored(NamedTuple):
     kind: str
     size: int
     compressed: bytes
+    # For an object that is about to be stored: its earlier version, if it has one.
+    earlier: str = ""
 
     @classmethod
     def of(cls, kind: str, content: bytes) -> "Stored":
-        return cls(id_of(kind, content), kind, len(content), zlib.compress(content, 3))
+        return cls(id_of(kind, content), kind, len(content), zlib.compress(content, 1))
 
     @property
     def content(self) -> bytes:
@@ -69,11 +71,13 @@ def id_of(kind: str, content: bytes) -> str:
     return digest.hexdigest()
 
 
-def tree_of(entries: Mapping[bytes, Entry]) -> Stored:
-    tree = Tree()
-    for name, (mode, object_id) in entries.items():
-        tree.add(name, mode, object_id.encode())  # type: ignore[arg-type]
-    return Stored.of(TREE, tree.as_raw_string())
+def tree_of(entries: Mapping[bytes, tuple[int, str]]) -> Stored:
+    """Return the tree of these entries, in git's order, where a folder's name ends in a slash."""
+    ordered = sorted(
+        (name + b"/" * (mode == FOLDER), name, mode, at) for name, (mode, at) in entries.items()
+    )
+    lines = (b"%o %b\0%b" % (mode, name, bytes.fromhex(at)) for _, name, mode, at in ordered)
+    return Stored.of(TREE, b"".join(lines))
 
 
 def entries_in(tree: Stored) -> dict[bytes, Entry]:

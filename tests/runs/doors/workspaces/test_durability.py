@@ -12,6 +12,9 @@ from django.conf import settings
 
 from approvals import signing
 from console import environment
+from console.backups.restoring import backup_restore
+from console.backups.taking import backup_take
+from runs import journal
 from runs.actions import forking
 from runs.adapters.workspaces import folder
 from runs.core.format import entries as e
@@ -19,8 +22,11 @@ from runs.doors import sandboxes
 from runs.history import evidence, retention
 from runs.journal import workspace_objects
 from runs.journal.verification import Verifier
+from runs.launch import starting
+from runs.launch.starting import NewRun
 from runs.models import Run, WorkspaceObject
 from runs.system import clock
+from tests.support.restoring import assert_all_verify, elsewhere
 from tests.support.servers import calls, says
 from tests.support.waiting import until
 from tests.support.workspaces import (
@@ -54,6 +60,13 @@ def contents():
         each.content
         for each in workspace_objects.read(WorkspaceObject.objects.values_list("id", flat=True))
     }
+
+
+def purge(run):
+    long_ago = clock.moment() - timedelta(days=31)
+    Run.objects.filter(id=run.id).update(created_at=long_ago, updated_at=long_ago)
+    assert retention.purge_due(set()) == 1
+    workspace_objects.collect()
 
 
 def test_a_wiped_folder_comes_back_as_it_was(world):
@@ -162,12 +175,6 @@ def test_runs_on_one_repository_share_its_objects_and_fetch_it_once(world, remot
 
 
 def test_a_purge_deletes_what_only_its_runs_held(world, remote):
-    def purge(run):
-        long_ago = clock.moment() - timedelta(days=31)
-        Run.objects.filter(id=run.id).update(created_at=long_ago, updated_at=long_ago)
-        assert retention.purge_due(set()) == 1
-        workspace_objects.collect()
-
     world.agent(retention_days=30)
     old = world.run(*steps(write("a", "private"), write("a", "both")))
     new = world.run(*steps(write("b", "both")))
@@ -176,6 +183,24 @@ def test_a_purge_deletes_what_only_its_runs_held(world, remote):
     assert Verifier().problems(new.id) == []
     purge(new)
     assert not contents()
+
+
+def test_a_small_change_to_a_large_file_or_folder_stores_little_and_outlasts_its_base(world):
+    def stored_bytes():
+        return sum(len(each.compressed) for each in WorkspaceObject.objects.all())
+
+    give_a_workspace(world)
+    world.agent(retention_days=30)
+    large = "seq 100000 >log; for n in $(seq 1000); do echo $n >$n; done"
+    world.run(*steps(large))
+    once = stored_bytes()
+    old = world.run(*steps(f"{large}; echo private >>log", *["sed -i '$s/.*/x&/' log"] * 5))
+    assert stored_bytes() < 2.1 * once
+
+    new = world.run(*steps(f"{large}; echo xxxxxprivate >>log"))
+    purge(old)
+    assert stored_files(new)["log"].endswith(b"\n100000\nxxxxxprivate\n")
+    assert not any(content.endswith(b"\nprivate\n") for content in contents())
 
 
 def test_evidence_holds_the_files_and_an_altered_one_shows(world, remote):
@@ -200,3 +225,24 @@ def test_a_file_that_is_too_large_to_store_is_named(world):
     run = world.run(calls(shell("truncate -s 101M big; touch small")))
     assert "neither stored nor pushed" in told(world, run)[0]
     assert list(stored_files(run)) == ["small"]
+
+
+@pytest.mark.slow
+def test_a_backup_holds_the_workspace(world, remote, tmp_path):
+    run = world.run(*steps(write("a", "written")))
+    backup_take(backup := tmp_path / "backup")
+    with elsewhere(tmp_path / "home"):
+        backup_restore(ADMIN, backup)
+        assert stored_files(run)["a"] == b"written"
+        assert_all_verify()
+
+
+def test_a_conversation_that_goes_on_keeps_its_files(world):
+    give_a_workspace(world)
+    first = world.run(*steps("echo 1 >log"))
+    with journal.locked(first.id) as writer:
+        earlier = forking.inherit(first.id, writer.state, writer.state.seq, keeps_task=False)
+    world.model.plays_in_order(steps("echo 2 >>log"))
+    new = NewRun(agent="agent", input="More.")
+    second = world.work(starting.create(OPERATOR, new, earlier, follows=first))
+    assert stored_files(second) == {"log": b"1\n2\n"}

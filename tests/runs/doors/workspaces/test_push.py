@@ -5,13 +5,16 @@ import threading
 
 import pytest
 
+from console.configuration.yaml_file import YamlFile
 from runs.config.changes import config_export
 from runs.core.format import entries as e
 from runs.models import JournalEntry
-from tests.support.servers import calls
+from tests.support.recipes import recipe
+from tests.support.servers import Answer, calls
 from tests.support.waiting import until
 from tests.support.workspaces import GIT_TOKEN, give_a_workspace, push, shell, steps, told, write
 from tests.support.world import COLLEAGUE, SEND
+from tests.support.writes import LOST
 
 CHANGE = write("shop/prices.py", "VAT = 21\n")
 
@@ -161,3 +164,22 @@ def test_a_kill_during_the_push_gives_one_commit(world, remote, start_worker, mo
     until(lambda: world.work(run).state == "succeeded")
     assert remote.git("rev-list", "main..fix") == request.facts["push"]["commit"]
     assert len(world.entries(run, e.RequestOpened)) == 1
+
+
+def test_the_manuals_recipe_opens_one_pull_request_for_a_pushed_branch(world, remote):
+    text = recipe("guides/workspaces.md", "yaml", "Opening the pull request")
+    text = text.replace("https://api.github.com", world.service.url)
+    world.configure(**YamlFile("recipe", text.encode()).data())
+    world.agent(tools=["repo__*", "open_pull_request"])
+    # It is opened, and its answer is lost.
+    world.service.answers("/repos/acme/shop/pulls", LOST, Answer(body=[{"number": 7}]))
+
+    def opens(branch):
+        return "open_pull_request", {"branch": branch, "title": "Raise VAT", "body": "To 21%."}
+
+    run = world.run(*steps(CHANGE, push(), opens("fix"), opens("main")))
+    world.approve_and_work(run)
+    opened, looked_for = world.service.arrivals
+    assert opened.json == {"head": "fix", "base": "main", "title": "Raise VAT", "body": "To 21%."}
+    assert looked_for.path.endswith("?head=acme%3Afix")
+    assert world.pending(run)[0].arguments["branch"] == "main"
