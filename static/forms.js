@@ -22,6 +22,7 @@ export function afterAction(form, xhr, succeeded) {
   if (inline) problem.textContent = message;
   else if (!succeeded) toast([form.dataset.about, message].filter(Boolean).join(": "));
   if (inline) document.getElementById("toast").hidden = true;
+  if (inline) problem.scrollIntoView({ block: "nearest" });
   if (succeeded) form.closest(".menu")?.removeAttribute("open");
   markFields(form, xhr.getResponseHeader("Loopwarden-Fields")?.split(" ") ?? []);
   if (succeeded && form.matches("[data-resets]")) form.reset();

@@ -19,6 +19,7 @@ from runs.core.conversation.builtin_tools import ASK_NODE
 from runs.core.decide import interruptions
 from runs.core.format import entries as e
 from runs.core.format.reasons import Reason
+from runs.core.format.workspaces import PUSH
 from runs.core.state import child_budgets
 from runs.core.values import jsontext
 from runs.core.values.sentences import for_people
@@ -173,6 +174,7 @@ def _edit_and_approve(
         raise Invalid("not_editable", message)
     writer.add(e.RequestVoted(**_entry_fields(request, edit)))
     run_audit.of_vote(request, edit)
+    diff_shown = _diff_of(request)
     arguments = jsontext.dumps(decision.arguments)
     writer.add(e.CallEdited(call=request.part, arguments=arguments, by=actor.name))
     try:
@@ -183,12 +185,18 @@ def _edit_and_approve(
     interruptions.carry_on(writer, Reason.EDITED)
     journal.append(writer)
     request.refresh_from_db()
-    if request.state != "pending":
+    # Another branch can mean another parent, and so a diff that the editor has not read.
+    if request.state != "pending" or _diff_of(request) != diff_shown:
         return
     try:
         _vote(runs, actor, request, replace(decision, digest=request.digest, arguments=None))
     except Forbidden:
         return  # The edit brought in a rule that needs other people. It waits for them.
+
+
+def _diff_of(request: Request) -> tuple[str, str] | None:
+    """Return the two trees whose difference a push sends, or None for any other call."""
+    return (push["before"], push["tree"]) if (push := request.facts.get(PUSH)) else None
 
 
 def _vote(

@@ -13,12 +13,14 @@ from runs.journal import workspace_objects
 FILES_AT_ONCE = 200
 # Of the two versions of one file, and of all the files that are compared at once.
 LARGEST_COMPARED, _COMPARED_AT_ONCE = 8 * 2**20, 16 * 2**20
+_EMPTY = objects.id_of(objects.BLOB, b"")
 _KINDS = {LINK: "a link", SUBMODULE: "a submodule", PROGRAM: "executable"}
 
 
 @dataclass(frozen=True)
 class FileDiff:
     change: Change
+    path: str
     # None if the file's lines are not shown here. The notes or a page of its own say more.
     hunks: str | None
     notes: tuple[str, ...] = ()
@@ -26,12 +28,10 @@ class FileDiff:
     is_left_out: bool = False
 
     @property
-    def path(self) -> str:
-        return objects.readable(self.change.path)
-
-    @property
     def quoted_path(self) -> str:
-        return quote(self.change.path)
+        """The path for a link. One that holds a secret leads nowhere."""
+        is_struck = self.path != objects.readable(self.change.path)
+        return quote(self.path if is_struck else self.change.path)
 
 
 @dataclass(frozen=True)
@@ -62,9 +62,10 @@ def of(changes: list[Change], redact: Redactor, room: int, start: int = 0) -> Di
     chosen = changes[start : start + FILES_AT_ONCE]
     sizes = workspace_objects.sizes_of({blob for change in chosen for blob in _blobs(change)})
     affordable, fitting = min(_COMPARED_AT_ONCE, 100 * room), []
+    moves = _moves(changes)
     for change in chosen:
         size = sum(sizes[blob] for blob in _blobs(change))
-        if size <= min(affordable, LARGEST_COMPARED):
+        if change not in moves and size <= min(affordable, LARGEST_COMPARED):
             fitting.append(change)
             affordable -= size
     wanted = {blob for change in fitting for blob in _blobs(change)}
@@ -80,16 +81,31 @@ def of(changes: list[Change], redact: Redactor, room: int, start: int = 0) -> Di
         notes, hunks = _of_its_mode(change), compared.get(change)
         both = " → ".join(f"{sizes[blob]:,}" for blob in _blobs(change))
         is_too_large = sum(sizes[blob] for blob in _blobs(change)) > LARGEST_COMPARED
-        if is_too_large or (change in pairs and hunks is None):
+        path = redact(objects.readable(change.path))
+        if other := moves.get(change):
+            way = f"{'from' if change.new else 'to'} {redact(objects.readable(other))}"
+            files.append(FileDiff(change, path, "", (*notes, f"Moved {way}, unchanged.")))
+        elif is_too_large or (change in pairs and hunks is None):
             why = "Too large to compare" if is_too_large else "Not text"
-            files.append(FileDiff(change, None, (*notes, f"{why}: {both} bytes.")))
+            files.append(FileDiff(change, path, None, (*notes, f"{why}: {both} bytes.")))
         elif hunks is None or len(hunks) > room:
-            files.append(FileDiff(change, None, notes, is_left_out=True))
+            files.append(FileDiff(change, path, None, notes, is_left_out=True))
         else:
             room -= len(hunks)
             notes += _of_its_text(change, pairs[change][1], struck[change][1], hunks)
-            files.append(FileDiff(change, hunks, notes))
+            files.append(FileDiff(change, path, hunks, notes))
     return Diff(files, len(changes), start)
+
+
+def _moves(changes: list[Change]) -> dict[Change, bytes]:
+    """Pair deleted files with added ones that are the same. Each has the other's path."""
+    deleted = {change.old: change for change in changes if not change.new}
+    moves: dict[Change, bytes] = {}
+    for added in changes:
+        is_added = not added.old and added.new and added.new.id != _EMPTY
+        if is_added and (gone := deleted.pop(added.new, None)):
+            moves |= {added: gone.path, gone: added.path}
+    return moves
 
 
 def _blobs(change: Change) -> list[str]:
@@ -99,6 +115,8 @@ def _blobs(change: Change) -> list[str]:
 def _text(side: Entry | None, texts: dict[str, str | None]) -> str | None:
     if not side:
         return ""
+    if side.mode == LINK:
+        return f"{texts[side.id]}\n" if texts[side.id] else None
     return f"{side.id}\n" if side.mode == SUBMODULE else texts[side.id]
 
 

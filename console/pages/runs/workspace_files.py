@@ -80,10 +80,11 @@ def _browsed(tree: str, path: bytes, start: int) -> dict[str, Any]:
     names = sorted(listing, key=lambda name: (listing[name].mode != FOLDER, name.lower()))
     shown = names[start : (end := start + _NAMES_AT_ONCE)]
     sizes = workspace_objects.sizes_of([listing[name].id for name in shown])
+    struck = {name: catalog.current().redact(objects.readable(name)) for name in shown}
     rows = [
         {
-            "name": objects.readable(name),
-            "path": quote(b"/".join([*parts, name])),
+            "name": struck[name],
+            "path": quote(b"/".join([*parts, name])) * (struck[name] == objects.readable(name)),
             "is_folder": listing[name].mode in (FOLDER, SUBMODULE),
             "is_link": listing[name].mode == LINK,
             "size": sizes.get(listing[name].id),

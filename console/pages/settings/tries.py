@@ -24,6 +24,7 @@ from console.pages.settings import (
 from runs.config import catalog
 from runs.config.document import parse
 from runs.config.problems import InvalidDocument
+from runs.config.workspace_tools import WorkspaceTool
 from runs.core.values import jsontext
 from runs.doors import model_listing
 from runs.launch import connection_tests
@@ -74,7 +75,8 @@ def tool_try(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
     fields = schema_form.fields_of(tool.shown_schema, {}) if takes_any else []
     if request.method != "POST":
         agents = [agent for agent, each in config.document.agents.items() if each.grants(name)]
-        context = {"section": sections.named("tools"), "name": name, "tool": tool}
+        section = sections.named("workspaces" if isinstance(tool, WorkspaceTool) else "tools")
+        context = {"section": section, "name": name, "tool": tool}
         return render(request, "settings/try.html", context | {"inputs": fields, "agents": agents})
     if not isinstance(arguments := schema_form.read(request, fields), dict):
         raise Invalid("invalid_arguments", "The arguments must be a JSON object.")

@@ -14,7 +14,6 @@ from console.pages.settings.inputs import (
     Number,
     Tick,
     Typed,
-    Words,
     pairs,
 )
 from runs.config.catalog import Catalog
@@ -52,7 +51,9 @@ def workspace(config: Catalog, kind: str) -> Form:
         Code(
             "setup", "Command", "It runs whenever the folder is laid out.", "python3 -m venv .venv"
         ),
-        Words("cache", "Paths that are not stored", "Those that the command makes again.", ".venv"),
+        Lines(
+            "cache", "Paths that are not stored", "Those that it makes, one on each line.", ".venv"
+        ),
     ]
     name, value = Column("name", "Name", "TZ"), Column("value", "Value", size="long")
     machine = [

@@ -71,6 +71,7 @@ class CallView:
     printed: str = ""
     connections: tuple[Connections, ...] = ()
     running_attempt: str = ""
+    was_cut_off: bool = False
     # Each attempt that may have acted: when it was sent, and the later claims that it did not.
     sendings: list[tuple[int, list[tuple[int, str]]]] = field(default_factory=list)
 
@@ -211,7 +212,7 @@ class CallView:
             case e.CallSent():
                 self.status, self.running_attempt = "Running", entry.attempt
             case e.CommandCutOff():
-                self.printed = self.printed or entry.text
+                self.printed, self.was_cut_off = self.printed or entry.text, True
                 self.connections += entry.connections
             case e.CallReceipt(workspace=step) if step:
                 self.step, self.step_seq, self.running_attempt = step, record.seq, ""
@@ -219,6 +220,8 @@ class CallView:
                 self.connections += step.connections
                 if step.limit:
                     self.status, self.tone = f"Stopped: {_LIMITS[step.limit]}", "attention"
+                elif step.setup_failed:
+                    self.status, self.tone = "Setup failed", "attention"
                 elif step.exit_code:
                     self.status, self.tone = f"Exit code {step.exit_code}", "attention"
             case e.CallReceipt() | e.CallFailed() | e.CallAbandoned() | e.CallResolved():

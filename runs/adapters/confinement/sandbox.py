@@ -4,6 +4,7 @@ import json
 import os
 import select
 import signal
+import stat
 import subprocess
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -12,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from runs.adapters.confinement import proxy, system_calls
-from runs.adapters.confinement.layout import PATH, Layout, command_line
+from runs.adapters.confinement.layout import PATH, Layout, command_line, owner
 from runs.core.format.workspaces import Connections
 
 
@@ -71,6 +72,7 @@ def started(
         cleanup.callback(process.wait)
         cleanup.callback(process.kill)
         sandbox = Sandbox(process)
+        _hand_over([process.stdout.fileno()] if process.stdout else [] if streams else [0, 1, 2])
         # If bubblewrap fails, it has said why on its own standard error.
         with suppress(ValueError, ProcessLookupError, BrokenPipeError):
             first = _reported(info)["child-pid"]
@@ -84,6 +86,13 @@ def started(
                 cleanup.callback(sandbox.proxy.close)
             gate.write(b"go")
         yield sandbox
+
+
+def _hand_over(descriptors: Sequence[int]) -> None:
+    """Give pipes to the sandbox's user, who could otherwise not open them as /dev/stderr."""
+    for descriptor in descriptors:
+        if (user := owner()) and stat.S_ISFIFO(os.fstat(descriptor).st_mode):
+            os.fchown(descriptor, user, user)
 
 
 def _reported(info: Any) -> dict[str, Any]:

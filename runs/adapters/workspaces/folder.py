@@ -36,6 +36,8 @@ class Index:
     written_at: int = 0
     # At most this many bytes are in use, including those of what is not stored.
     used: int = 0
+    # What is stored although `cache` covers it.
+    tracked: set[bytes] = field(default_factory=set)
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,7 @@ class Folder:
         return None
 
     def leave_at(self, version: str, index: Index) -> None:
-        stored = version, _boot(), index.folders, index.written_at, index.used
+        stored = version, _boot(), index.folders, index.written_at, index.used, index.tracked
         (self / "index").write_bytes(marshal.dumps(stored))
 
     def now(self) -> int:

@@ -8,7 +8,7 @@ import subprocess
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from dulwich.object_format import SHA1
 from dulwich.objects import object_class
@@ -18,6 +18,9 @@ from runs.adapters.workspaces import folder
 from runs.adapters.workspaces.folder import OverLimit
 from runs.core.workspaces import objects
 from runs.core.workspaces.objects import Stored
+
+# A remote that stalls would otherwise hold one of the worker's few turns for the whole call.
+PATIENCE_SECONDS = 20
 
 
 class GitFailed(Exception):
@@ -42,6 +45,8 @@ class Remote:
             "credential.helper": "",
             # The credential would go along to wherever a redirect points.
             "http.followRedirects": "false",
+            "http.lowSpeedLimit": "1",
+            "http.lowSpeedTime": str(4 * PATIENCE_SECONDS),
             "gc.auto": "0",
             "maintenance.auto": "false",
         }
@@ -55,7 +60,7 @@ class Remote:
     def tip_of(self, branch: str) -> str | None:
         """Return the commit that a branch is at, or None if there is no such branch."""
         ref = f"refs/heads/{branch}"
-        lines = self._git("ls-remote", "--", self.url, ref).splitlines()
+        lines = self._git("ls-remote", "--", self.url, ref, timeout=PATIENCE_SECONDS).splitlines()
         tip = next((line.split()[0] for line in lines if line.split()[1] == ref), None)
         if tip and len(tip) != len(objects.EMPTY_TREE):
             raise GitFailed("The repository uses SHA-256, which is not supported.")
@@ -122,13 +127,13 @@ class Remote:
             env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
         return env
 
-    def _git(self, *arguments: str, stdin: IO[bytes] | None = None) -> str:
-        if (ended := self._run(*arguments, stdin=stdin)).returncode:
+    def _git(self, *arguments: str, **options: Any) -> str:
+        if (ended := self._run(*arguments, **options)).returncode:
             raise GitFailed(ended.stderr.strip()[-2000:])
         return ended.stdout
 
     def _run(
-        self, *arguments: str, stdin: IO[bytes] | None = None
+        self, *arguments: str, stdin: IO[bytes] | None = None, timeout: float | None = None
     ) -> "subprocess.CompletedProcess[str]":
         try:
             return subprocess.run(
@@ -139,7 +144,10 @@ class Remote:
                 capture_output=True,
                 encoding="utf-8",
                 errors="replace",
+                timeout=timeout,
             )
+        except subprocess.TimeoutExpired:
+            raise GitFailed(f"It did not answer within {timeout} seconds.") from None
         except FileNotFoundError:
             raise GitFailed("git is not installed on the worker's machine.") from None
 

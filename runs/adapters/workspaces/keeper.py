@@ -19,19 +19,21 @@ from runs.adapters.workspaces import commands, folder, git_remote, spool
 from runs.adapters.workspaces.checkout import Checkout
 from runs.adapters.workspaces.commands import Limits
 from runs.adapters.workspaces.folder import Index, OverLimit
-from runs.adapters.workspaces.scanning import Scan
+from runs.adapters.workspaces.scanning import Scan, tracked_in_cache
 from runs.adapters.workspaces.usage import Disk
 from runs.core.format.workspaces import Connections
 from runs.core.workspaces import objects
 
 Json = dict[str, Any]
 # Gives the agent `git status` and `git diff`. Nothing outside the sandbox reads this repository.
+# Files are stored and pushed byte for byte, so this git must not convert them either.
 _OWN_REPOSITORY = """
 command -v git >/dev/null || exit 0
 git init -q --template= && git symbolic-ref HEAD "refs/heads/$2" && echo "$1" >.git/shallow &&
 git index-pack --stdin && git update-ref HEAD "$1" && git read-tree HEAD &&
 git config user.name agent && git config user.email agent@localhost &&
-mkdir -p .git/info && shift 2 && printf '%s\\n' "$@" >.git/info/exclude
+mkdir -p .git/info && shift 2 && printf '%s\\n' "$@" >.git/info/exclude &&
+echo '* -text !eol -filter -ident !working-tree-encoding' >.git/info/attributes
 """
 _printing = threading.Lock()
 
@@ -59,15 +61,18 @@ class Session:
         given = Layout.from_json(layout)
         self._layout = replace(given, mounts=[*self._folder.mounts, *given.mounts])
         if index := self._folder.take(version):
-            self._index = index
+            self._work_from(index)
         else:
-            self._folder.empty()
-        self._disk = Disk(self._folder.writable, self._index.used, self._most_bytes)
+            self.discard()
         return bool(index)
 
-    def check_out(self, tree: str) -> None:
+    def check_out(self, tree: str, start: str) -> None:
         with (self._folder / "incoming").open("rb") as file:
-            Checkout(self._work, self._index, spool.Opened(file), tree, self._most_bytes)
+            stored = spool.Opened(file)
+            Checkout(self._work, self._index, stored, tree, self._most_bytes)
+            if self._cache:
+                files = objects.changes(stored.read, objects.EMPTY_TREE, start)
+                self._index.tracked = tracked_in_cache((f.path for f in files), self._cache)
         self._index.written_at = self._folder.now()
 
     def make_a_repository(self, commit: str, branch: str) -> None:
@@ -96,7 +101,11 @@ class Session:
         with (self._folder / "outgoing").open("wb") as new:
             scan = Scan(self._work, self._index, self._cache, self._most_bytes, new)
         self._index.written_at = self._folder.now()
-        return {"tree": scan.tree, "too_large": list(map(objects.readable, scan.too_large[:10]))}
+        return {
+            "tree": scan.tree,
+            "too_large": list(map(objects.readable, scan.too_large[:10])),
+            "not_tracked": list(map(objects.readable, scan.not_tracked[:10])),
+        }
 
     def leave_at(self, version: str) -> None:
         self._index.used = self._disk.used
@@ -104,6 +113,7 @@ class Session:
 
     def discard(self) -> None:
         self._folder.empty()
+        self._work_from(Index())
 
     def connect(self, **remote: Any) -> None:
         self._remote = git_remote.Remote(**remote, scratch=self._folder / "repository")
@@ -131,6 +141,10 @@ class Session:
             (self._folder / name).unlink(missing_ok=True)
         folder.remove(self._folder / "repository")
         self._held.close()
+
+    def _work_from(self, index: Index) -> None:
+        self._index = index
+        self._disk = Disk(self._folder.writable, index.used, self._most_bytes)
 
     def _run(
         self,

@@ -4,7 +4,8 @@ import fnmatch
 import os
 import re
 import stat
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import accumulate
 from typing import BinaryIO
 
 from runs.adapters.workspaces import spool
@@ -27,11 +28,13 @@ class Scan:
         self._after: dict[bytes, tuple[str, Listing]] = {}
         self._written: set[str] = set()
         self.too_large: list[bytes] = []
+        # Submodules and inner repositories that have just been written to.
+        self.not_tracked: list[bytes] = []
         _make_readable(work, os.lstat(work), 0o500)
-        self.tree = self._folder(b"")
+        self.tree = self._folder(b"", in_cache=False)
         index.folders = self._after
 
-    def _folder(self, path: bytes) -> str:
+    def _folder(self, path: bytes, *, in_cache: bool) -> str:
         if path.count(b"/") > objects.DEEPEST or len(path) > _LONGEST_PATH:
             raise OverLimit("has folders that are nested too deeply")
         tree, known = self._before.get(path, ("", {}))
@@ -43,20 +46,24 @@ class Scan:
             if old and old[2] == signature and signature[0] < written_at:
                 found[name] = old
                 self._room -= about.st_size
-            # As with .gitignore, what is stored already goes on being stored.
-            elif not (name.lower() == b".git" or (not old and self._is_cache(path + name))):
-                if stat.S_ISDIR(about.st_mode):
-                    _make_readable(item.path, about, 0o500)
-                    is_submodule = old and old[0] == SUBMODULE
-                    found[name] = (
-                        old
-                        if old and is_submodule
-                        else (FOLDER, self._folder(path + name + b"/"), None)
-                    )
-                elif entry := self._file(path + name, about):
-                    found[name] = (*entry, signature)
-                elif old and path + name in self.too_large:
-                    found[name] = (old[0], old[1], None)
+                continue
+            is_git, is_folder = name.lower() == b".git", stat.S_ISDIR(about.st_mode)
+            is_cache = bool(in_cache or self._is_cache(path + name))
+            # As with .gitignore, what is tracked or stored already goes on being stored.
+            if is_cache and not (old or path + name in self._index.tracked):
+                continue
+            if is_folder:
+                _make_readable(item.path, about, 0o500)
+            if is_git or (is_folder and old and old[0] == SUBMODULE):
+                is_written = signature[0] >= written_at and is_folder and os.listdir(item.path)
+                self.not_tracked += [path + name] * bool(is_written and path + name != b".git")
+                found |= {name: old} if old else {}
+            elif is_folder:
+                found[name] = FOLDER, self._folder(path + name + b"/", in_cache=is_cache), None
+            elif entry := self._file(path + name, about):
+                found[name] = (*entry, signature)
+            elif old and path + name in self.too_large:
+                found[name] = (old[0], old[1], None)
         if (not tree or found != known) and (
             (now := _entries(found)) != _entries(known) or not tree
         ):
@@ -92,6 +99,16 @@ class Scan:
             self._written.add(stored.id)
             spool.add(self._new, stored._replace(earlier=earlier))
         return stored.id
+
+
+def tracked_in_cache(paths: Iterable[bytes], cache: Sequence[str]) -> set[bytes]:
+    """Return those of a repository's files that `cache` covers, and the folders above them."""
+    is_cache, tracked = _matcher(cache), set[bytes]()
+    for path in paths:
+        way = list(accumulate(path.split(b"/"), lambda above, name: above + b"/" + name))
+        if any(map(is_cache, way)):
+            tracked.update(way)
+    return tracked
 
 
 def _entries(listing: Listing) -> dict[bytes, tuple[int, str]]:

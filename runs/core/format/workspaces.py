@@ -46,3 +46,4 @@ class WorkspaceStep:
     exit_code: int | None = None
     limit: str = ""
     connections: tuple[Connections, ...] = ()
+    setup_failed: bool = False

@@ -52,6 +52,15 @@ def not_stored(paths: Sequence[str]) -> str:
     return f"[{why}: {', '.join(paths)}]"
 
 
+def not_tracked(paths: Sequence[str]) -> str:
+    return f"[In a submodule or a .git, so neither stored nor pushed: {', '.join(paths)}]"
+
+
+def not_pushed(count: int, some: Sequence[str]) -> str:
+    more = f" and {count - len(some):,} more" * (count > len(some))
+    return f"[Left out, because a .gitignore names them: {', '.join(some)}{more}]" * bool(count)
+
+
 def refusals(connections: Sequence[Connections]) -> str:
     refused = [each for each in connections if each.refused][:5]
     return "\n".join(f"[No connection to {c.host}:{c.port}. {c.refused}]" for c in refused)

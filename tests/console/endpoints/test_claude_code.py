@@ -128,7 +128,6 @@ def test_a_call_is_withdrawn_when_its_hook_gives_up(world, hook):
     assert world.entries(Run.objects.get(), e.CallSent) == []
 
 
-@pytest.mark.slow
 def test_a_call_whose_hook_died_with_its_web_process_lapses_at_the_hooks_deadline(world, clock):
     hand_to_its_caller(world, "pay")
     world.rule("all", "allow")
@@ -140,6 +139,7 @@ def test_a_call_whose_hook_died_with_its_web_process_lapses_at_the_hooks_deadlin
     assert status(asked) == "expired"
 
 
+@pytest.mark.slow
 def test_a_call_that_nobody_decides_is_denied_after_the_hold(world, hook):
     world.agent(hold_seconds=0)
     decision, reason = verdict(hook("PreToolUse", {"command": "rm -r build"}))

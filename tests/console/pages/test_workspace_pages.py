@@ -9,7 +9,7 @@ from runs.history import workspace_diffs
 from tests.support.clients import Api, signed_in
 from tests.support.pages import Form, words
 from tests.support.workspaces import give_a_workspace, push, steps, write
-from tests.support.world import ADMIN, OPERATOR, SERVICE, SHOP_TOKEN
+from tests.support.world import ADMIN, MODEL_KEY, OPERATOR, SERVICE, SHOP_TOKEN
 
 
 def link(page, text):
@@ -122,3 +122,18 @@ def test_a_servers_form_confines_it_and_only_its_switch_undoes_that(world):
     assert confine_after({"f.confine.read": ""}).read == ()
     assert confine_after({"f.confined": []}) is None
     assert confine_after({"f.confined": "on"}) is not None
+
+
+def test_a_moved_file_is_said_to_have_moved_and_an_ignored_one_is_named(world, remote):
+    shown = words(card_of(world, world.run(*steps("mv README.md ABOUT.md; touch a.log", push()))))
+    assert "Moved from README.md, unchanged." in shown and "A shop." not in shown
+    assert "names it: a.log" in shown
+
+
+def test_a_secret_is_struck_from_the_names_of_files_and_hosts(world):
+    give_a_workspace(world, network=["127.0.0.1:1"])
+    command = f"k={MODEL_KEY[:4]}''{MODEL_KEY[4:]}; touch $k; curl -s http://$k.invalid/"
+    run, client = world.run(*steps(command)), signed_in(OPERATOR)
+    for tab in ("", "/workspaces/repo", "/workspaces/repo?view=files"):
+        page = client.get(f"/runs/{run.id}{tab}").text
+        assert "[redacted]" in page and MODEL_KEY not in page, tab

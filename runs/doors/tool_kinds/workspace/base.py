@@ -28,9 +28,11 @@ _FOR_GIT = re.compile(
 )
 _FOR_AN_ADMIN = re.compile(
     r"could not read Username|Authentication failed|returned error: (30\d|40[134])"
-    r"|repository '.*' not found|not appear to be a git repo|dubious ownership"
+    r"|repository +not found|not appear to be a git repo|dubious ownership"
     r"|certificate|not installed|not supported"
 )
+# Git quotes addresses and passes on what the remote prints. Neither says what went wrong.
+_NOT_GITS_WORDS = re.compile(r"(?m)^remote:.*|'[^'\n]*'")
 
 
 class WorkspaceAttempt(Attempt):
@@ -72,5 +74,5 @@ def without_the_remote(why: str) -> Response:
     if "could not read Username" in why:
         why = f"It wants another credential. ({why})"
     response = replace(responses.unavailable("The git remote could not be used."), body=why)
-    is_final = bool(_FOR_AN_ADMIN.search(why))
+    is_final = bool(_FOR_AN_ADMIN.search(_NOT_GITS_WORDS.sub("", why)))
     return replace(response, is_final=is_final, is_services_fault=not is_final)

@@ -76,6 +76,7 @@ class InFolder(WorkspaceAttempt):
         self._connections: list[list[Connections]] = []
         self._ending: dict[str, Any] = {}
         self._said = Response(Ending.ERROR)
+        self._has_setup_failed = False
 
     async def send(self) -> Response:
         try:
@@ -109,7 +110,10 @@ class InFolder(WorkspaceAttempt):
             pieces.append(output)
             self._show(self._feed.add(output))
             if connections:
-                self._connections[-1] = [Connections(**each) for each in connections]
+                self._connections[-1] = [
+                    replace(Connections(**each), host=self.run.catalog.redact(each["host"]))
+                    for each in connections
+                ]
 
         seconds = self._time_for(seconds)
         shell = "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
@@ -156,7 +160,10 @@ class InFolder(WorkspaceAttempt):
         try:
             is_new = self._known is None
             if not (known := self._known or await self._begun(keeper)):
-                why = "The git remote does not have the branch that the workspace starts from."
+                assert self.tool.definition.git
+                why = (
+                    f"The git remote has no branch {self.tool.definition.git.branch} to start from."
+                )
                 return replace(responses.not_sent(why), is_final=True)
             await self._lay_out(keeper, known, is_new=is_new)
             self._known, self._ending = known, {}
@@ -199,22 +206,34 @@ class InFolder(WorkspaceAttempt):
         await self.stored(lambda: run_files.lay_out(run_id, place, self._most_bytes))
         if is_current:
             return
-        await self.hand_in(keeper, {known.tree, known.base} - {""})
-        await keeper.ask("check_out", tree=known.tree)
-        if config.git and known.base:
-            await keeper.ask("make_a_repository", commit=known.base, branch=config.git.branch)
+        await self.hand_in(keeper, {known.tree, known.start, known.base} - {""})
+        await self._check_out(keeper, known)
         if not is_new:
             self._notes.append(results.laid_out_anew(config.cache, has_setup=bool(config.setup)))
         if config.setup:
-            ran = await self.command(keeper, config.setup, float(config.limits.command_seconds))
-            if ran.limit == "disk_mb":
-                raise OverLimit("needs more than its limit of disk for its setup")
-            if ran.exit_code != 0:
-                self._notes.append(results.failed_setup(ran, config.limits.model_dump()))
-            if not is_new:
-                # Setup must not undo what the agent has made of a file since it first ran.
-                await keeper.ask("scan")
-                await keeper.ask("check_out", tree=known.tree)
+            await self._set_up(keeper, known, config.setup)
+
+    async def _check_out(self, keeper: Keeper, known: Workspace) -> None:
+        await keeper.ask("check_out", tree=known.tree, start=known.start)
+        if (git := self.tool.definition.git) and known.base:
+            await keeper.ask("make_a_repository", commit=known.base, branch=git.branch)
+
+    async def _set_up(self, keeper: Keeper, known: Workspace, setup: str) -> None:
+        limits = self.tool.definition.limits
+        self._show("[Setup has started.]\n")
+        ran = await self.command(keeper, setup, float(limits.command_seconds))
+        self._show("[Setup has ended.]\n")
+        if ran.exit_code != 0:
+            self._notes.append(results.failed_setup(ran, limits.model_dump()))
+            self._has_setup_failed = True
+        if ran.limit == "disk_mb":
+            # The agent must still get in, if only to make room.
+            await keeper.ask("discard")
+            await self._check_out(keeper, known)
+        elif known.tree != known.start:
+            # Setup must not undo what the agent has made of a file since it first ran.
+            await keeper.ask("scan")
+            await keeper.ask("check_out", tree=known.tree, start=known.start)
 
     async def _with_what_it_left(self, keeper: Keeper, known: Workspace) -> Response:
         if self._ending.get("limit") == "disk_mb":
@@ -231,6 +250,8 @@ class InFolder(WorkspaceAttempt):
         await keeper.ask("leave_at", version=self._version(self.intent.attempt))
         if scanned["too_large"]:
             self._notes.append(results.not_stored(scanned["too_large"]))
+        if scanned["not_tracked"]:
+            self._notes.append(results.not_tracked(scanned["not_tracked"]))
         return self._response(self._said, tree, len(changed))
 
     def _undone(self, why: str) -> Response:
@@ -253,6 +274,7 @@ class InFolder(WorkspaceAttempt):
             known.base,
             changed,
             connections=self._all_connections,
+            setup_failed=self._has_setup_failed,
             **self._ending,
         )
         notes = [said.note, *self._notes, results.refusals(self._all_connections)]

@@ -15,12 +15,13 @@ from runs.core.tools.responses import Ending, Response
 from runs.core.tools.run_values import RunValues
 from runs.core.values import jsontext
 from runs.core.values.fast_replace import replace
-from runs.core.workspaces import commits
+from runs.core.workspaces import commits, objects, results
 from runs.doors.tool_kinds.workspace.base import WorkspaceAttempt, without_the_remote
 from runs.execution import workspace_changes
 from runs.execution.context import RunContext
 from runs.journal import workspace_objects
 
+_NAMED = 5
 _ANOTHER_BRANCH = "Nothing was pushed, and nothing is ever forced. Push to a new branch instead."
 
 
@@ -58,7 +59,11 @@ class PushAttempt(WorkspaceAttempt):
         workspace_objects.keep(run.writer.run_id, commit.id, [*new, commit])
         about = {"workspace": tool.workspace, "branch": branch, "commit": commit.id}
         made_of = {"parent": parent, "before": before, "tree": tree, "files": files}
-        return {PUSH: about | made_of | {"author": author, "at": at, "changed": len(changes)}}
+        every = objects.changes(workspace_objects.read, before, files)
+        left_out = sorted(change.path for change in {*every} - {*changes})
+        named = [run.catalog.redact(objects.readable(path)) for path in left_out[:_NAMED]]
+        counts = {"changed": len(changes), "ignored": len(left_out), "some_ignored": named}
+        return {PUSH: about | made_of | counts | {"author": author, "at": at}}
 
     async def send(self) -> Response:
         seconds = self.seconds_left
@@ -73,9 +78,12 @@ class PushAttempt(WorkspaceAttempt):
             return lost if self._has_left else response
 
     async def _push(
-        self, keeper: Keeper, branch: str, commit: str, parent: str, **_: Any
+        self, keeper: Keeper, branch: str, commit: str, parent: str, **push: Any
     ) -> Response:
-        pushed = Response(Ending.OK, jsontext.dumps({"branch": branch, "commit": commit}))
+        note = results.not_pushed(push["ignored"], push["some_ignored"])
+        pushed = Response(
+            Ending.OK, jsontext.dumps({"branch": branch, "commit": commit}), note=note
+        )
         await self.connect(keeper)
         tip = await keeper.ask("tip_of", branch=branch)
         if await self._has_arrived(keeper, tip, branch, commit, parent):
@@ -92,7 +100,8 @@ class PushAttempt(WorkspaceAttempt):
             refusal = await keeper.ask("push", commit=commit, branch=branch)
         except GitFailed as error:
             # A credential that may only read is refused before anything is taken.
-            self._has_left = not without_the_remote(str(error)).is_final
+            if without_the_remote(str(error)).is_final:
+                self._has_left = await keeper.ask("tip_of", branch=branch) != tip
             raise
         # An earlier attempt that arrives at the same moment makes the remote refuse this one.
         tip = await keeper.ask("tip_of", branch=branch) if refusal else commit
@@ -103,7 +112,11 @@ class PushAttempt(WorkspaceAttempt):
     async def _has_arrived(
         self, keeper: Keeper, tip: str | None, branch: str, commit: str, parent: str
     ) -> bool:
-        """Whether the branch has the commit. Someone may have built on it since it was sent."""
-        if tip in (None, parent, commit) or not (self._has_left or self.call.attempts.doubts):
+        """Whether the remote has the commit. It may have been built on, or merged, since."""
+        if tip in (parent, commit) or not (self._has_left or self.call.attempts.doubts):
             return tip == commit
+        git = self.tool.definition.git
+        assert git
+        if not tip and not await keeper.ask("tip_of", branch=(branch := git.branch)):
+            return False
         return bool(await keeper.ask("has_in_its_history", branch=branch, commit=commit))

@@ -246,3 +246,31 @@ def test_a_conversation_that_goes_on_keeps_its_files(world):
     new = NewRun(agent="agent", input="More.")
     second = world.work(starting.create(OPERATOR, new, earlier, follows=first))
     assert stored_files(second) == {"log": b"1\n2\n"}
+
+
+def test_what_setup_made_is_there_after_the_first_call_was_undone(world):
+    give_a_workspace(world, setup="echo x >generated.cfg", limits={"disk_mb": 2})
+    run = world.run(*steps("head -c 9000000 /dev/zero >big", "true"))
+    assert stored_files(run) == {"generated.cfg": b"x\n"}
+
+
+def test_a_setup_that_no_longer_fits_leaves_the_agent_room_to_tidy_up(world):
+    fill = "head -c 3000000 /dev/zero >"
+    give_a_workspace(world, setup=f"{fill}.venv", cache=[".venv"], limits={"disk_mb": 4})
+    run = world.run(*steps(f"rm .venv; {fill}data", f"{fill}more", "rm data"))
+    assert "setup failed" in told(world, run)[-1]
+    assert world.entries(run, e.CallReceipt)[-1].workspace.setup_failed
+    assert stored_files(run) == {}
+
+
+def test_the_model_is_told_once_of_an_inner_repository(world):
+    give_a_workspace(world)
+    run = world.run(*steps(write("inner/.git/HEAD"), "sleep 0.05", "true"))
+    assert "neither stored nor pushed: inner/.git]" in told(world, run)[0]
+    assert "inner" not in told(world, run)[2]
+
+
+def test_a_command_can_open_its_own_streams(world, user):
+    give_a_workspace(world)
+    run = world.run(*steps("echo one >/dev/stderr; echo two >/dev/stdout"))
+    assert told(world, run)[0].startswith("one\ntwo\n")

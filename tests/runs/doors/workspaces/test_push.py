@@ -6,13 +6,23 @@ import threading
 import pytest
 
 from console.configuration.yaml_file import YamlFile
+from console.demo import git_server
 from runs.config.changes import config_export
 from runs.core.format import entries as e
 from runs.models import JournalEntry
 from tests.support.recipes import recipe
 from tests.support.servers import Answer, calls
 from tests.support.waiting import until
-from tests.support.workspaces import GIT_TOKEN, give_a_workspace, push, shell, steps, told, write
+from tests.support.workspaces import (
+    GIT_TOKEN,
+    give_a_workspace,
+    push,
+    shell,
+    steps,
+    stored_files,
+    told,
+    write,
+)
 from tests.support.world import COLLEAGUE, SEND
 from tests.support.writes import LOST
 
@@ -183,3 +193,77 @@ def test_the_manuals_recipe_opens_one_pull_request_for_a_pushed_branch(world, re
     assert opened.json == {"head": "fix", "base": "main", "title": "Raise VAT", "body": "To 21%."}
     assert looked_for.path.endswith("?head=acme%3Afix")
     assert world.pending(run)[0].arguments["branch"] == "main"
+
+
+def test_an_edit_that_changes_the_diff_is_not_an_approval(world, remote):
+    world.rule("scratch", "allow", ["repo__push"], when="args.message == 'wip'")
+    earlier = write("unseen.py"), push("scratch", "wip")
+    run = world.run(*steps(*earlier, write("seen.py"), push("scratch")))
+    before = remote.git("rev-parse", "main")
+    world.decide(run, "approve", arguments={"branch": "main", "message": "Fix it"})
+    world.work(run)
+    assert remote.git("rev-parse", "main") == before
+    assert [request.facts["push"]["changed"] for request in world.pending(run)] == [2]
+
+
+def test_what_a_remote_prints_does_not_decide_whether_a_push_arrived(world, remote):
+    hook = remote.path / "hooks" / "pre-receive"
+    hook.write_text("#!/bin/sh\necho 'note: TLS 1.1 is not supported after May'\n")
+    hook.chmod(0o755)
+
+    def break_off_after_the_note(handler):
+        status, body, headers = git_server.answer_to(handler, remote.path.parent, remote.token)
+        if b"note:" not in body:
+            return handler.answer(status, body, headers)
+        handler.send_response(status)
+        for name, value in (headers | {"Content-Length": len(body)}).items():
+            handler.send_header(name, value)
+        handler.end_headers()
+        handler.wfile.write(body[: body.index(b"\n", body.index(b"note:")) + 1])
+        return handler.hang_up()
+
+    remote.serve = break_off_after_the_note
+    run = world.approve_and_work(world.run(*steps(write("a"), push())))
+    assert remote.git("rev-parse", "fix") in told(world, run)[-1]
+
+
+def test_a_push_that_was_merged_before_its_answer_was_missed_is_not_sent_again(world, remote):
+    def merge_and_fail(handler):
+        remote.git("update-ref", "refs/heads/main", "fix")
+        remote.git("branch", "-D", "fix")
+        handler.answer(502, b"", {})
+
+    remote.after_a_push = merge_and_fail
+    run = world.approve_and_work(world.run(*steps(write("a"), push())))
+    assert (remote.pushes, remote.branches) == (1, ["main"])
+    assert remote.git("rev-parse", "main") in told(world, run)[-1]
+
+
+def test_the_cache_holds_back_only_what_the_repository_does_not_track(world, remote):
+    remote.commit({"dist/app.js": b"1\n", "build/.gitkeep": b""})
+    remote.give_to(world, cache=["dist", "build"])
+    commands = "rm -rf dist; echo x >build/big.o; touch a b.log", "git checkout -- dist"
+    run = world.approve_and_work(world.run(*steps(*commands, push())))
+    assert remote.git("diff", "--name-status", "main", "fix") == "A\ta"
+    assert "a .gitignore names them: b.log]" in told(world, run)[-1]
+
+
+def test_the_sandboxs_git_converts_no_line_ends(world, remote):
+    remote.commit({".gitattributes": b"*.bat text eol=crlf\n", "run.bat": b"a\n"})
+    run = world.run(*steps("rm run.bat; git checkout -q -- run.bat"))
+    assert stored_files(run)["run.bat"] == b"a\n"
+
+
+@pytest.mark.slow
+def test_a_remote_that_stalls_is_given_up_on_and_tried_again(world, remote):
+    serve, over = remote.serve, threading.Event()
+
+    def stall_once(handler):
+        remote.serve = serve
+        over.wait(60)
+
+    remote.serve = stall_once
+    run = world.run(*steps("ls"))
+    over.set()
+    assert "README.md" in told(world, run)[0]
+    assert len(world.entries(run, e.CallFailed)) == 1
