@@ -40,6 +40,10 @@ class Decision:
     # A mark of what the voter had read beside the call, such as colleagues' messages. The caller
     # compares it with the present mark, unless it is empty.
     seen: str = ""
+    # The memory in which the reason, or the answer, is to be kept as a note.
+    remember: str = ""
+    # Where the vote was cast, if not in the console or through the API.
+    via: str = ""
 
 
 def request_vote(
@@ -125,6 +129,7 @@ def _signed_vote(
             "rules": request.facts.get("rules", {}),
             "counts_for": rules,
             "at": now.isoformat(),
+            **({"via": decision.via} if decision.via else {}),
         },
         ensure_ascii=False,
         separators=(",", ":"),

@@ -53,6 +53,22 @@ class User(AbstractUser):
         return salted_hmac("loopwarden.sign-in", text, secret, algorithm="sha256").hexdigest()
 
 
+class SlackAccount(models.Model):
+    """The Slack account that a user has linked, or the code with which they are about to."""
+
+    user = models.OneToOneField(User, models.CASCADE, primary_key=True, related_name="+")
+    # The ids of the Slack workspace and of the member, and the member's name there.
+    member = models.TextField(null=True, unique=True)  # noqa: DJ001
+    name = models.TextField(default="")
+    # The user's `sign_in_epoch` when they asked for the code. Whatever ends sign-ins ends this too.
+    epoch = models.IntegerField()
+    code_digest = models.TextField(default="")
+    asked_at = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return f"the Slack account of {self.user}"
+
+
 class Token(models.Model):
     """An API token. Only the SHA-256 of its text is stored."""
 

@@ -19,6 +19,8 @@ SECRET_KEY, *SECRET_KEY_FALLBACKS = environment.secret_keys()
 PUBLIC_URL = environment.public_url()
 LINK_BASE = environment.link_base()
 LEASE_SECONDS = environment.lease_seconds()
+# Workers talk to Slack, but cards and accounts are the console's, which they may not import.
+SLACK = {"message": "console.slack.messages.message_of", "click": "console.slack.clicks.handle"}
 BROKER_URL = environment.broker_url()
 HOME_FOLDER = environment.home().path
 PROGRAMS_FOLDER = HOME_FOLDER / "programs"

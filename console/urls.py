@@ -5,7 +5,7 @@ from django.urls import path
 from console.accounts import views as accounts
 from console.api import api
 from console.endpoints import metrics, webhook
-from console.pages import audit, dashboard, halts, shell
+from console.pages import audit, dashboard, halts, memory, shell
 from console.pages.flows import batches, node
 from console.pages.inbox import inbox_page, sources, suggestions, together
 from console.pages.runs import new_run, run_list, run_page, steps, workspace_files
@@ -45,6 +45,7 @@ urlpatterns = [
     path("runs/<uuid:run_id>/pause", run_page.run_pause, name="run_pause"),
     path("runs/<uuid:run_id>/upgrade", run_page.run_upgrade, name="run_upgrade"),
     path("runs/<uuid:run_id>/message", run_page.run_message, name="run_message"),
+    path("runs/<uuid:run_id>/follow-up", run_page.run_follow_up, name="run_follow_up"),
     path("runs/<uuid:run_id>/review", run_page.run_review, name="run_review"),
     path(
         "runs/<uuid:run_id>/calls/<slug:call_id>/override",
@@ -73,6 +74,11 @@ urlpatterns = [
     path("runs/<uuid:run_id>/evidence", steps.evidence_export, name="run_evidence"),
     path("hooks/<slug:name>", webhook.hook, name="hook"),
     path("metrics", metrics.metrics, name="metrics"),
+    path("memory", memory.memory_page, name="memories"),
+    path("memory/<slug:name>", memory.memory_page, name="memory"),
+    path("memory/<slug:name>/add", memory.note_add, name="note_add"),
+    path("memory/<slug:name>/<slug:note_id>/correct", memory.note_correct, name="note_correct"),
+    path("memory/<slug:name>/<slug:note_id>/delete", memory.note_delete, name="note_delete"),
     path("halts", halts.halt_list, name="halts"),
     path("halts/new", halts.halt_create, name="halt_create"),
     path("halts/<uuid:halt_id>/lift", halts.halt_lift, name="halt_lift"),

@@ -34,7 +34,14 @@ from runs.models import Activity, Definition, Halt, Run, Tombstone
 Part = tuple[str, str]
 WITHHELD = "The details are only for the groups of the agent concerned."
 # How a request that belongs to no run names what it is about.
-_NOTICES = {"pools": "pool", "triggers": "trigger", "tools": "changed", "services": "breaker"}
+_NOTICES = {
+    "pools": "pool",
+    "triggers": "trigger",
+    "tools": "changed",
+    "services": "breaker",
+    "mailboxes": "mailbox",
+    "servers": "connect",
+}
 
 
 @dataclass(frozen=True)

@@ -24,8 +24,8 @@ django.setup()
 pytest_plugins = ["tests.support.fixtures"]
 
 
-# A test that uses one of these starts a browser or a process of Loopwarden, which takes seconds.
-SLOW_FIXTURES = {"browser", "spawn", "web"}
+# A test that uses one of these starts a browser or a server's process, which takes seconds.
+SLOW_FIXTURES = {"browser", "spawn", "web", "dovecot"}
 # The tests of the guarantees, which must pass with LOOPWARDEN_TEST_API set to any protocol.
 GUARANTEES = {
     *("test_effects", "test_result_gate", "test_exact_values", "test_rules", "test_unique"),

@@ -16,12 +16,14 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.urls import path
 from django.views.decorators.http import require_http_methods
+from django_htmx.http import HttpResponseClientRefresh
 
-from approvals.actors import Actor
-from console.accounts import adapter, links, oidc, tokens
+from approvals.actors import Actor, Permission
+from console.accounts import adapter, links, oidc, slack_accounts, tokens
 from console.accounts.page_access import READ, WRITE, View, done, own_account, page, posted, public
 from console.http import errors
 from console.models import User
+from runs.config import catalog
 
 
 @require_http_methods(["GET", "HEAD", "POST"])
@@ -61,6 +63,8 @@ def overview(request: HttpRequest, actor: Actor) -> HttpResponse:
         "person": user,
         "has_totp": adapter.has_totp(user),
         "needs_totp": adapter.needs_totp(user),
+        "has_slack": any(to.slack for to in catalog.current().document.notifications.values()),
+        "slack": slack_accounts.linked_to(user),
     }
     return render(request, "account/overview.html", context)
 
@@ -76,6 +80,17 @@ def token_create(request: HttpRequest, actor: Actor) -> HttpResponse:
 def token_revoke(request: HttpRequest, actor: Actor, token_id: int) -> HttpResponse:
     tokens.token_revoke(actor, token_id)
     return done()
+
+
+@page(Permission.DECIDE, WRITE)
+def slack_link(request: HttpRequest, actor: Actor) -> HttpResponse:
+    return render(request, "account/_slack_code.html", {"code": slack_accounts.code_create(actor)})
+
+
+@page(None, WRITE)
+def slack_unlink(request: HttpRequest, actor: Actor) -> HttpResponse:
+    slack_accounts.account_unlink(actor)
+    return HttpResponseClientRefresh()
 
 
 def _through_provider(view: View) -> View:
@@ -137,6 +152,8 @@ urlpatterns = [
         _with_a_password(recovery_codes.view_recovery_codes),
         name="mfa_view_recovery_codes",
     ),
+    path("account/slack", slack_link, name="slack_link"),
+    path("account/slack/unlink", slack_unlink, name="slack_unlink"),
     path("account/tokens", token_create, name="token_create"),
     path("account/tokens/<int:token_id>/revoke", token_revoke, name="token_revoke"),
 ]

@@ -15,7 +15,7 @@ from ninja.parser import Parser
 from ninja.renderers import JSONRenderer
 
 from approvals.errors import Invalid, Refusal
-from console.api import calls, evidence, files, halts, requests, runs, workspaces
+from console.api import calls, evidence, files, halts, memories, requests, runs, workspaces
 from console.api.access import TokenAuth
 from console.http import errors
 from runs.config.problems import InvalidDocument, explain
@@ -73,6 +73,7 @@ api.add_router("", calls.router)
 api.add_router("", halts.router)
 api.add_router("", files.router)
 api.add_router("", workspaces.router)
+api.add_router("", memories.router)
 api.add_router("", evidence.router)
 
 

@@ -3,16 +3,16 @@
 from typing import Any
 
 from django.http.response import HttpResponseBase
-from ninja import Body, Router
+from ninja import Body, Router, Status
 from pydantic import BaseModel, Field
 
 from approvals import signing
 from approvals.actors import Permission
 from console.api.access import TokenAuth
-from console.api.schemas import Authorized, Page, RunOut, Words, download, replies
+from console.api.schemas import Authorized, FollowUpIn, Page, RunOut, Words, download, replies
 from console.http import file_transfer
 from runs import access
-from runs.actions import forking
+from runs.actions import following, forking
 from runs.config.fields import Count, Strict
 from runs.history import replay
 
@@ -59,6 +59,17 @@ def run_replay(request: Authorized, id: str, step: int) -> dict[str, Any]:
     """What the model was sent at that step's last attempt."""
     run = access.run_get(request.auth, id)
     return replay.request_of(run.id, replay.attempts_at(run.id, step)[-1])
+
+
+@router.post(
+    "/runs/{id}/follow-up",
+    response=replies(RunOut, 201),
+    operation_id="run_follow_up",
+    auth=TokenAuth(Permission.START),
+)
+def run_follow_up(request: Authorized, id: str, body: Body[FollowUpIn]) -> Status[RunOut]:
+    """Goes on with an ended run's conversation, once. Answers with the new run."""
+    return Status(201, RunOut.of(following.run_follow_up(request.auth, id, body.text)))
 
 
 @router.post(

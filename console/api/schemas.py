@@ -63,6 +63,10 @@ class ReauthorizeIn(ReasonIn):
     add: Limits
 
 
+class FollowUpIn(Strict):
+    text: Words
+
+
 class DecisionIn(ReasonIn):
     verdict: str
     digest: str = Field(description="The request's `digest`, as you read it.")
@@ -71,11 +75,14 @@ class DecisionIn(ReasonIn):
     arguments: dict[str, Any] | None = Field(
         default=None, description="With approve: all of the call's arguments, as edited."
     )
+    remember: Words | None = Field(
+        default=None, description="A memory, in which the reason or the answer becomes a note."
+    )
 
     def decision(self) -> Decision:
-        add = self.add.named() if self.add else None
+        add, said = self.add.named() if self.add else None, (self.reason or "", self.answer or "")
         return Decision(
-            self.verdict, self.digest, self.reason or "", self.answer or "", add, self.arguments
+            self.verdict, self.digest, *said, add, self.arguments, remember=self.remember or ""
         )
 
 

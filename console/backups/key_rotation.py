@@ -15,7 +15,7 @@ from runs.reports import audit
 _ENCRYPTED = (
     (Secret, ("encrypted",)),
     (EarlierSecret, ("encrypted",)),
-    (OAuthToken, ("access", "previous_access", "refresh")),
+    (OAuthToken, ("access", "previous_access", "refresh", "client")),
     (SigningKey, ("encrypted_private",)),
 )
 

@@ -13,7 +13,7 @@ from console.models import User
 from console.pages.common.run_filter import RunFilter
 from console.pages.settings import sections
 from runs import access
-from runs.actions import halting
+from runs.actions import halting, note_keeping
 from runs.config import catalog
 from runs.models import Breaker, Destination, Worker
 from runs.system import clock
@@ -44,6 +44,7 @@ def context(request: HttpRequest) -> dict[str, Any]:
         "is_new_installation": lambda: all(
             agent.demo for agent in catalog.current().document.agents.values()
         ),
+        "has_memories": lambda: bool(note_keeping.memories_for(user.actor)),
         "settings_places": sections.places,
         "area": request.path.split("/")[1],
         "clock": clock.now(),
@@ -74,5 +75,7 @@ def _open_breakers(actor: Actor) -> list[Breaker]:
 
 def _failing_destinations() -> list[str]:
     in_use = [name for name, to in catalog.current().document.notifications.items() if to.enabled]
-    failing = Destination.objects.filter(name__in=in_use).exclude(failing_since=None)
+    failing = Destination.objects.filter(name__in=in_use).exclude(
+        failing_since=None, socket_error=""
+    )
     return list(failing.order_by("name").values_list("name", flat=True))

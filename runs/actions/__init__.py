@@ -10,8 +10,10 @@ from approvals.errors import Conflict, Forbidden, Invalid, NotFound, Refusal, To
 from approvals.voting import Decision
 from runs.access import activities_for, parsed_id, request_get, requests_for, run_get, runs_for
 from runs.actions.deciding import request_decide, request_revoke, run_reauthorize
+from runs.actions.following import run_follow_up
 from runs.actions.forking import run_fork
 from runs.actions.halting import NewHalt, halt_create, halt_lift
+from runs.actions.note_keeping import note_add, note_correct, note_delete, notes_for
 from runs.actions.steering import (
     call_override,
     node_retry,
@@ -62,12 +64,17 @@ __all__ = [
     "halt_create",
     "halt_lift",
     "node_retry",
+    "note_add",
+    "note_correct",
+    "note_delete",
+    "notes_for",
     "parsed_id",
     "request_decide",
     "request_get",
     "request_revoke",
     "requests_for",
     "run_cancel",
+    "run_follow_up",
     "run_fork",
     "run_get",
     "run_message",

@@ -13,12 +13,14 @@ from approvals.models import Request, Vote
 from approvals.request_kinds import RequestKind
 from runs import journal
 from runs.access import request_get, run_get
+from runs.actions import note_keeping
 from runs.config import catalog
 from runs.config.fields import Limits
 from runs.core.conversation.builtin_tools import ASK_NODE
 from runs.core.decide import interruptions
 from runs.core.format import entries as e
 from runs.core.format.reasons import Reason
+from runs.core.format.request_keys import MAIL, NOTE
 from runs.core.format.workspaces import PUSH
 from runs.core.state import child_budgets
 from runs.core.values import jsontext
@@ -44,6 +46,8 @@ def request_decide(actor: Actor, request_id: uuid.UUID | str, decision: voting.D
     actor.require(Permission.DECIDE)
     request = request_get(actor, request_id)
     if request.subject is None:
+        if decision.remember:
+            raise Invalid("unknown_memory", "This request belongs to no run, so it has no memory.")
         with transaction.atomic():
             request = Request.objects.select_for_update().get(id=request.id)
             run_audit.of_vote(
@@ -62,6 +66,9 @@ def request_decide(actor: Actor, request_id: uuid.UUID | str, decision: voting.D
             _edit_and_approve(runs, actor, request, decision)
         else:
             _vote(runs, actor, request, decision)
+        if decision.remember:
+            said = decision.reason or decision.answer
+            note_keeping.keep_reason(actor, RunContext(runs.writer), decision.remember, said)
     request.refresh_from_db()
     return request
 
@@ -174,7 +181,7 @@ def _edit_and_approve(
         raise Invalid("not_editable", message)
     writer.add(e.RequestVoted(**_entry_fields(request, edit)))
     run_audit.of_vote(request, edit)
-    diff_shown = _diff_of(request)
+    shown = _beside_the_arguments(request)
     arguments = jsontext.dumps(decision.arguments)
     writer.add(e.CallEdited(call=request.part, arguments=arguments, by=actor.name))
     try:
@@ -185,8 +192,8 @@ def _edit_and_approve(
     interruptions.carry_on(writer, Reason.EDITED)
     journal.append(writer)
     request.refresh_from_db()
-    # Another branch can mean another parent, and so a diff that the editor has not read.
-    if request.state != "pending" or _diff_of(request) != diff_shown:
+    # An edit renders the call anew, which can bring in a diff or a recipient that nobody has read.
+    if request.state != "pending" or _beside_the_arguments(request) != shown:
         return
     try:
         _vote(runs, actor, request, replace(decision, digest=request.digest, arguments=None))
@@ -194,9 +201,11 @@ def _edit_and_approve(
         return  # The edit brought in a rule that needs other people. It waits for them.
 
 
-def _diff_of(request: Request) -> tuple[str, str] | None:
-    """Return the two trees whose difference a push sends, or None for any other call."""
-    return (push["before"], push["tree"]) if (push := request.facts.get(PUSH)) else None
+def _beside_the_arguments(request: Request) -> list[Any]:
+    """Return what a card shows of its call that the arguments do not say."""
+    push, mail = request.facts.get(PUSH, {}), request.facts.get(MAIL, {})
+    answered = [mail["to"], mail["cc"]] if request.tool.endswith("__reply") and mail else None
+    return [push.get("before"), push.get("tree"), answered, request.facts.get(NOTE)]
 
 
 def _vote(

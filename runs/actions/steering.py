@@ -27,7 +27,7 @@ def can_pause(state: State) -> bool:
 def why_not_resume(state: State) -> Conflict | None:
     """Return why a run in this state cannot be resumed, or None."""
     has_ended = state.status in (Status.CANCELLED, Status.FAILED)
-    if not (has_ended or state.pause or state.reason == Reason.SLEEP):
+    if not (has_ended or state.pause or state.reason in (Reason.SLEEP, Reason.ANSWER)):
         instead = " Re-authorize it instead." if state.request_of_kind(RequestKind.BUDGET) else ""
         message = "Only a run that is cancelled, failed, paused or asleep can be resumed."
         return Conflict("wrong_state", f"{message} {state.detail}{instead}")

@@ -15,10 +15,10 @@ from runs.config.http import OAuthConfig
 ASSERTION_SECONDS = 120
 
 
-def token_request(client: OAuthConfig) -> dict[str, Any]:
+def token_request(client: OAuthConfig, **more: str) -> dict[str, Any]:
     """Return the HTTP request that asks for a token. `client` has its secrets filled in.
 
-    Raises `ValueError` for a key that cannot sign.
+    `more` are further fields of its form. Raises `ValueError` for a key that cannot sign.
     """
     form = {"grant_type": "client_credentials", "scope": client.scope, "audience": client.audience}
     if client.refresh_token:
@@ -34,7 +34,7 @@ def token_request(client: OAuthConfig) -> dict[str, Any]:
     if client.private_key:
         form["client_assertion_type"] = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer"
         form["client_assertion"] = _assertion(client, client.private_key)
-    body = urlencode({name: value for name, value in form.items() if value})
+    body = urlencode({name: value for name, value in (form | more).items() if value})
     return {"method": "POST", "url": client.token_url, "headers": headers, "body": body}
 
 

@@ -11,17 +11,18 @@ from functools import lru_cache
 from typing import TypeVar
 
 from approvals import vault
-from runs.config import workspace_tools
+from runs.config import sources
 from runs.config.agent import PROBE, PROBE_CODE, PROBE_SKILL, AgentConfig, SkillConfig
 from runs.config.document import SECTIONS, Document
 from runs.config.fields import STORED, Strict
 from runs.config.flow import FlowConfig
 from runs.config.model import ModelConfig
 from runs.config.rule import matches
-from runs.config.server import INSTRUCTIONS, ServerTool, tool_name
+from runs.config.server import CONNECT, INSTRUCTIONS, ServerTool, tool_name
 from runs.config.tool import Tool
 from runs.config.tool_kinds import ToolConfig
 from runs.core.format.flow_graph import Vertex
+from runs.core.tools.http_requests import fill_secrets
 from runs.core.tools.rules import Rule
 from runs.core.values import jsontext
 from runs.core.values.cached import cached_property
@@ -39,7 +40,7 @@ class Catalog:
 
     revision: int
     document: Document
-    # The document's tools, its servers' and its workspaces', by the names that models use.
+    # The document's tools, and those of its servers and other sources, by their names for models.
     tools: dict[str, Tool]
     # The tools of servers that cannot be used, each with its reason unless it is switched off.
     unusable: dict[str, str]
@@ -54,6 +55,8 @@ class Catalog:
     encrypted_earlier_secrets: list[str] = field(default_factory=list)
     # The pin of each MCP server's instructions.
     instructions: dict[str, Pin] = field(default_factory=dict)
+    # The `token_key` of each server that an admin has connected, until its access ends.
+    connected: frozenset[str] = frozenset()
 
     @cached_property
     def any_agent(self) -> dict[str, AgentConfig]:
@@ -111,6 +114,18 @@ class Catalog:
         """
         versions = "".join(self.encrypted_secrets[name] for name in tool.address_secrets)
         return jsontext.digest(versions)[:16] if versions else None
+
+    def token_key(self, server: str) -> str:
+        """Return the key of a connected server's tokens. Another address gets none of them."""
+        url = fill_secrets(self.document.servers[server].url or "", self.secret)
+        return jsontext.digest(jsontext.dumps([CONNECT, server, url]))
+
+    def awaits_connecting(self, server: str) -> bool:
+        """Whether a server cannot be used until an admin signs in to it."""
+        config = self.document.servers.get(server)
+        if not (config and config.enabled and config.oauth == CONNECT):
+            return False
+        return self.token_key(server) not in self.connected
 
     @property
     def troubled_tools(self) -> set[str]:
@@ -203,19 +218,19 @@ def at(revision: int) -> Catalog:
     """
     rows = Definition.objects.filter(current=True).order_by("name")
     sections: dict[str, dict[str, Strict]] = {section: {} for section in SECTIONS}
-    digests, of_workspaces = {}, dict[str, str]()
+    digests, of_sources = {}, dict[str, str]()
     for section, name, digest, text in rows.values_list("section", "name", "body", "body__text"):
         assert digest and text
         sections[section][name] = _parse(SECTIONS[section], text)
         digests[section, name] = digest
-        if section == "workspaces":
-            of_workspaces |= workspace_tools.versions_of(name, json.loads(text))
+        if section in sources.SOURCES:
+            of_sources |= sources.versions_of(section, name, json.loads(text))
     stored = OAuthToken.objects.values_list("access", "previous_access", "refresh")
     tokens = [token for row in stored for token in row if token]
     halts = list(Halt.objects.filter(lifted_at=None).order_by("created_at"))
     document = Document.model_construct(None, **sections)
     tools: dict[str, Tool] = dict(document.tools)
-    for name, text in of_workspaces.items():
+    for name, text in of_sources.items():
         tools[name], digests["tools", name] = _tool_in(text), jsontext.digest(text)
     unusable, changed = {}, {}
     columns = ("server", "name", "tool", "tool__text", "problem", "change_json")
@@ -251,6 +266,7 @@ def at(revision: int) -> Catalog:
         deleted,
         earlier,
         instructions,
+        frozenset(OAuthToken.objects.exclude(client="").values_list("key", flat=True)),
     )
     # The lambda puts off decrypting the secrets until something is logged.
     logs.strike_with(lambda text: catalog.redact(text))
@@ -291,7 +307,7 @@ def tool_version(digest: str) -> Tool:
 
 def _tool_in(text: str) -> Tool:
     if "operation" in (data := json.loads(text)):
-        return workspace_tools.from_stored(data)
+        return sources.from_stored(data)
     return _parse(ServerTool, text) if "origin" in data else _parse(ToolConfig, text)
 
 

@@ -12,10 +12,11 @@ from django.db.models import Q
 from approvals import vault
 from approvals.actors import Actor, Permission
 from approvals.errors import Conflict, Invalid, NotFound
-from runs.config import catalog, credentials, pins, references, versions, workspace_tools
+from runs.config import catalog, credentials, pins, references, sources, versions
 from runs.config.agent import PROBE
 from runs.config.credentials import SHORTEST_SECRET
 from runs.config.document import Document, as_data, parse
+from runs.config.mailbox import MailboxConfig
 from runs.config.problems import InvalidDocument, Path
 from runs.config.trigger import TriggerConfig
 from runs.core.format.status import ENDED
@@ -23,7 +24,17 @@ from runs.core.tools.http_requests import SECRET_NAME
 from runs.core.values import jsontext
 from runs.core.values.redaction import SHORTEST_FRAGMENT
 from runs.core.values.sentences import counted
-from runs.models import Blob, Definition, EarlierSecret, Revision, Run, Secret, Trigger
+from runs.models import (
+    Blob,
+    Definition,
+    EarlierSecret,
+    Mailbox,
+    OAuthToken,
+    Revision,
+    Run,
+    Secret,
+    Trigger,
+)
 from runs.reports import audit
 from runs.system import clock, live_hints
 
@@ -88,9 +99,11 @@ def config_apply(
             _store_version(change, actor, note)
             if change.section == "servers":
                 pins.follow_definition(change.name, document.servers[change.name])
-            elif change.section == "workspaces" and change.after is not None:
-                for text in workspace_tools.versions_of(change.name, change.after).values():
+            elif change.section in sources.SOURCES and change.after is not None:
+                for text in sources.versions_of(change.section, change.name, change.after).values():
                     Blob.keep(text)
+                if change.section == "mailboxes":
+                    _read_soon(change.name, document.mailboxes[change.name])
             elif change.section == "triggers":
                 _reschedule_trigger(
                     change.name,
@@ -158,6 +171,9 @@ def delete_all(actor: Actor, config: catalog.Catalog, names: Collection[Name]) -
         )
         if section == "servers":
             pins.retire_server(name)
+            OAuthToken.objects.filter(key=config.token_key(name)).update(client="")
+        elif section == "mailboxes":
+            Mailbox.objects.filter(name=name).delete()
         elif section == "triggers":
             # If a run is polling for the trigger, a worker ends that run and then removes the row.
             Trigger.objects.filter(name=name, run=None).delete()
@@ -272,11 +288,19 @@ def _open_runs_of(section: str, name: str) -> list[str]:
             runs = runs.filter(pinned | Q(agent=PROBE, labels={"model": name}))
         case "tools":
             runs = runs.filter(checkpoint__contains=f'"tool":"{name}"')
-        case "servers" | "workspaces":
+        case "servers" | "workspaces" | "mailboxes" | "memories":
             runs = runs.filter(checkpoint__contains=f'"tool":"{name}__')
         case _:
             return []
     return [f"{counted(count, 'run')} under way"] if (count := runs.count()) else []
+
+
+def _read_soon(name: str, mailbox: MailboxConfig) -> None:
+    """Have a worker read a mailbox now. What it holds before this first happens is old mail."""
+    if mailbox.imap:
+        Mailbox.objects.update_or_create(name=name, defaults={"next_at": clock.moment()})
+    else:
+        Mailbox.objects.filter(name=name).delete()
 
 
 def _store_version(change: Change, actor: Actor, note: str = "") -> None:

@@ -96,7 +96,7 @@ def extracted(
             section["url"] = hide_in_query(section["url"], prefix)
         # These are not named after the tool, so that tools with the same credential share one
         # secret, and so its tokens.
-        oauth = section.get("oauth") or {}
+        oauth = section["oauth"] if isinstance(section.get("oauth"), dict) else {}
         for key in filter(oauth.get, ("client_secret", "private_key", "refresh_token")):
             oauth[key] = hide_always(f"oauth.{key}", oauth[key])
 
@@ -130,6 +130,10 @@ def extracted(
     for name, workspace in data.get("workspaces", {}).items():
         if (git := workspace.get("git") or {}).get("token"):
             git["token"] = hide_always(f"workspaces.{name}.token", git["token"])
+    for name, mailbox in data.get("mailboxes", {}).items():
+        hide_in(mailbox, f"mailboxes.{name}")
+        if password := mailbox.get("password"):
+            mailbox["password"] = hide_always(f"mailboxes.{name}.password", password)
     for name, provider in data.get("identity_providers", {}).items():
         secret = provider["client_secret"]
         provider["client_secret"] = hide_always(f"identity_providers.{name}.client_secret", secret)
@@ -139,6 +143,8 @@ def extracted(
     for name, destination in data.get("notifications", {}).items():
         for key in filter(destination.get, ("url", "secret")):
             destination[key] = hide_always(f"notifications.{name}.{key}", destination[key])
+        for key in ("bot_token", "app_token") if (slack := destination.get("slack")) else ():
+            slack[key] = hide_always(f"slack.{key}", slack[key])
     return Document.model_validate(data, context=STORED), credentials
 
 

@@ -14,10 +14,26 @@ from runs.core.tools.http_requests import SECRET
 Event = Literal["request", "exhausted", "failed", "cancelled", "succeeded"]
 
 
+class SlackConfig(Strict):
+    bot_token: Text
+    app_token: Text
+    channel: Text
+    # For GovSlack.
+    api_url: Text = "https://slack.com/api/"
+
+    @model_validator(mode="after")
+    def _has_each_token_in_its_place(self) -> Self:
+        check_address(self.api_url)
+        if self.bot_token.startswith("xapp-") or self.app_token.startswith("xox"):
+            raise ValueError("needs the token with xoxb- as `bot_token`, and xapp- as `app_token`")
+        return self
+
+
 class DestinationConfig(Strict):
     url: Text | None = None
     webhook: Text | None = None
     secret: Text | None = None
+    slack: SlackConfig | None = None
     events: Annotated[tuple[Event, ...], Field(min_length=1)] = ("request", "exhausted", "failed")
     groups: Names | None = None
     agents: Names | None = None
@@ -26,8 +42,9 @@ class DestinationConfig(Strict):
 
     @model_validator(mode="after")
     def _has_one_address(self) -> Self:
-        if bool(self.url) == bool(self.webhook) or bool(self.webhook) != bool(self.secret):
-            raise ValueError("needs either `url`, or `webhook` with `secret`")
+        ways = sum(map(bool, (self.url, self.webhook, self.slack)))
+        if ways != 1 or bool(self.webhook) != bool(self.secret):
+            raise ValueError("needs either `url`, `slack`, or `webhook` with `secret`")
         if self.webhook and not SECRET.match(self.webhook):
             check_address(self.webhook)
         return self

@@ -9,22 +9,26 @@ from runs.config.agent import AgentConfig, SkillConfig
 from runs.config.destination import DestinationConfig
 from runs.config.fields import Strict
 from runs.config.flow import FlowConfig
+from runs.config.mailbox import MailboxConfig
+from runs.config.memory import MemoryConfig
 from runs.config.model import ModelConfig
 from runs.config.problems import InvalidDocument, Path, Problem, explain, long_numbers
 from runs.config.rule import PoolConfig, RuleConfig
 from runs.config.server import ServerConfig, tool_name
 from runs.config.sign_in import IdentityProviderConfig, PersonRole, RoleConfig
+from runs.config.sources import SOURCES
 from runs.config.tool import ToolOptions
 from runs.config.tool_kinds import ToolConfig
 from runs.config.trigger import TriggerConfig
 from runs.config.workspace import WorkspaceConfig
-from runs.config.workspace_tools import tools_of
 from runs.core.values import jsontext
 
 SECTIONS: dict[str, type[Strict]] = {
     "models": ModelConfig,
     "servers": ServerConfig,
     "workspaces": WorkspaceConfig,
+    "mailboxes": MailboxConfig,
+    "memories": MemoryConfig,
     "tools": ToolConfig,
     "skills": SkillConfig,
     "rules": RuleConfig,
@@ -43,6 +47,8 @@ class Document(Strict):
     models: dict[str, ModelConfig] = Field(default_factory=dict)
     servers: dict[str, ServerConfig] = Field(default_factory=dict)
     workspaces: dict[str, WorkspaceConfig] = Field(default_factory=dict)
+    mailboxes: dict[str, MailboxConfig] = Field(default_factory=dict)
+    memories: dict[str, MemoryConfig] = Field(default_factory=dict)
     tools: dict[str, ToolConfig] = Field(default_factory=dict)
     skills: dict[str, SkillConfig] = Field(default_factory=dict)
     rules: dict[str, RuleConfig] = Field(default_factory=dict)
@@ -59,9 +65,9 @@ class Document(Strict):
     def _may_be_empty(cls, section: object) -> object:
         return {} if section is None else section
 
-    @field_validator("workspaces", mode="before")
+    @field_validator("workspaces", "memories", mode="before")
     @classmethod
-    def _a_workspace_may_be_bare(cls, section: object) -> object:
+    def _may_be_bare(cls, section: object) -> object:
         if not isinstance(section, dict):
             return section
         return {name: {} if each is None else each for name, each in section.items()}
@@ -96,9 +102,10 @@ class Document(Strict):
         for server, config in self.servers.items():
             for name, options in config.tools.items():
                 yield tool_name(server, name), ("servers", server, "tools", name), options
-        for workspace, definition in self.workspaces.items():
-            for name, its_tool in tools_of(workspace, definition).items():
-                yield name, ("workspaces", workspace), its_tool
+        for section, source in SOURCES.items():
+            for own_name, definition in getattr(self, section).items():
+                for name, its_tool in source.tools_of(own_name, definition).items():
+                    yield name, (section, own_name), its_tool
 
     def without(self, names: Collection[tuple[str, str]]) -> "Document":
         """Return a copy that lacks these definitions, each given as its section and name."""

@@ -24,16 +24,25 @@ from runs.config.fields import (
     template,
 )
 from runs.core.format.budget import DIMENSIONS
-from runs.core.format.flow_graph import FAILED_PORT, Edge, NodeKind, OnFailure, Vertex
+from runs.core.format.flow_graph import (
+    EVENT_PORT,
+    FAILED_PORT,
+    TIMEOUT_PORT,
+    Edge,
+    NodeKind,
+    OnFailure,
+    Vertex,
+)
 
 MOST_NODES = 100
+LONGEST_WAIT_SECONDS = 366 * 86_400
 _IDENTIFIER = r"[A-Za-z][A-Za-z0-9_]{0,39}"
 # CEL's own words, and the variables of a flow.
 _RESERVED = re.compile(
     "as|break|const|continue|else|false|for|function|if|import|in|let|loop|package|namespace|null"
     "|return|true|var|void|while|bool|bytes|double|int|list|map|string|type|uint|input|item|files"
 )
-_KINDS = ("for_each", "tool", "agent", "flow", "transform", "route", "join", "ask")
+_KINDS = ("for_each", "tool", "agent", "flow", "transform", "route", "join", "ask", "wait")
 _FOR_A_CHILD = ("agent", "flow", "arguments", "task", "files", "input_schema", "budget")
 _FOR_PEOPLE = ("approvals", "group", "four_eyes", "expires_seconds")
 _KEYS = {
@@ -45,6 +54,7 @@ _KEYS = {
     "route": ("arguments", "input_schema"),
     "join": ("input_schema",),
     "ask": ("arguments", "input_schema", "form", *_FOR_PEOPLE),
+    "wait": (),
 }
 
 
@@ -67,6 +77,18 @@ class Way(Strict):
     when: Text | None = None
 
 
+class Wait(Strict):
+    seconds: Annotated[Expiry, Field(le=LONGEST_WAIT_SECONDS)] | None = None
+    until: Text | None = None
+    events: bool = True
+
+    @model_validator(mode="after")
+    def _has_an_end(self) -> Self:
+        if bool(self.seconds) == bool(self.until):
+            raise ValueError("needs either `seconds` or `until`, so that the flow ends")
+        return self
+
+
 class NodeConfig(Strict):
     description: Text | None = None
     after: tuple[Text, ...] = ()
@@ -78,6 +100,7 @@ class NodeConfig(Strict):
     route: Annotated[tuple[Way, ...], Field(max_length=20)] | None = None
     join: Literal["all", "any"] | None = None
     ask: Annotated[Text, template("args")] | None = None
+    wait: Wait | None = None
     arguments: dict[str, Text] = Field(default_factory=dict)
     task: Text | None = None
     files: Text | None = None
@@ -140,6 +163,7 @@ class NodeConfig(Strict):
             "transform": self.transform,
             "route": self.route,
             "ask": self.ask,
+            "wait": self.wait,
         }
         return self.join or next(kind for kind, value in kinds.items() if value)
 
@@ -154,7 +178,9 @@ class NodeConfig(Strict):
 
     @property
     def ports(self) -> list[str]:
-        """The names of the ways out of a `route` node."""
+        """The names of the ways out of a `route` or a `wait` node."""
+        if self.wait:
+            return [EVENT_PORT, TIMEOUT_PORT] if self.wait.events else []
         return [way.name for way in self.route or ()]
 
     @property
@@ -165,6 +191,7 @@ class NodeConfig(Strict):
         }
         found |= {("arguments", name): source for name, source in self.arguments.items()}
         found |= {("route", at, "when"): way.when for at, way in enumerate(self.route or ())}
+        found["wait", "until"] = self.wait.until if self.wait else None
         return {place: source for place, source in found.items() if source}
 
     def requirement(self, name: str) -> Requirement:
@@ -183,6 +210,7 @@ class NodeConfig(Strict):
             pilot=self.pilot,
             tolerated=0 if is_share else self.tolerate,
             tolerated_percent=Decimal(self.tolerate.rstrip(" %") if is_share else 0),
+            takes_events=bool(self.wait and self.wait.events),
         )
 
 

@@ -63,7 +63,7 @@ class OAuthConfig(Strict):
         return {name: getattr(self, name) or "" for name in names}
 
 
-def check_one_authorization(oauth: OAuthConfig | None, headers: dict[str, str]) -> None:
+def check_one_authorization(oauth: OAuthConfig | str | None, headers: dict[str, str]) -> None:
     """Raise `ValueError` if both `oauth` and a header would set Authorization."""
     if oauth and "authorization" in map(str.lower, headers):
         raise ValueError("has `oauth`, which sets the Authorization header; remove one of them")

@@ -12,7 +12,7 @@ from runs.config.fields import NAME_PATTERN, NAME_RULE
 from runs.config.problems import Path, Problem, suggestion
 from runs.config.rule import Scoped, matches
 from runs.config.server import ServerToolOptions
-from runs.config.tool import ToolOptions
+from runs.config.tool import Tool, ToolOptions
 from runs.config.tool_kinds import TOOL_KINDS
 from runs.core.cel import expressions
 from runs.core.conversation.builtin_tools import DEFINITIONS
@@ -26,10 +26,11 @@ _WITH_SECRETS = {
     "models": ("api_key", "headers"),
     "servers": ("command", "env", "url", "headers", "oauth"),
     "workspaces": ("git",),
+    "mailboxes": ("password", "oauth"),
     "tools": tuple(TOOL_KINDS),
     "triggers": ("secret", "previous_secret"),
     "identity_providers": ("client_secret",),
-    "notifications": ("url", "webhook", "secret"),
+    "notifications": ("url", "webhook", "secret", "slack"),
 }
 
 
@@ -50,21 +51,10 @@ def broken(document: Document, secrets: Collection[str]) -> Iterator[Problem]:
     yield from _of_agents(document, tools)
     yield from _of_flows(document, tools)
     yield from of_rules_and_pools(document, tools)
-    runnable = document.runnable
-    for name, trigger in document.triggers.items():
-        if trigger.agent not in runnable:
-            hint = suggestion(trigger.agent, runnable, "agents")
-            yield Problem(
-                ("triggers", name, "agent"), f"names no agent (`{trigger.agent}`); {hint}"
-            )
-        if poll := trigger.poll:
-            yield from _not_a_read(tools, ("triggers", name, "poll", "tool"), poll.tool)
-            yield from _argument_problems(
-                tools, ("triggers", name, "poll", "arguments"), poll.tool, poll.arguments
-            )
+    yield from _of_triggers(document, tools)
     for name, destination in document.notifications.items():
         path = ("notifications", name, "agents")
-        yield from _unmatched(path, destination.agents or (), runnable, "agent")
+        yield from _unmatched(path, destination.agents or (), document.runnable, "agent")
 
 
 def of_rules_and_pools(document: Document, tools: Tools) -> Iterator[Problem]:
@@ -101,6 +91,27 @@ def _filled_argument_problems(
                 for used in tool.fill.keys() & expressions.fields_of(source or "true", "args"):
                     fix = f"give that tool a guard of its own, on `{tool.fill[used]}`"
                     yield Problem((*path, key), f"uses `args.{used}`, which {name} fills in; {fix}")
+
+
+def _of_triggers(document: Document, tools: Tools) -> Iterator[Problem]:
+    runnable = document.runnable
+    readable = [name for name, mailbox in document.mailboxes.items() if mailbox.imap]
+    for name, trigger in document.triggers.items():
+        path = ("triggers", name)
+        if trigger.agent not in runnable:
+            hint = suggestion(trigger.agent, runnable, "agents")
+            yield Problem((*path, "agent"), f"names no agent (`{trigger.agent}`); {hint}")
+        elif trigger.continue_ and trigger.agent in document.flows:
+            fix = "give the flow a `wait` node instead"
+            yield Problem((*path, "continue"), f"needs a conversation, and a flow has none; {fix}")
+        if poll := trigger.poll:
+            yield from _not_a_read(tools, (*path, "poll", "tool"), poll.tool)
+            where = (*path, "poll", "arguments")
+            yield from _argument_problems(tools, where, poll.tool, poll.arguments)
+        if trigger.mailbox and trigger.mailbox not in readable:
+            hint = suggestion(trigger.mailbox, readable, "mailboxes")
+            message = f"names no mailbox with `imap` (`{trigger.mailbox}`); {hint}"
+            yield Problem((*path, "mailbox"), message)
 
 
 def _of_tools(document: Document, tools: Tools) -> Iterator[Problem]:
@@ -160,7 +171,7 @@ def _of_flows(document: Document, tools: Tools) -> Iterator[Problem]:
                 hint = suggestion(node.tool, tools, "tools")
                 yield Problem((*where, "tool"), f"names no tool (`{node.tool}`); {hint}")
             elif node.tool:
-                yield from _run_by_its_caller(tools, (*where, "tool"), node.tool)
+                yield from _not_callable_here(tools, (*where, "tool"), node.tool)
                 yield from _argument_problems(
                     tools, (*where, "arguments"), node.tool, node.arguments
                 )
@@ -234,13 +245,15 @@ def _not_a_read(tools: Tools, path: Path, name: str) -> Iterator[Problem]:
     elif tools[name].effect != "read":
         yield Problem(path, f"must name a read, and `{name}` does not have `effect: read`")
     else:
-        yield from _run_by_its_caller(tools, path, name)
+        yield from _not_callable_here(tools, path, name)
 
 
-def _run_by_its_caller(tools: Tools, path: Path, name: str) -> Iterator[Problem]:
+def _not_callable_here(tools: Tools, path: Path, name: str) -> Iterator[Problem]:
     if tools[name].is_run_by_caller:
         why = "which has `caller: true`, so only a program that runs it can ask for it"
         yield Problem(path, f"names `{name}`, {why}")
+    elif isinstance(tool := tools[name], Tool) and tool.only_waits:
+        yield Problem(path, f"names `{name}`, which is only for agents; a flow has `wait` nodes")
 
 
 def _argument_problems(

@@ -64,6 +64,7 @@ class RuleConfig(Scoped):
     approvals: Approvals = 1
     group: Text | None = None
     four_eyes: bool = False
+    console_only: bool = False
     expires_seconds: Expiry | None = None
     escalate: Escalation | None = None
 
@@ -79,7 +80,14 @@ class RuleConfig(Scoped):
 
     @model_validator(mode="after")
     def _asks_if_it_says_whom(self) -> Self:
-        for key in ("approvals", "group", "four_eyes", "expires_seconds", "escalate"):
+        for key in (
+            "approvals",
+            "group",
+            "four_eyes",
+            "console_only",
+            "expires_seconds",
+            "escalate",
+        ):
             if self.then != "ask" and getattr(self, key) != RuleConfig.model_fields[key].default:
                 raise ValueError(f"has `{key}`, which goes only with `then: ask`")
         if self.escalate and not self.group:

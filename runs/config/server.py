@@ -2,9 +2,9 @@
 
 import re
 from functools import cached_property
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_serializer, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_serializer, model_validator
 
 from runs.config.confinement import ConfineConfig
 from runs.config.fields import ForeignToolSchema, Strict, Text, cel, check_address
@@ -17,6 +17,8 @@ from runs.core.tools.http_requests import SECRET
 from runs.core.values import jsontext
 
 LONGEST_NAME = 128
+# As `oauth`: an admin signs in to the server in a browser.
+CONNECT = "connect"
 # A server's `instructions` are listed and pinned beside its tools, under a name that no tool can
 # have.
 INSTRUCTIONS = ""
@@ -53,7 +55,16 @@ class Connection(Strict):
     cwd: Text | None = None
     confine: ConfineConfig | None = None
     headers: Headers = Field(default_factory=dict)
-    oauth: OAuthConfig | None = None
+    oauth: OAuthConfig | Literal["connect"] | None = None
+
+    @field_validator("oauth", mode="wrap")
+    @classmethod
+    def _is_a_client_or_connect(cls, oauth: Any, validate: Any, info: ValidationInfo) -> Any:
+        """A union's own errors would name both of its sides."""
+        if isinstance(oauth, str) and oauth != CONNECT:
+            raise ValueError("must be `connect`, or have `token_url` and `client_id`")
+        is_plain = oauth is None or isinstance(oauth, str)
+        return oauth if is_plain else OAuthConfig.model_validate(oauth, context=info.context)
 
     @model_validator(mode="before")
     @classmethod

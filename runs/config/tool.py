@@ -117,6 +117,11 @@ class Tool(ToolOptions):
         return False
 
     @property
+    def only_waits(self) -> bool:
+        """Whether a call sends nothing, and parks its run as `sleep` does."""
+        return False
+
+    @property
     def name_for_people(self) -> str | None:
         """The title that heads the tool's calls if it has no `summary`."""
         return self.input_schema.get("title")
@@ -138,3 +143,8 @@ class Tool(ToolOptions):
         lookup += self.preview.arguments.values() if self.preview else []
         summary = expressions.in_template(self.summary or "")
         return [source for source in (*summary, *lookup, self.unique, self.error_when) if source]
+
+
+def object_of(required: dict[str, Any], optional: dict[str, Any] | None = None) -> dict[str, Any]:
+    """Return the schema of a tool that has these arguments."""
+    return {"type": "object", "properties": required | (optional or {}), "required": [*required]}

@@ -1,4 +1,4 @@
-"""The schema of a schedule, a webhook or a poll: one definition under `triggers`."""
+"""The schema of one definition under `triggers`: a schedule, a webhook, a poll or a mailbox."""
 
 import re
 from collections.abc import Iterator
@@ -8,11 +8,16 @@ from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
-from pydantic import Field, ValidationInfo, field_validator, model_validator
+from pydantic import ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
 from runs.config.fields import AgentOrFlow, Seconds, Strict, Text, Zone, cel, check_expression
 
-_VARIABLES = {"cron": ("time",), "webhook": ("body", "headers"), "poll": ("item",)}
+_VARIABLES = {
+    "cron": ("time",),
+    "webhook": ("body", "headers"),
+    "poll": ("item",),
+    "mailbox": ("item",),
+}
 _ONLY_FOR = {"timezone": "cron", "missed": "cron", "overlap": "cron"} | dict.fromkeys(
     ("secret", "previous_secret", "when_busy"), "webhook"
 )
@@ -36,6 +41,8 @@ class PollConfig(Strict):
 
 
 class TriggerConfig(Strict):
+    model_config = ConfigDict(serialize_by_alias=True)
+
     agent: AgentOrFlow
     cron: Text | None = None
     timezone: Zone = "UTC"
@@ -51,10 +58,12 @@ class TriggerConfig(Strict):
     signs: Text = "{body}"
     when_busy: Literal["hold", "refuse"] | None = None
     poll: PollConfig | None = None
+    mailbox: Text | None = None
     when: Text | None = None
     input: Text | None = None
     dedupe: Text | None = None
     key: Text | None = None
+    continue_: bool | None = Field(default=None, alias="continue")
     enabled: bool = True
 
     @field_validator("cron")
@@ -78,13 +87,15 @@ class TriggerConfig(Strict):
 
     @model_validator(mode="after")
     def _is_of_one_kind(self, info: ValidationInfo) -> Self:
-        if [bool(self.cron), bool(self.secret or self.auth), bool(self.poll)].count(True) != 1:
-            raise ValueError("needs one of `cron`, `poll`, or `auth` with `secret`")
+        if sum(map(bool, (self.cron, self.secret or self.auth, self.poll, self.mailbox))) != 1:
+            raise ValueError("needs one of `cron`, `poll`, `mailbox`, or `auth` with `secret`")
+        if self.continue_ and not (self.key or self.cron or self.mailbox):
+            raise ValueError("has `continue`, so it needs a `key` to say which events go together")
         for key in sorted(self.model_fields_set & _ONLY_FOR.keys()):
             if _ONLY_FOR[key] != self.kind:
                 raise ValueError(f"has `{key}`, which goes only with a {_ONLY_FOR[key]}")
-        needed = {"cron": "input", "webhook": "secret", "poll": "dedupe"}[self.kind]
-        if not getattr(self, needed):
+        needed = {"cron": "input", "webhook": "secret", "poll": "dedupe"}.get(self.kind)
+        if needed and not getattr(self, needed):
             raise ValueError(f"is a {self.kind}, so it needs `{needed}`")
         for source in filter(None, (self.when, self.input, self.dedupe, self.key)):
             check_expression(source, _VARIABLES[self.kind], info)
@@ -123,11 +134,16 @@ class TriggerConfig(Strict):
         """
         if self.when_busy:
             return self.when_busy == "hold"
-        return self.sender not in _SENDERS_THAT_RETRY
+        return bool(self.mailbox) or self.sender not in _SENDERS_THAT_RETRY
+
+    @property
+    def continues(self) -> bool:
+        """Whether an event that belongs to an ended run goes on with that run's conversation."""
+        return bool(self.mailbox) if self.continue_ is None else self.continue_
 
     @property
     def kind(self) -> str:
-        return "cron" if self.cron else "poll" if self.poll else "webhook"
+        return next((key for key in ("cron", "poll", "mailbox") if getattr(self, key)), "webhook")
 
     @property
     def input_source(self) -> str:
@@ -141,7 +157,7 @@ class TriggerConfig(Strict):
         return (tick.astimezone(UTC) for tick in ticks)
 
     def first_due(self, now: datetime) -> datetime | None:
-        """Return when the trigger should first act, or None for a webhook or a disabled one."""
-        if not self.enabled or self.kind == "webhook":
+        """Return when the trigger should first act, or None if it does not act by the clock."""
+        if not (self.enabled and (self.cron or self.poll)):
             return None
         return next(self.ticks_after(now)) if self.cron else now

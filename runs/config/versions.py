@@ -12,6 +12,8 @@ NOUNS = {
     "models": "model",
     "servers": "server",
     "workspaces": "workspace",
+    "mailboxes": "mailbox",
+    "memories": "memory",
     "tools": "tool",
     "skills": "skill",
     "rules": "rule",

@@ -3,10 +3,9 @@
 from typing import Any, Literal, get_args
 
 from runs.config.fields import STORED
-from runs.config.tool import Tool
+from runs.config.tool import Tool, object_of
 from runs.config.workspace import WorkspaceConfig
 from runs.core.conversation.attachments import MOST_FILES
-from runs.core.values import jsontext
 
 Operation = Literal["shell", "read", "write", "edit", "push"]
 # The time that a call has beside its command and `setup`: to fetch, lay out and store the files.
@@ -42,18 +41,6 @@ class WorkspaceTool(Tool):
 def tools_of(name: str, config: WorkspaceConfig) -> dict[str, WorkspaceTool]:
     """Return a workspace's tools, by the names that models use."""
     return {f"{name}__{each}": _tool(name, each, config) for each in _operations(config)}
-
-
-def versions_of(name: str, data: dict[str, Any]) -> dict[str, str]:
-    """Return the text that is stored for each tool of a workspace, given its definition's data."""
-    operations = _operations(WorkspaceConfig.model_validate(data, context=STORED))
-    stored = ({"workspace": name, "operation": each, "definition": data} for each in operations)
-    return {f"{name}__{each['operation']}": jsontext.dumps(each) for each in stored}
-
-
-def from_stored(data: dict[str, Any]) -> WorkspaceTool:
-    config = WorkspaceConfig.model_validate(data["definition"], context=STORED)
-    return _tool(data["workspace"], data["operation"], config)
 
 
 def _operations(config: WorkspaceConfig) -> list[Operation]:
@@ -96,28 +83,28 @@ def _own(name: str, operation: Operation, config: WorkspaceConfig) -> dict[str, 
             return {
                 "description": _about_the_shell(name, config),
                 "summary": "Run {args.command}",
-                "input_schema": _schema({"command": command}, optional),
+                "input_schema": object_of({"command": command}, optional),
             }
         case "read":
             return {
                 "description": f"Read a file of the workspace {name}, or list a folder. "
                 "A file that is not text, such as an image or a PDF, is handed over as a file.",
                 "summary": "Read {args.path}",
-                "input_schema": _schema({"path": _PATH}),
+                "input_schema": object_of({"path": _PATH}),
             }
         case "write":
             return {
                 "description": f"Create or replace a file of the workspace {name}, "
                 "with any folders that it needs.",
                 "summary": "Write {args.path}",
-                "input_schema": _schema({"path": _PATH, "content": text}),
+                "input_schema": object_of({"path": _PATH, "content": text}),
             }
         case "edit":
             return {
                 "description": f"In a file of the workspace {name}, replace `old` with `new`. "
                 "`old` must be in the file exactly once, with the same spaces.",
                 "summary": "Edit {args.path}",
-                "input_schema": _schema(
+                "input_schema": object_of(
                     {"path": _PATH, "old": text | {"minLength": 1}, "new": text}
                 ),
             }
@@ -128,15 +115,13 @@ def _own(name: str, operation: Operation, config: WorkspaceConfig) -> dict[str, 
                 "branch of its repository, as one commit. New files that .gitignore names are left "
                 "out. Use a new branch, or one that you have pushed to. It never forces.",
                 "summary": "Push to {args.branch}: {args.message.trim().split('\\n')[0]}",
-                "input_schema": _schema({"branch": text | {"maxLength": 200}, "message": message}),
+                "input_schema": object_of(
+                    {"branch": text | {"maxLength": 200}, "message": message}
+                ),
                 # The remote's ref says whether a lost push arrived, so sending it again is safe.
                 "effect": "idempotent",
                 "timeout_seconds": _PUSH_SECONDS,
             }
-
-
-def _schema(required: dict[str, Any], optional: dict[str, Any] | None = None) -> dict[str, Any]:
-    return {"type": "object", "properties": required | (optional or {}), "required": [*required]}
 
 
 def _about_the_shell(name: str, config: WorkspaceConfig) -> str:

@@ -29,6 +29,9 @@ def perform(run: ClaimedRun, call: Call) -> None:
     if call.phase is Phase.SLEEPING:
         is_early = writer.now() < call.attempts.not_before
         text = "A message woke you early." if is_early else f"Slept {arguments['seconds']} seconds."
+        if call.awaits_mail:
+            has_news = run.state.conversation.has_unread_message
+            text = "Something has come in." if has_news else "The time is up, and no answer came."
         writer.resolve(call, "ok", text)
     elif not admission.confirm(run, call):
         return
@@ -36,7 +39,9 @@ def perform(run: ClaimedRun, call: Call) -> None:
         writer.resolve(call, "ok", call.arguments)
     elif call.tool == builtin_tools.ASK_HUMAN:
         writer.ask(RequestKind.QUESTION, arguments["question"], call=call, expires_at=run.expiry())
-    elif call.tool == builtin_tools.SLEEP:
+    elif call.awaits_mail and run.state.setup.is_dry_run:
+        writer.resolve(call, "simulated", "This is a dry run, so no answer can come.")
+    elif call.tool == builtin_tools.SLEEP or call.awaits_mail:
         writer.add(
             e.CallSleeping(call=call.id, until=writer.now() + int(arguments["seconds"] * 1000))
         )

@@ -19,6 +19,8 @@ from runs.config.destination import DestinationConfig
 from runs.core.tools.http_requests import fill_secrets
 from runs.core.values import notification_text
 from runs.core.values.retries import Backoff
+from runs.doors import slack
+from runs.inbox.outbox import CHANGED
 from runs.models import Destination, Notification
 from runs.system import clock, live_hints
 
@@ -43,7 +45,7 @@ def claim_due() -> list[str]:
 def deliver(name: str) -> None:
     """Send a destination its due notifications, and drop those that are no longer wanted.
 
-    A webhook gets one request for each. People get them together, as one message.
+    A webhook gets each by itself, and so does Slack what can be decided there. The rest go as one.
     """
     config, row = catalog.current(), Destination.objects.filter(name=name)
     if not (destination := config.document.notifications.get(name)):
@@ -57,14 +59,21 @@ def deliver(name: str) -> None:
     waiting.exclude(only_while_pending=None).exclude(only_while_pending__in=pending).delete()
     if not destination.enabled:
         waiting.delete()
+    elif not destination.slack:
+        waiting.filter(event=CHANGED).delete()
 
     batch = list(waiting.filter(retry_at__lte=Now()).order_by("due_at", "id")[:AT_ONCE])
-    for part in [[each] for each in batch] if destination.webhook else [batch] * bool(batch):
+    for part in _in_messages(destination, batch):
         row.update(next_at=Now() + HELD_FOR)
         sent = Notification.objects.filter(id__in=[each.id for each in part])
         try:
             if error := _send(config, destination, part):
                 return _record_failure(name, config.redact(error))
+        except slack.Refused as refusal:
+            if not refusal.retry_after:
+                return _record_failure(name, config.redact(str(refusal)))
+            row.update(next_at=Now() + timedelta(seconds=refusal.retry_after))
+            return None
         except notify.Rejected as rejection:
             sent.update(retry_at=Now() + timedelta(seconds=BACKOFF.max_seconds))
             row.update(failing_since=Coalesce("failing_since", Now()), error=str(rejection))
@@ -80,8 +89,18 @@ def deliver(name: str) -> None:
     return None
 
 
+def _in_messages(to: DestinationConfig, batch: list[Notification]) -> list[list[Notification]]:
+    alone = [each for each in batch if to.webhook or (to.slack and slack.has_a_message(each))]
+    ids = {each.id for each in alone}
+    together = [each for each in batch if each.id not in ids]
+    return [[each] for each in alone] + [together] * bool(together)
+
+
 def _send(config: catalog.Catalog, to: DestinationConfig, part: list[Notification]) -> str | None:
     """Send one message with these notifications, and return what went wrong, or None."""
+    if to.slack:
+        slack.send(config, to.slack, part)
+        return None
     address = fill_secrets(to.url or to.webhook or "", config.secret).strip()
     connection.close()
     if to.url:

@@ -1,9 +1,11 @@
 """OAuth tokens, renewed once for all workers: a rotating refresh token can be used only once."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
+from typing import Any
 
 from django.db import connection, transaction
 from django.db.models.functions import Now
@@ -21,7 +23,7 @@ from runs.models import OAuthToken, Revision
 from runs.system import clock
 
 TIMEOUT_SECONDS = 20
-USUAL_LIFE_SECONDS = 3600
+USUAL_LIFE_SECONDS, LONGEST_LIFE_SECONDS = 3600, 10**8
 # The errors that pass by themselves: those of RFC 6749 and RFC 8628, then Slack's.
 _PASSING_ERRORS = (
     *("server_error", "temporarily_unavailable", "slow_down"),
@@ -71,11 +73,15 @@ def current(config: Catalog, client: OAuthConfig, deadline: int) -> Token:
     )
     versions = [config.encrypted_secrets[name] for name in SECRET.findall(identity)]
     key = jsontext.digest("".join([identity, *versions]))
+    return under(key, partial(_renew, config, client), deadline, rotates=bool(client.refresh_token))
+
+
+def under(key: str, renew: Callable[[OAuthToken], Token], deadline: int, *, rotates: bool) -> Token:
+    """Return the token that is stored under a key. If it is due, one worker calls `renew`."""
     rows = OAuthToken.objects.filter(key=key)
     # A worker may be waiting for the database to store a new refresh token. Its claim must last
     # that long, because the old token must not be sent again.
-    patience = PATIENCE_SECONDS if client.refresh_token else 0
-    held_for = timedelta(seconds=TIMEOUT_SECONDS + 5 + patience)
+    held_for = timedelta(seconds=TIMEOUT_SECONDS + 5 + PATIENCE_SECONDS * rotates)
     try:
         while clock.now() < deadline:
             if usable := rows.filter(renew_at__gt=Now()).first():
@@ -88,7 +94,7 @@ def current(config: Catalog, client: OAuthConfig, deadline: int) -> Token:
                 row = persistently(rows.get)
                 ours = rows.filter(renewing_until=row.renewing_until)
                 try:
-                    return _renew(config, client, row)
+                    return renew(row)
                 finally:
                     persistently(partial(ours.update, renewing_until=Now()))
             connection.close()
@@ -113,8 +119,15 @@ def _renew(config: Catalog, client: OAuthConfig, row: OAuthToken) -> Token:
         filled["refresh_token"] = vault.decrypt(row.refresh).decode()
     filled["client_id"] = fill_secrets(client.client_id, config.secret)
     filled["certificate"] = fill_secrets(client.certificate or "", config.secret)
+    granted = ask(config, client.model_copy(update=filled))
+    granted = granted if client.refresh_token else granted | {"refresh_token": None}
+    return stored(row, granted, USUAL_LIFE_SECONDS, OAuthToken.save)
+
+
+def ask(config: Catalog, client: OAuthConfig, **more: str) -> dict[str, Any]:
+    """Return what an OAuth server grants a client whose secrets are filled in. Raises `NoToken`."""
     try:
-        request = oauth.token_request(client.model_copy(update=filled))
+        request = oauth.token_request(client, **more)
     except ValueError as error:
         raise NoToken(str(error), is_final=True) from None
     connection.close()
@@ -122,10 +135,10 @@ def _renew(config: Catalog, client: OAuthConfig, row: OAuthToken) -> Token:
     answer = http.exchange_and_wait(request, seconds=TIMEOUT_SECONDS, max_bytes=100_000)
     granted = jsontext.value_of(answer.text)
     granted = granted if isinstance(granted, dict) else {}
-    access, rotated = granted.get("access_token"), granted.get("refresh_token")
     # GitHub and Slack answer 200 with an error.
-    if not answer.status or answer.status >= 300 or (granted.get("error") and not access):
-        strike = Redactor([filled["refresh_token"] or "", *oauth.proofs_in(request)])
+    is_an_error = granted.get("error") and not granted.get("access_token")
+    if not answer.status or answer.status >= 300 or is_an_error:
+        strike = Redactor([*client.credentials.values(), *oauth.proofs_in(request)])
         said = result_checks.gist(strike(config.redact(answer.text)))
         raise NoToken(
             answer.trouble or f"Its server answered {answer.status}: {said}",
@@ -133,22 +146,29 @@ def _renew(config: Catalog, client: OAuthConfig, row: OAuthToken) -> Token:
             is_final=answer.was_tried,
             retry_after=answer.retry_after,
         )
-    if client.refresh_token and rotated and isinstance(rotated, str):
+    return granted
+
+
+def stored(
+    row: OAuthToken, granted: dict[str, Any], usual_life: int, save: Callable[[OAuthToken], object]
+) -> Token:
+    """Put what was granted into a row, `save` it, and return the token. Raises `NoToken`."""
+    access, rotated = granted.get("access_token"), granted.get("refresh_token")
+    if rotated and isinstance(rotated, str):
         row.refresh = vault.encrypt(rotated.encode())
     if not (access and isinstance(access, str)):
-        persistently(lambda: _store(row))
+        persistently(partial(_announced, save, row))
         raise NoToken("Its server's answer has no `access_token`.")
-
     life = str(granted.get("expires_in", "")).partition(".")[0]
-    seconds = min(int(life), 10**8) if life.isdecimal() else USUAL_LIFE_SECONDS
+    seconds = min(int(life), LONGEST_LIFE_SECONDS) if life.isdecimal() else usual_life
     row.previous_access, row.access = row.access, vault.encrypt(access.encode())
     row.renew_at = clock.to_datetime(clock.now() + 1000 * seconds - min(60_000, 500 * seconds))
-    persistently(lambda: _store(row))
+    persistently(partial(_announced, save, row))
     return Token(row.key, access, row.access, is_new=True)
 
 
 @transaction.atomic
-def _store(row: OAuthToken) -> None:
+def _announced(save: Callable[[OAuthToken], object], row: OAuthToken) -> None:
     # A new revision makes every process strike the new tokens from what any tool says.
     Revision.advance()
-    row.save()
+    save(row)

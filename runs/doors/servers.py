@@ -19,7 +19,7 @@ from runs.core.tools import result_checks
 from runs.core.tools.http_requests import fill_secrets, fill_secrets_in_url
 from runs.core.values import jsontext
 from runs.core.values.redaction import Redactor
-from runs.doors import oauth_tokens, sandboxes
+from runs.doors import connections, oauth_tokens, sandboxes
 from runs.models import Definition, Server
 from runs.system import blocking, clock, event_loop
 
@@ -141,7 +141,7 @@ def _listing(config: catalog.Catalog, name: str, to: Connection) -> pins.Listing
     """Ask a server for its tools, and again with a new OAuth token if it refuses an old one."""
     if to.confine and (why := sandboxes.problem()):
         raise Unavailable(f"It has `confine`, and never runs without a sandbox. {why}")
-    token = to.oauth and oauth_tokens.current(config, to.oauth, clock.now() + 30_000)
+    token = connections.token_of(config, name, to, clock.now() + 30_000)
     endpoint, value = endpoint_of(config, name, to), token.value if token else ""
     asking = functions.tools(endpoint) if to.python else mcp_adapter().tools(endpoint, value)
     connection.close()

@@ -1,7 +1,8 @@
 """The tool door's second half. Every call that leaves passes these in order, whoever makes it:
 
-admission again → halts → pin → sandbox → `unique` → pools → budget → breaker → rate limit →
-the intent is committed → secrets are added and it is sent → the result gate → the receipt.
+admission again → halts → pin → sign-in → sandbox → `unique` → pools → budget → breaker →
+rate limit → the intent is committed → secrets are added and it is sent → the result gate →
+the receipt.
 
 A call that its caller runs passes them twice: when it is offered, and when it is handed over.
 """
@@ -12,6 +13,7 @@ from dataclasses import replace
 from typing import assert_never
 
 from runs.config import catalog
+from runs.config.server import ServerTool
 from runs.config.tool import Tool
 from runs.core.decide import moves
 from runs.core.format import entries as e
@@ -23,7 +25,7 @@ from runs.core.tools import intents
 from runs.core.tools.intents import Cleared
 from runs.core.tools.responses import Response
 from runs.core.values.sentences import counted
-from runs.doors import admission, results, sandboxes, tool_kinds
+from runs.doors import admission, connections, results, sandboxes, tool_kinds
 from runs.doors.admission import shared_limits
 from runs.doors.tool_kinds import Attempt
 from runs.execution.claimed_run import ClaimedRun
@@ -138,6 +140,10 @@ def _clear(
         return halted
     if call.tool in run.catalog.changed:
         return _held_for_its_change(call.tool, run.catalog.changed[call.tool])
+    if isinstance(tool, ServerTool) and (
+        off := connections.holding(run.catalog, tool.origin.server)
+    ):
+        return off
     if tool.needs_a_sandbox and (unconfined := sandboxes.holding(call.tool)):
         return unconfined
     if absent := caller_waits.holding(run.writer, call):

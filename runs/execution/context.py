@@ -77,6 +77,11 @@ class RunContext:
             return self.input
         return Run.objects.only("input_json").get(id=self.state.relations.above[level].run).input
 
+    def trusted_input(self) -> Any:
+        """Return the input of the run above the first delegation. A model wrote any below it."""
+        above = self.state.relations.above
+        return self.input_at(next((at for at, x in enumerate(above) if not x.node), len(above)))
+
     def input_for(self, sources: Iterable[str | None], level: int) -> Any:
         """Return the input at `level` if any of these expressions reads it, or else None.
 

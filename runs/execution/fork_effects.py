@@ -152,7 +152,7 @@ def _first_origin(run_id: uuid.UUID) -> uuid.UUID:
 def _made_by_relatives(audience: Audience, run_id: uuid.UUID, call: Call) -> list[MadeEffect]:
     """Return the relatives' effects that resemble this call.
 
-    An effect that is in this run's own conversation must have the same arguments. For any other,
+    A settled effect in this run's own conversation must have the same arguments. For any other,
     the same tool is enough: a model that takes a step again rarely words its call the same way.
     """
     inherited, same = inherited_by(run_id), jsontext.fingerprint(call.tool, call.arguments)
@@ -164,7 +164,9 @@ def _made_by_relatives(audience: Audience, run_id: uuid.UUID, call: Call) -> lis
                 made
                 for made in made_by(relative)
                 if made.past.tool == call.tool
-                if made.seq > known_upto or jsontext.fingerprint(call.tool, made.arguments) == same
+                if made.seq > known_upto
+                or made.past.outcome != "done"
+                or jsontext.fingerprint(call.tool, made.arguments) == same
             )
             found += visible_to(audience, relative, alike)
     return found

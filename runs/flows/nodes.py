@@ -17,7 +17,7 @@ from runs.core.values import jsontext
 from runs.core.values.sentences import for_people, shorten
 from runs.execution import parent_child
 from runs.execution.claimed_run import ClaimedRun
-from runs.flows import children, crossing
+from runs.flows import children, crossing, waits
 
 # Who cancels a child that its flow no longer needs.
 _THE_FLOW = "its flow"
@@ -55,6 +55,8 @@ def _start(run: ClaimedRun, vertex: Vertex) -> None:
     writer, name, node = run.writer, vertex.name, run.flow.nodes[vertex.name]
     scope = crossing.Scope(run, vertex.sources)
     try:
+        if node.wait:
+            return writer.add(e.NodeStarted(node=name, until=waits.end_of(run, node.wait, scope)))
         crossed = _starting_value(run, vertex, scope)
         ways = (way.name for way in node.route or () if not way.when or scope.holds(way.when))
         if not (port := next(ways, "")) and node.route:
@@ -93,6 +95,8 @@ def _starting_value(run: ClaimedRun, vertex: Vertex, scope: crossing.Scope) -> A
 
 def _end(run: ClaimedRun, vertex: Vertex) -> None:
     writer, name, node = run.writer, vertex.name, run.state.node(vertex.name)
+    if vertex.kind == "wait":
+        return writer.add(waits.ended(run, vertex))
     if node.items:
         output, trouble = children.result_of(run, vertex)
         if trouble:

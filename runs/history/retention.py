@@ -30,6 +30,8 @@ from runs.models import (
     FileUse,
     JournalEntry,
     Loan,
+    Mail,
+    NoteUse,
     Output,
     Run,
     RunTerms,
@@ -106,7 +108,8 @@ def _purge(root: uuid.UUID, days: int, suspect: set[uuid.UUID]) -> bool:
         model.objects.filter(run__in=ids).delete()
     # Other runs may share what these held, so `workspace_objects.collect` decides what goes.
     WorkspaceRoot.objects.filter(run__in=ids).update(run=None)
-    CallerWait.objects.filter(run__in=ids).delete()
+    for other in (CallerWait, Mail, NoteUse):
+        other.objects.filter(run__in=ids).delete()
     Vote.objects.filter(request__subject__in=ids).delete()
     Request.objects.filter(subject__in=ids).delete()
     UniqueEffect.objects.filter(run__in=ids).update(outcome="That run has since been purged.")

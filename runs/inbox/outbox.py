@@ -4,7 +4,7 @@ import uuid
 from datetime import datetime
 from typing import Any
 
-from django.db.models import Exists, OuterRef
+from django.db.models import Exists, OuterRef, Q
 
 from approvals import quorum
 from approvals.models import Request
@@ -12,9 +12,12 @@ from runs.config import catalog
 from runs.config.agent import PROBE
 from runs.core.format.status import ENDED
 from runs.core.state.run_state import State
-from runs.models import Notification, Run
+from runs.models import Notification, Run, SlackMessage
 from runs.system import clock
 from runs.visibility import Viewer
+
+# The event that has a Slack message updated. No other kind of destination gets it.
+CHANGED = "changed"
 
 
 def request_opened(request: Request, *, is_of_an_item: bool = False) -> None:
@@ -29,6 +32,18 @@ def request_opened(request: Request, *, is_of_an_item: bool = False) -> None:
             escalated = data | {"escalated_to": each.escalate_to}
             at = each.escalates_at()
             _write(event, request.subject, escalated, [each.escalate_to], at, request.id)
+
+
+def messages_changed(which: Q) -> None:
+    """Queue an update of these Slack messages."""
+    destinations = catalog.current().document.notifications
+    if not (names := [name for name, each in destinations.items() if each.slack]):
+        return
+    rows, now = SlackMessage.objects.filter(which, destination__in=names), clock.moment()
+    Notification.objects.bulk_create(
+        Notification(uuid.uuid4(), name, CHANGED, {"message": str(row)}, now, now)
+        for row, name in rows.values_list("id", "destination")
+    )
 
 
 def run_stopped(run_id: uuid.UUID, before: State, state: State) -> None:
@@ -88,7 +103,7 @@ def _write(
             id=uuid.uuid4(),
             destination=name,
             event=event,
-            data=data | about,
+            data=data | about | (_slack_message(name, data) if destination.slack else {}),
             created_at=now,
             due_at=due_at or now,
             only_while_pending=only_while_pending,
@@ -96,6 +111,16 @@ def _write(
         for name, destination in destinations.items()
         if any(destination.wants(event, each, groups, audience or ()) for each in (agent, root))
     )
+
+
+def _slack_message(destination: str, data: dict[str, Any]) -> dict[str, str]:
+    """Make a request's row for Slack now, so that no change before it is posted goes unnoticed."""
+    if data.get("kind") not in ("approval", "question"):
+        return {}
+    row, _ = SlackMessage.objects.get_or_create(
+        destination=destination, request_id=data["request"], defaults={"id": uuid.uuid4()}
+    )
+    return {"message": str(row.id)}
 
 
 def _has_a_pending_twin(request: Request) -> bool:

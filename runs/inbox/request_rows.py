@@ -4,7 +4,7 @@ import json
 import uuid
 from typing import Any
 
-from django.db.models import F
+from django.db.models import F, Q
 
 from approvals import quorum
 from approvals.models import Request
@@ -14,6 +14,8 @@ from runs.core.values import jsontext
 from runs.inbox import outbox
 from runs.models import JournalEntry
 from runs.system import clock
+
+_CHANGES = (e.RequestVoted, e.RequestDecided, e.RequestRevised, e.RequestClosed)
 
 
 def mirror(run_id: uuid.UUID, state: State, records: list[e.Record]) -> None:
@@ -47,6 +49,10 @@ def mirror(run_id: uuid.UUID, state: State, records: list[e.Record]) -> None:
             Request.objects.filter(id=entry.request).update(
                 state=entry.state, closed_because=entry.why, closed_at=clock.to_datetime(at)
             )
+        if isinstance(entry, _CHANGES):
+            outbox.messages_changed(Q(request=entry.request))
+        elif isinstance(entry, e.ModelTold) and entry.by:
+            outbox.messages_changed(Q(request__in=[each.id for each in state.requests]))
 
 
 def _card_columns(

@@ -142,11 +142,14 @@ def check_room(name: str) -> None:
 
 
 @transaction.atomic
-def create(actor: Actor, new: NewRun, *then: e.Entry, abridged: str = "", **columns: Any) -> Run:
+def create(
+    actor: Actor, new: NewRun, *then: e.Entry, abridged: str = "", title: str = "", **columns: Any
+) -> Run:
     """Check and start a run, and return it.
 
     The entries in `then` follow its first entry, before any worker can see the run. If `abridged`
-    is given, the model reads that in place of the input.
+    is given, the model reads that in place of the input. `title` is for an agent without a
+    template for it.
     """
     agent, config = agent_for(actor, new.agent), catalog.current()
     _check_input(agent, new)
@@ -154,7 +157,7 @@ def create(actor: Actor, new: NewRun, *then: e.Entry, abridged: str = "", **colu
     check_authority(actor, new.agent, agent.full_budget, budget)
     check_room(new.agent)
 
-    uploaded = _uploaded(new.files)
+    uploaded, title = _uploaded(new.files), "" if agent.title else shorten(title, 100)
     started = e.RunStarted(
         agent=new.agent,
         agent_version=config.version_of(new.agent),
@@ -163,7 +166,7 @@ def create(actor: Actor, new: NewRun, *then: e.Entry, abridged: str = "", **colu
         abridged=abridged,
         budget=budget,
         by=actor.name,
-        title=title_of(new.agent, agent, new.input, () if agent.model else uploaded),
+        title=title or title_of(new.agent, agent, new.input, () if agent.model else uploaded),
         constraints=new.constraints,
         # Children inherit the `flow` label, so the dashboard can add up what a flow costs.
         labels=new.labels if agent.model else new.labels | {"flow": new.agent},

@@ -8,7 +8,7 @@ from approvals.models import Request
 from runs.config import catalog
 from runs.core.state.run_state import CHECKPOINT_VERSION
 from runs.limits import breakers, halts, notices, pools, rates, uniques
-from runs.models import Run, Trigger, Worker
+from runs.models import Mailbox, Run, Trigger, Worker
 
 AT_ONCE = 200
 
@@ -41,6 +41,8 @@ def _room(kind: str, name: str) -> int:
             return 0
         case "sandbox" if _lacks_a_sandbox():
             return 0
+        case "connect" if catalog.current().awaits_connecting(name):
+            return 0
         case "breaker":
             return breakers.room(name)
         case "changed" if name in catalog.current().changed:
@@ -58,12 +60,20 @@ def withdraw_if_over(notice: Request, held: Collection[str]) -> None:
         notices.withdraw(notice, "The tool is no longer held.")
     elif kind == "sandbox" and not _lacks_a_sandbox():
         notices.withdraw(notice, "A worker has a sandbox, or none is needed any more.")
+    elif kind == "connect" and not catalog.current().awaits_connecting(name):
+        notices.withdraw(notice, "The server is connected, or is switched off.")
     elif kind == "breaker" and not breakers.is_open(name):
         notices.withdraw(notice, "It is answering again, or no run needs it any more.")
     elif kind == "trigger" and _is_mended_or_off(name):
         notices.withdraw(notice, "The trigger works again, or is switched off.")
+    elif kind == "mailbox" and " " not in name and not _is_failing(name):
+        notices.withdraw(notice, "The mailbox can be read again, or is gone.")
     elif notice.kind == "pool" and key not in held:
         notices.withdraw(notice, "No run is waiting for it any more.")
+
+
+def _is_failing(mailbox: str) -> bool:
+    return Mailbox.objects.filter(name=mailbox).exclude(error="").exists()
 
 
 def _lacks_a_sandbox() -> bool:

@@ -7,7 +7,9 @@ from runs.models.config import Blob, Definition, EarlierSecret, OAuthToken, Revi
 from runs.models.inbound import Asked, CallerWait, Delivery, DeliveryFile, Seen, Trigger
 from runs.models.journal import File, FileUse, JournalEntry, Loan, Output, Run, Tombstone
 from runs.models.limits import Breaker, Halt, PoolUse, RateWindow, UniqueEffect
-from runs.models.outbox import Destination, Notification
+from runs.models.mail import Mail, Mailbox
+from runs.models.memory import Note, NoteUse
+from runs.models.outbox import Destination, Notification, SlackMessage
 from runs.models.reports import Activity, RunTerms, Tally
 from runs.models.servers import Pin, Server
 from runs.models.workers import Lease, RelayLease, Worker
@@ -30,6 +32,10 @@ __all__ = [
     "JournalEntry",
     "Lease",
     "Loan",
+    "Mail",
+    "Mailbox",
+    "Note",
+    "NoteUse",
     "Notification",
     "OAuthToken",
     "Output",
@@ -43,6 +49,7 @@ __all__ = [
     "Secret",
     "Seen",
     "Server",
+    "SlackMessage",
     "Tally",
     "Tombstone",
     "Trigger",

@@ -120,6 +120,8 @@ class OAuthToken(models.Model):
     access = models.TextField(default="")
     previous_access = models.TextField(default="")
     refresh = models.TextField(default="")
+    # For a server that an admin has connected: its OAuth client as JSON, until its access ends.
+    client = models.TextField(default="", db_default="")
     renew_at = models.DateTimeField(db_default=Now())
     # Set by the one worker that is asking for a new token.
     renewing_until = models.DateTimeField(db_default=Now())

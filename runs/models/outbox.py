@@ -39,6 +39,29 @@ class Destination(models.Model):
     error = models.TextField(default="")
     delivered_at = models.DateTimeField(null=True)
     dropped = models.IntegerField(default=0)
+    # For Slack: why a worker cannot hear its buttons.
+    socket_error = models.TextField(default="", db_default="")
 
     def __str__(self) -> str:
         return self.name
+
+
+class SlackMessage(models.Model):
+    """The message in Slack that stands for a request, and is kept in step with it."""
+
+    id = models.UUIDField(primary_key=True)
+    destination = models.TextField()
+    request = models.ForeignKey("approvals.Request", models.CASCADE, related_name="+")
+    # Where it is. Both are empty until it has been posted.
+    channel = models.TextField(default="")
+    ts = models.TextField(default="")
+    # The digest of what it shows.
+    shown = models.TextField(default="")
+
+    class Meta:
+        constraints = (
+            models.UniqueConstraint(fields=["destination", "request"], name="one_slack_message"),
+        )
+
+    def __str__(self) -> str:
+        return f"{self.request_id} in {self.destination}"

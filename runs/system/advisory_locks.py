@@ -14,6 +14,7 @@ class Lock(IntEnum):
     FORKS = 5
     REVISION = 6
     WORKSPACE_OBJECTS = 7
+    NOTES = 8
     # The first release's name.
     LINEAGE = FORKS
 

@@ -55,7 +55,10 @@ def deliver_in_turn(firing: Firing, event: Event) -> Delivery:
     except TooBusy as refusal:
         if not firing.config.holds_when_busy:
             raise
-        return _hold(firing, event, refusal)
+        is_halted = refusal.code == "halted"
+        return hold(
+            firing, event, "Triggers were halted." if is_halted else "Its agent's queue was full."
+        )
 
 
 def release(firing: Firing) -> None:
@@ -93,14 +96,14 @@ def _held(firing: Firing) -> QuerySet[Delivery]:
     return firing.row.deliveries.filter(outcome="held").order_by("id")
 
 
-def _hold(firing: Firing, event: Event, refusal: TooBusy) -> Delivery:
+def hold(firing: Firing, event: Event, why: str) -> Delivery:
+    """Keep an event for later. If the backlog is full, the outcome is `refused`."""
     so_far = _held(firing).aggregate(count=Count("id"), size=Sum("size", default=0))
     if so_far["count"] >= MOST_EVENTS or so_far["size"] >= MOST_BYTES:
         events = counted(so_far["count"], "event")
         why = f"It holds {events} and has room for no more, so it turns senders away."
         firing.fail(why)
         return Delivery(outcome="refused", why=why)
-    why = "Triggers were halted." if refusal.code == "halted" else "Its agent's queue was full."
     return firing.keep(event, "held", why, thread=firing.thread_of(event))
 
 

@@ -3,6 +3,7 @@
 import logging
 import uuid
 from collections.abc import Callable
+from dataclasses import replace
 
 from django.db import transaction
 from django.db.models import QuerySet
@@ -10,7 +11,7 @@ from django.db.models import QuerySet
 from approvals.actors import Actor, Permission, Role
 from approvals.errors import NotFound, Refusal, TooBusy
 from runs import journal
-from runs.actions import recheck_rules
+from runs.actions import following, recheck_rules
 from runs.config import catalog
 from runs.config.trigger import TriggerConfig
 from runs.core.cel import expressions
@@ -19,13 +20,15 @@ from runs.core.decide import interruptions
 from runs.core.format import entries as e
 from runs.core.format.reasons import Reason
 from runs.core.format.status import ENDED
+from runs.core.state.run_state import State
 from runs.core.tools.responses import NewFile
 from runs.core.values import jsontext
 from runs.core.values.sentences import shorten
+from runs.execution import mail_threads
 from runs.execution.parent_child import LockedTree
 from runs.launch import starting
 from runs.limits import notices
-from runs.models import Delivery, DeliveryFile, Run, Seen, Trigger, large_rows
+from runs.models import Delivery, DeliveryFile, Mail, Run, Seen, Trigger, large_rows
 from runs.reports import audit
 from runs.system import clock, live_hints
 from runs.triggers import inputs
@@ -142,43 +145,82 @@ class Firing:
 
     def open_runs(self, thread: str) -> list[LockedTree]:
         """Lock and return this trigger's open runs on a thread, including forks."""
-        runs = Run.objects.filter(thread=thread, thread__gt="", labels__trigger=self.row.name)
-        ids = runs.exclude(state__in=ENDED).order_by("created_at").values_list("id", flat=True)
-        return [tree for tree in map(LockedTree, ids) if tree.writer.state.status not in ENDED]
+        return _locked_if_open(self._runs_on(thread))
 
     def thread_of(self, event: Event) -> str:
         """Return the thread that the runs for an event's `key` share."""
-        return f"trigger {_identity(self.config.key, event)}" if self.config.key else NO_KEY
+        key = self.config.key or "item.thread" * bool(self.config.mailbox)
+        return f"trigger {_identity(key, event)}" if key else NO_KEY
+
+    def _runs_on(self, thread: str) -> QuerySet[Run]:
+        return Run.objects.filter(thread=thread, thread__gt="", labels__trigger=self.row.name)
 
     def _act(self, event: Event, identities: list[str], check_turn: TurnCheck | None) -> Outcome:
-        """Ignore an event, add it to the open runs with its `key`, or start a run for it."""
-        config, name = self.config, self.row.name
+        """Ignore an event, or bring it to a run."""
+        config = self.config
         if duplicate := self._duplicate(identities):
             return duplicate
         event.prepare(config.when, config.dedupe, config.key, config.input_source)
-        if config.when and not event.holds(config.when):
+        mail = Mail.objects.filter(id=event.sent_as[0]).first() if config.mailbox else None
+        # `when` and `dedupe` choose the threads to work on, and keep no answer from its run.
+        is_an_answer = mail and Mail.objects.filter(thread=mail.thread, at__lt=mail.at).exists()
+        if config.when and not is_an_answer and not event.holds(config.when):
             # The `dedupe` value stays unused: the same thing may come again in a wanted state.
             identities += [jsontext.digest(f"ignored {event.json}")] if config.poll else []
             return self._duplicate(identities) or ("ignored", "Its `when` is false.", None)
-        if config.dedupe:
+        if config.dedupe and not is_an_answer:
             identities.append(_identity(config.dedupe, event))
             if duplicate := self._duplicate(identities):
                 return duplicate
-        thread = self.thread_of(event)
-        trees = self.open_runs(thread) if config.key else []
+        by_mail = mail_threads.runs_on(mail.mailbox, mail.thread) if mail else []
+        outcome = self._bring(event, [run.id for run in by_mail], check_turn)
+        if mail:
+            Mail.objects.filter(id=mail.id).update(run=outcome[2])
+        return outcome
+
+    def _bring(
+        self, event: Event, by_mail: list[uuid.UUID], check_turn: TurnCheck | None
+    ) -> Outcome:
+        """Add an event to the open runs that it belongs to, or start the next run for it."""
+        config, thread = self.config, self.thread_of(event)
+        runs = self._runs_on(thread) | Run.objects.filter(id__in=by_mail)
+        # With the last run locked, no person can follow it up unseen.
+        last = _last_locked(runs.filter(agent=config.agent)) if config.continues else None
+        trees = _locked_if_open(runs) if thread != NO_KEY else []
         if check_turn:
             check_turn(thread, bool(trees))
         if trees:
-            news = inputs.news(name, config, event)
-            for writer in [writer for tree in trees for writer in (tree.writer, *tree.below)]:
-                if writer.state.status not in ENDED:
-                    _tell(writer, news)
-            return "added", "A run with its `key` is open.", trees[0].writer.run_id
+            tell_all(trees, self._news(event), event, config.input_source)
+            why = (
+                "A run on its thread is open."
+                if config.mailbox
+                else "A run with its `key` is open."
+            )
+            return "added", why, trees[0].writer.run_id
         if config.cron and config.overlap == "skip" and (trees := self.open_runs(thread)):
             return "skipped", "Its last run is still under way.", trees[0].writer.run_id
-        new, abridged = inputs.new_run(name, config, event)
-        run = starting.create(self.actor, new, abridged=abridged, thread=thread)
-        return "started", "Its model reads an outline of it." * bool(abridged), run.id
+        if last and not following.why_not_follow(*last):
+            return "started", "It goes on with an earlier run.", self._follow(*last, event, thread)
+        new, abridged = inputs.new_run(self.row.name, config, event)
+        title = jsontext.parse(event.evaluate("item.subject")) if config.mailbox else ""
+        run = starting.create(self.actor, new, abridged=abridged, title=title, thread=thread)
+        is_outlined = bool(abridged and not config.mailbox)
+        return "started", "Its model reads an outline of it." * is_outlined, run.id
+
+    def _news(self, event: Event) -> e.EventArrived:
+        return inputs.news(
+            self.row.name, self.config.input_source, event, self.config.mailbox or ""
+        )
+
+    def _follow(self, last: Run, state: State, event: Event, thread: str) -> uuid.UUID:
+        """Start the run that has an ended run's conversation, and then this event."""
+        # A bounce says nothing of the task, and rules and memories read the input.
+        if self.config.mailbox and event.holds("item.automatic == 'bounce'"):
+            labels = {"trigger": self.row.name}
+            new = starting.NewRun(agent=last.agent, input=last.input, labels=labels)
+        else:
+            new = inputs.new_run(self.row.name, self.config, event)[0]
+        return following.follow(self.actor, last, state, new, [self._news(event)], thread=thread).id
 
     def _duplicate(self, identities: list[str]) -> Outcome | None:
         if not (
@@ -232,6 +274,34 @@ def _identity(source: str, event: Event) -> str:
     if (value := event.evaluate(source)) in ("null", '""'):
         raise expressions.ExpressionError(f"`{source}` is empty, so it tells no event from another")
     return jsontext.fingerprint("", value)
+
+
+def _locked_if_open(runs: QuerySet[Run]) -> list[LockedTree]:
+    ids = runs.exclude(state__in=ENDED).order_by("created_at").values_list("id", flat=True)
+    return [tree for tree in map(LockedTree, ids) if tree.writer.state.status not in ENDED]
+
+
+def _last_locked(runs: QuerySet[Run]) -> tuple[Run, State] | None:
+    """Lock the newest of these runs, or the last that has followed it, and return its state."""
+    last = runs.order_by("-created_at").first()
+    while last:
+        state = LockedTree(last.id).writer.state
+        if not (later := last.follow_ups.first()):
+            return last, state
+        last = later
+    return None
+
+
+def tell_all(trees: list[LockedTree], news: e.EventArrived, event: Event, source: str) -> None:
+    """Add an event to each open run of these trees. `source` makes a `wait` node's output of it."""
+    for writer in [writer for tree in trees for writer in (tree.writer, *tree.below)]:
+        if writer.state.status not in ENDED:
+            is_awaited = any(
+                vertex.takes_events and not writer.state.node(vertex.name).has_ended
+                for vertex in writer.state.graph
+            )
+            value = inputs.for_a_wait(source, event) if is_awaited else ""
+            _tell(writer, replace(news, value=value))
 
 
 def _tell(writer: journal.JournalWriter, news: e.EventArrived) -> None:

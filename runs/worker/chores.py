@@ -12,17 +12,19 @@ from django.conf import settings
 from django.db import Error, InterfaceError, OperationalError, connection
 
 from runs.config import catalog
-from runs.doors import notifications, sandboxes, servers
+from runs.doors import notifications, sandboxes, servers, slack
 from runs.execution.leases import Leaseholder
 from runs.history import retention
 from runs.journal import workspace_objects
 from runs.models import Worker
 from runs.reports import late_changes
 from runs.triggers import clockwork
+from runs.triggers.mail import reader
 from runs.worker import sweeper
 from runs.worker.pulse import Pulse
 
 SWEEP_SECONDS = 0.5
+_WHEN_DUE = ("triggers", "mailboxes", "notifications", "servers")
 
 T = TypeVar("T")
 Job = Callable[[], None]
@@ -36,11 +38,11 @@ class Chores:
         # Where jobs go that may take long, so that one which hangs delays no other.
         self.hand_over: Callable[[Job], object] = _in_a_thread
         self._leases, self._wake = leases, wake
-        self._pulse = Pulse()
+        self._pulse, self._slack = Pulse(), slack.Listeners()
         self._not_purged: set[uuid.UUID] = set()
         self._purging = threading.Lock()
         self._stopped = threading.Event()
-        self._due = {name: threading.Event() for name in ("triggers", "notifications", "servers")}
+        self._due = {name: threading.Event() for name in _WHEN_DUE}
         self._threads: list[threading.Thread] = []
 
     def start(self) -> None:
@@ -51,9 +53,11 @@ class Chores:
         self._repeat(self._beat, min(1.0, settings.LEASE_SECONDS / 4))
         self._repeat(self.sweep, SWEEP_SECONDS)
         self._repeat(self.fire_triggers, 0, when="triggers")
+        self._repeat(self._read_mail, 0, when="mailboxes")
         self._repeat(self._notify, 1, when="notifications")
         self._repeat(self._check_servers, 2, when="servers")
         self._repeat(servers.close_unused, 2)
+        self._repeat(self._slack.tend, 2)
         self._repeat(partial(self._aside, self._purge), 60)
         self._repeat(self.check_the_sandbox, 5)
         self._repeat(sandboxes.evict, 60)
@@ -67,6 +71,7 @@ class Chores:
         with suppress(Error):
             self._leases.retire()
         servers.close_all()
+        self._slack.close()
 
     def sweep(self) -> None:
         held = [lease.run_id for lease in self._leases.held]
@@ -99,6 +104,10 @@ class Chores:
                 workspace_objects.collect()
             finally:
                 self._purging.release()
+
+    def _read_mail(self) -> None:
+        for name in [] if self._leases.stopping else reader.claim_due():
+            self._aside(partial(reader.read, name))
 
     def _notify(self) -> None:
         for name in [] if self._leases.stopping else notifications.claim_due():

@@ -15,6 +15,7 @@ from runs.doors import admission, builtin_calls, model_calls, recovery, tool_cal
 from runs.execution.claimed_run import ClaimedRun
 from runs.flows import nodes
 from runs.journal import Overtaken
+from runs.memory import recall
 from runs.system import blocking
 
 # How long a run may go on making moves that send nothing, before it lets other runs move.
@@ -59,6 +60,7 @@ def _move(
         case moves.AskModel() if run.lease.is_errand:
             _hand_back(run, Reason.NEXT_IN_LINE)
         case moves.AskModel():
+            recall.refresh(run)
             return move if loop_guard.allow_another_step(run.writer, run.agent.patience) else None
         case moves.Send():
             return move

@@ -80,6 +80,7 @@ UNION ALL (SELECT 'chore', 'triggers' FROM runs_delivery WHERE outcome = 'held' 
 UNION ALL
 (SELECT 'chore', 'notifications' FROM runs_notification
  WHERE due_at <= now() AND retry_at <= now() LIMIT 1)
+UNION ALL (SELECT 'chore', 'mailboxes' FROM runs_mailbox WHERE next_at <= now() LIMIT 1)
 UNION ALL (SELECT 'chore', 'servers' FROM runs_server WHERE next_at <= now() LIMIT 1)
 UNION ALL
 SELECT 'notice', id::text FROM approvals_request WHERE subject IS NULL AND state = 'pending'
@@ -95,7 +96,7 @@ def sweep(
     """Do what is due. Return whether a queued run has waited so long that its wake-up may be lost.
 
     `aside` is given the work that can take minutes, so that timers and leases do not wait for it.
-    `on_due` is told if `triggers`, `notifications` or `servers` have something due.
+    `on_due` is told if `triggers`, `mailboxes`, `notifications` or `servers` have something due.
     """
     due = defaultdict(list)
     with preparing_cursor() as cursor:

@@ -13,6 +13,7 @@ from runs.models import Run
 from runs.system import wakeups
 from tests.support import chromium, shifted_clock
 from tests.support.clients import signed_in
+from tests.support.mail import Desk, Dovecot
 from tests.support.processes import MANAGE, Process, free_port, is_listening
 from tests.support.staff import Staff
 from tests.support.waiting import until
@@ -70,6 +71,20 @@ def remote(world, tmp_path):
     server = GitServer(tmp_path).give_to(world)
     yield server
     server.stop()
+
+
+@pytest.fixture(scope="session")
+def dovecot():
+    server = Dovecot()
+    yield server
+    server.close()
+
+
+@pytest.fixture
+def desk(world, dovecot):
+    desk = Desk(world, dovecot)
+    yield desk
+    desk.smtp.stop()
 
 
 def empty_tables():

@@ -23,3 +23,5 @@ needs_node = _needs(
 needs_langgraph = _needs("LangGraph", (PEERS / ".venv/installed").exists())
 needs_promtool = _needs("promtool", shutil.which("promtool"))
 needs_redis = _needs("Redis", shutil.which("redis-server"))
+DOVECOT = shutil.which("dovecot") or shutil.which("/usr/sbin/dovecot")
+needs_dovecot = _needs("Dovecot", DOVECOT)

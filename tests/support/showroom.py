@@ -5,7 +5,7 @@ import json
 from approvals.actors import Role
 from console.accounts import tokens, users
 from console.models import User
-from runs.actions import halting, steering
+from runs.actions import following, halting, note_keeping, steering
 from runs.config import changes
 from runs.doors import servers
 from runs.journal import files
@@ -36,6 +36,7 @@ def fill(world, text):
     add_deliveries(world, text)
     add_children(world, text)
     add_flows(world, text)
+    add_mail_and_notes(world, text)
     halting.halt_lift(OPERATOR, halting.halt_create(OPERATOR, _halt("effects", None, text)).id)
     halting.halt_create(OPERATOR, _halt("tool", "ledger", text))
     visitor, _ = users.user_add(ADMIN, "visitor", Role.MANAGER, ["auditors"])
@@ -79,6 +80,25 @@ def configure(world, text):
         identity_providers={"acme": provider | {"label": text, "roles": {"manager": [text]}}},
         roles={"manager": {"require_totp": False}},
     )
+
+
+def add_mail_and_notes(world, text):
+    nowhere = {"imap": "imap://127.0.0.1:1", "smtp": "smtp://127.0.0.1:1"}
+    clerk = {"model": "model", "instructions": text, "tools": ["desk__*", "notes__*"]}
+    slack = {"bot_token": "xoxb-unused", "app_token": "xapp-unused", "channel": text}
+    world.configure(
+        mailboxes={"desk": nowhere | {"address": "a@shop.example", "password": "${secret:shop}"}},
+        memories={"notes": {"scope": "input.text", "description": text}},
+        servers={"hosted": {"url": "http://127.0.0.1:1/mcp", "oauth": "connect"}},
+        agents={"clerk": clerk},
+        triggers={"mail": {"agent": "clerk", "mailbox": "desk"}},
+        notifications={"team": {"slack": slack | {"api_url": "http://127.0.0.1:1"}}},
+    )
+    note = note_keeping.note_add(OPERATOR, "notes", text, text)
+    mail = ("desk__send", {"to": "b@buyer.example", "subject": "Bolts", "text": text})
+    asked = calls(mail, ("notes__forget", {"id": note.id}))
+    first = world.run(says(text), asked, agent="clerk", input={"text": text})
+    world.work(following.run_follow_up(OPERATOR, first.id, text))
 
 
 def add_runs(world, text, **fields):

@@ -112,6 +112,7 @@ def what_is(node: NodeConfig) -> str:
         "all": "Join all",
         "any": "Join any",
         "ask": "A form" if node.form else "A person",
+        "wait": "Wait for an event" if node.ports else "Wait",
     }[node.kind]
 
 

@@ -27,6 +27,7 @@ from runs import access, journal
 from runs.config import catalog
 from runs.core.conversation.builtin_tools import ASK_NODE, DEFINITIONS, DELEGATE
 from runs.core.format import entries as e
+from runs.core.format.request_keys import MAIL
 from runs.core.format.workspaces import PUSH
 from runs.core.model import proxied_requests
 from runs.core.state.call_state import Call
@@ -38,6 +39,7 @@ from runs.history import replay, rule_suggestions, workspace_diffs
 from runs.journal import files
 from runs.launch import external_runs
 from runs.limits import pools
+from runs.memory import recall
 from runs.models import Breaker, Halt, Output, Run
 from runs.system import clock
 from runs.worker.after_restore import RESTORER
@@ -85,6 +87,14 @@ class SharedCard(BaseCard):
     def trigger(self) -> str:
         kind, _, name = self.request.facts["blocked_on"].partition(" ")
         return name if kind == "trigger" and name in catalog.current().document.triggers else ""
+
+    @property
+    def to_mend(self) -> tuple[str, str] | None:
+        """The section and the name of the mailbox or the server that needs an admin."""
+        kind, _, rest = self.request.facts["blocked_on"].partition(" ")
+        section = {"mailbox": "mailboxes", "connect": "servers"}.get(kind, "")
+        name = rest.partition(" ")[0]
+        return (section, name) if name in getattr(catalog.current().document, section, ()) else None
 
     @cached_property
     def breaker(self) -> Breaker | None:
@@ -213,6 +223,14 @@ class Card(BaseCard):
         return workspace_diffs.between(push["before"], push["tree"], redact, LONGEST_PREVIEW)
 
     @property
+    def memories(self) -> list[str]:
+        """The memories in which the reason for a decision can be kept."""
+        if not self.state or self.run.dry_run:
+            return []
+        agent = catalog.agent_version(self.state.setup.agent_version)
+        return recall.memories_of(self.ballot.config, agent)
+
+    @property
     def is_to_its_own_branch(self) -> bool:
         """Whether this pushes to the branch that its workspace starts from, such as main."""
         push = self.request.facts.get(PUSH, {})
@@ -262,6 +280,7 @@ class Card(BaseCard):
             f"{counted(unsourced, 'value')} from nowhere": unsourced and is_long,
             f"{counted(unshown, 'file')} not shown line by line": unshown,
             "Straight to its base branch": self.is_to_its_own_branch,
+            "Not to its sender": facts.get(MAIL, {}).get("instead_of"),
             "Edited": self.ballot.was_edited,
             "Its target changed": facts.get("preview_changes"),
             "Its target could not be read": facts.get("preview_error"),

@@ -100,6 +100,7 @@ def _decision_in(request: HttpRequest, item: Request) -> Decision:
         add=add if add and verdict == "approve" else None,
         arguments=arguments if is_edited else None,
         seen=posted(request, "seen"),
+        remember=posted(request, "remember"),
     )
 
 

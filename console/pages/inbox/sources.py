@@ -32,6 +32,7 @@ _WORDS = {
     Kind.MESSAGE: "from {}'s message",
     Kind.EDIT: "typed by {}",
     Kind.INSTRUCTIONS: "from its instructions",
+    Kind.NOTE: "from a note in {}",
     Kind.EVENT: "from outside, through {}",
     Kind.FILE: "from outside, in a file",
     Kind.ERROR: "from an error of {}",

@@ -25,6 +25,7 @@ from console.readable.values import Reader
 from runs import access
 from runs.actions import deciding
 from runs.core.format import entries as e
+from runs.core.format.request_keys import MAIL, NOTE
 from runs.core.format.workspaces import PUSH
 from runs.core.values.jsontext import dumps, fingerprint
 from runs.core.values.sentences import shorten
@@ -203,6 +204,8 @@ def _why_left_out(ballot: Ballot, twins: set[str]) -> str:
         return _NOT_TOGETHER
     if item.facts.get("form"):
         return "It has a form to fill in."
+    if (MAIL in item.facts and item.tool.endswith("__reply")) or "text" in item.facts.get(NOTE, {}):
+        return "Its arguments do not say all that it does, so it needs a look of its own."
     if PUSH in item.facts:
         return "It has a diff to read, so it needs a look of its own."
     if item.facts.get("preview_changes") or item.facts.get("preview_error"):

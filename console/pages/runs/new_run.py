@@ -52,7 +52,9 @@ def run_start(request: HttpRequest, actor: Actor) -> HttpResponse:
         return _start(request, actor)
     name = typed.get("agent") or request.GET.get("agent", "")
     below = {each for agent in agents.values() for each in agent.delegates}
-    name = name if name in agents else min(agents, key=below.__contains__, default="")
+    # Not one that others delegate to, nor one that may lack its sandbox.
+    usual = sorted(agents, key=lambda each: (each in below, each in config.agents_with_a_sandbox))
+    name = name if name in agents else next(iter(usual), "")
     context: dict[str, Any] = {"agents": list(agents), "name": name, "key": uuid.uuid4()}
     if agent := agents.get(name):
         flow = document.flows.get(name)

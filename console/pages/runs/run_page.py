@@ -7,7 +7,9 @@ from decimal import ROUND_DOWN, Decimal
 from django.db.models import Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
+from django.urls import reverse
 from django.utils import timezone
+from django_htmx.http import HttpResponseClientRedirect
 
 from approvals.actors import Actor, Permission
 from approvals.errors import Conflict, NotFound, Refusal
@@ -20,7 +22,7 @@ from console.pages.runs import run_tree
 from console.pages.timeline import Timeline
 from console.templatetags.display import duration
 from runs import access, journal
-from runs.actions import deciding, steering, unsent_approvals
+from runs.actions import deciding, following, steering, unsent_approvals
 from runs.agui import events
 from runs.config import catalog
 from runs.config.rule import Scoped
@@ -105,6 +107,8 @@ def run_page(request: HttpRequest, actor: Actor, run_id: uuid.UUID) -> HttpRespo
         "can_pause": steering.can_pause(state),
         "can_resume": not steering.why_not_resume(state),
         "relatives": _relatives(actor, run),
+        "thread": _thread(actor, run),
+        "can_follow_up": not following.why_not_follow(run, state),
         "tree": run_tree.tree_around(actor, run, state) if state.is_in_a_tree else None,
         "place": state.relations.above[-1]
         if state.relations.above and state.relations.above[-1].node
@@ -212,6 +216,12 @@ def run_message(request: HttpRequest, actor: Actor, run_id: uuid.UUID) -> HttpRe
     return done()
 
 
+@page(Permission.START, WRITE)
+def run_follow_up(request: HttpRequest, actor: Actor, run_id: uuid.UUID) -> HttpResponse:
+    run = following.run_follow_up(actor, run_id, posted(request, "text"))
+    return HttpResponseClientRedirect(reverse("run", args=[run.id]))
+
+
 @page(Permission.DECIDE, WRITE)
 def run_review(request: HttpRequest, actor: Actor, run_id: uuid.UUID) -> HttpResponse:
     """Take a run off the list of those that need attention."""
@@ -241,14 +251,20 @@ def _constraints(run: Run) -> list[str]:
 
 
 def _relatives(actor: Actor, run: Run) -> list[tuple[str, Run]]:
-    """Return the run's origin, forks and follow-ups, and the run that it follows, with labels."""
-    words = {run.forked_from_id: "Forked from", run.follows_id: "Follows"}
-    seen = access.runs_for(actor).defer(None)
-    near = seen.filter(Q(id__in=filter(None, words)) | Q(forked_from=run) | Q(follows=run))
+    """Return the run's origin and its forks, with labels."""
+    near = access.runs_for(actor).defer(None).filter(Q(id=run.forked_from_id) | Q(forked_from=run))
     return [
-        (words.get(each.id) or ("Fork" if each.forked_from_id else "Followed by"), each)
-        for each in near.only("title", "state", "forked_from").order_by("created_at")[:20]
+        ("Forked from" if each.id == run.forked_from_id else "Fork", each)
+        for each in near.only("title", "state").order_by("created_at")[:20]
     ]
+
+
+def _thread(actor: Actor, run: Run) -> list[Run]:
+    """Return the runs that have had this run's conversation in turn, if there are several."""
+    if len(ids := following.thread_of(run)) < 2:
+        return []
+    runs = access.runs_for(actor).defer(None).filter(id__in=ids).order_by("created_at")
+    return list(runs.only("state", "started_by", "created_at"))
 
 
 def _pinned_messages(run: Run) -> list[e.Entry]:

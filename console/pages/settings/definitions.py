@@ -19,13 +19,15 @@ from console.pages.settings import differences, flows, model_advice, sections, s
 from console.pages.settings.forms import LONGEST_VALUE, Form
 from console.pages.settings.sections import Section
 from console.pages.settings.triggers import TriggerView
-from runs.config import catalog, changes, versions, webhook_secrets, workspace_tools
+from runs.config import catalog, changes, versions, webhook_secrets
 from runs.config.document import Document, parse
 from runs.config.problems import InvalidDocument, Path
+from runs.config.sources import SOURCES
 from runs.config.versions import Data
+from runs.doors import connections
 from runs.history import rule_suggestions, rule_trials
 from runs.limits import pools
-from runs.models import Definition, Trigger, Worker
+from runs.models import Definition, Mailbox, Trigger, Worker
 
 VERSIONS_SHOWN = 50
 
@@ -256,12 +258,15 @@ def _editor(
             context["list_price"] = None if definition.price else definition.list_price
         elif section.key == "triggers":
             context["trigger"] = TriggerView(Trigger.objects.get(name=name), definition)
-        elif section.key == "workspaces":
-            context["its_tools"] = list(workspace_tools.tools_of(name, definition))
-            if why := Worker.why_none_has_a_sandbox():
+        elif section.key in SOURCES:
+            context["its_tools"] = list(SOURCES[section.key].tools_of(name, definition))
+            if section.key == "mailboxes":
+                context["mailbox"] = Mailbox.objects.filter(name=name).first()
+            elif section.key == "workspaces" and (why := Worker.why_none_has_a_sandbox()):
                 context["warnings"].append(f"It is disabled, as no worker has a sandbox. {why}")
         elif section.key == "servers":
             context["server"] = server_view.named(config, name)
+            context["connected_by"] = connections.connected_by(config, name)
     return render(request, "settings/edit.html", context)
 
 

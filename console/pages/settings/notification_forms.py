@@ -29,6 +29,20 @@ def notification(config: Catalog, kind: str) -> Form:
             Input("webhook", "URL", is_required=True),
             Credential("secret", "Signing secret", "whsec_ followed by base64.", is_required=True),
         ]
+    elif kind == "slack":
+        address = [
+            Credential(
+                "slack.bot_token",
+                "Bot token",
+                "xoxb-…, with the scope chat:write.",
+                is_required=True,
+            ),
+            Credential(
+                "slack.app_token", "App token", "xapp-…, from Socket Mode.", is_required=True
+            ),
+            Input("slack.channel", "Channel id", "Invite the app to it.", "C0123456789", True),
+            Input("slack.api_url", "API address", "Only for GovSlack.", "https://slack.com/api/"),
+        ]
     usual = DestinationConfig.model_fields["events"].default
     events = Ticks("events", "Events", names=get_args(Event), takes_patterns=False, default=usual)
     groups = Words("groups", "Only requests for these groups", placeholder="finance")

@@ -28,6 +28,7 @@ def rule(config: Catalog, kind: str) -> Form:
         Input("group", "From the group", placeholder="Anyone", is_short=True),
         Number("expires_seconds", "Expires after, seconds"),
         Tick("four_eyes", "Not the person who started the run"),
+        Tick("console_only", "Not with a button in Slack"),
         Input("escalate.group", "Escalate to the group", is_short=True),
         Number("escalate.after_seconds", "Escalate after, seconds"),
     ]

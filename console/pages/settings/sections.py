@@ -8,6 +8,7 @@ from django.urls import reverse
 from approvals.errors import NotFound
 from console.pages.settings import (
     agent_forms,
+    mail_forms,
     model_forms,
     model_servers,
     notification_forms,
@@ -19,6 +20,7 @@ from console.pages.settings import (
 )
 from console.pages.settings.forms import Form
 from runs.config.catalog import Catalog
+from runs.config.server import CONNECT
 from runs.config.versions import NOUNS, Data
 
 
@@ -42,6 +44,10 @@ class Section:
 def _first_key(*keys: str) -> Callable[[Data], str]:
     """Return a `kind_of` that gives the first of these keys that a definition sets."""
     return lambda data: next(key for key in keys if data.get(key) is not None)
+
+
+def _kind_of_server(data: Data) -> str:
+    return CONNECT if data.get("oauth") == CONNECT else _first_key("url", "command", "python")(data)
 
 
 _ALL = (
@@ -80,8 +86,13 @@ _ALL = (
         "Servers",
         "MCP servers and your own Python functions. Only the tools that you choose are enabled.",
         tool_forms.server,
-        {"url": "MCP over HTTP", "command": "MCP program", "python": "Python functions"},
-        _first_key("url", "command", "python"),
+        {
+            "url": "MCP over HTTP",
+            "connect": "MCP with a sign-in",
+            "command": "MCP program",
+            "python": "Python functions",
+        },
+        _kind_of_server,
     ),
     Section(
         "workspaces",
@@ -90,6 +101,20 @@ _ALL = (
         workspace_forms.workspace,
         workspace_forms.KINDS,
         workspace_forms.kind_of,
+    ),
+    Section(
+        "mailboxes",
+        "Mailboxes",
+        "Mail that starts runs, and that agents send, answer and wait for.",
+        mail_forms.mailbox,
+        {"": "New mailbox"},
+    ),
+    Section(
+        "memories",
+        "Memories",
+        "Notes that outlast a run. Agents propose them, and people approve and correct them.",
+        mail_forms.memory,
+        {"": "New memory"},
     ),
     Section(
         "skills",
@@ -116,18 +141,18 @@ _ALL = (
     Section(
         "triggers",
         "Triggers",
-        "What starts runs without a person: the clock, a webhook, or a poll.",
+        "What starts runs without a person: the clock, a webhook, a poll, or a mail.",
         trigger_forms.trigger,
-        {"cron": "Schedule", "secret": "Webhook", "poll": "Poll"},
-        _first_key("cron", "secret", "poll"),
+        {"cron": "Schedule", "secret": "Webhook", "poll": "Poll", "mailbox": "Mail"},
+        _first_key("cron", "secret", "poll", "mailbox"),
     ),
     Section(
         "notifications",
         "Notifications",
         "Who hears that a person is needed, or that a run has failed.",
         notification_forms.notification,
-        {"url": "Chat or mail", "webhook": "Signed webhook"},
-        _first_key("url", "webhook"),
+        {"url": "Chat or mail", "slack": "Slack, with buttons", "webhook": "Signed webhook"},
+        _first_key("url", "webhook", "slack"),
     ),
     Section(
         "identity_providers",

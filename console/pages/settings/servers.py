@@ -1,9 +1,12 @@
-"""Choosing and classifying a server's tools, and accepting what it has changed."""
+"""Connecting a server, choosing and classifying its tools, and accepting what it has changed."""
 
 from copy import deepcopy
 
+from django.conf import settings
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import render
+from django.shortcuts import redirect, render
+from django.urls import reverse
+from django_htmx.http import HttpResponseClientRedirect
 
 from approvals.actors import Actor, Permission
 from approvals.errors import NotFound
@@ -12,6 +15,9 @@ from console.pages.settings import definitions, sections, tool_forms
 from runs.config import catalog, pins, versions
 from runs.config.problems import InvalidDocument
 from runs.config.server import tool_name
+from runs.doors import connections
+
+_SIGN_IN = "server sign-in"
 
 
 @page(Permission.CONFIGURE, WRITE)
@@ -65,4 +71,27 @@ def change_accept(request: HttpRequest, actor: Actor, pin_id: int) -> HttpRespon
 @page(Permission.CONFIGURE, WRITE)
 def server_recheck(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
     pins.server_recheck(actor, name)
+    return done()
+
+
+@page(Permission.CONFIGURE, WRITE)
+def server_connect(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
+    """Send the admin's browser to a server's sign-in."""
+    client = posted(request, "client_id", 1000), posted(request, "client_secret", 1000)
+    back = settings.LINK_BASE + reverse("server_connected")
+    address, request.session[_SIGN_IN] = connections.sign_in_start(actor, name, back, *client)
+    return HttpResponseClientRedirect(address)
+
+
+@page(Permission.CONFIGURE)
+def server_connected(request: HttpRequest, actor: Actor) -> HttpResponse:
+    """Take the browser back from a server's sign-in."""
+    answer = {name: checked(request.GET.get(name, ""), name) for name in request.GET}
+    name = connections.sign_in_finish(actor, request.session.pop(_SIGN_IN, ""), answer)
+    return redirect("definition", "servers", name)
+
+
+@page(Permission.CONFIGURE, WRITE)
+def server_disconnect(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
+    connections.server_disconnect(actor, name)
     return done()

@@ -15,7 +15,8 @@ from runs.config.catalog import Catalog
 from runs.core.format.budget import dollars
 from runs.core.values.sentences import counted, shorten
 from runs.limits import pools
-from runs.models import Breaker, Delivery, Destination, Notification, Trigger, Worker
+from runs.memory import notes
+from runs.models import Breaker, Delivery, Destination, Mailbox, Notification, Trigger, Worker
 from runs.triggers import backlog
 
 
@@ -101,6 +102,24 @@ def _of_workspaces(config: Catalog) -> Iterator[Row]:
         yield Row(name, start, (network,), ("Disabled", "bad") if trouble else None, trouble)
 
 
+def _of_mailboxes(config: Catalog) -> Iterator[Row]:
+    rows = Mailbox.objects.in_bulk()
+    for name, mailbox in config.document.mailboxes.items():
+        row, badge = rows.get(name) or Mailbox(), None
+        if mailbox.imap:
+            badge = ("Working", "good") if row.read_at else ("Not read yet", "quiet")
+        tags = ("reads",) * bool(mailbox.imap) + ("sends",) * bool(mailbox.smtp)
+        yield Row(
+            name, mailbox.address, tags, ("Failing", "bad") if row.error else badge, row.error
+        )
+
+
+def _of_memories(config: Catalog) -> Iterator[Row]:
+    for name, memory in config.document.memories.items():
+        count = counted(notes.of_memory(name).count(), "note")
+        yield Row(name, f"For each {memory.scope or 'agent'} · {count}")
+
+
 def _of_rules(config: Catalog) -> Iterator[Row]:
     for name, rule in config.document.rules.items():
         about = ", ".join(rule.tools or ["All tools"]) + (f" when {rule.when}" if rule.when else "")
@@ -142,6 +161,8 @@ def _of_triggers(config: Catalog) -> Iterator[Row]:
             about = f"Starts {trigger.agent} at {trigger.cron}{upcoming}"
         elif trigger.poll:
             about = f"Starts {trigger.agent} for each new item from {trigger.poll.tool}"
+        elif trigger.mailbox:
+            about = f"Starts {trigger.agent} for each new thread in {trigger.mailbox}"
         trouble = errors.get(name, "")
         if name in failed:
             trouble = f"{counted(failed[name], 'event')} failed, and can be tried again. {trouble}"
@@ -162,6 +183,8 @@ def _of_notifications(config: Catalog) -> Iterator[Row]:
             badge = "Failing", "bad"
             since = f"{timezone.localtime(health.failing_since):%-d %b, %H:%M}"
             trouble = f"{health.error} Since {since}; {waiting.get(name, 0)} waiting."
+        elif health.socket_error and to.enabled and to.slack:
+            badge, trouble = ("Failing", "bad"), health.socket_error
         if health.dropped:
             trouble += f" {health.dropped} dropped after three days."
         yield Row(
@@ -180,6 +203,8 @@ _ROWS: dict[str, Callable[[Catalog], Iterator[Row]]] = {
     "tools": _of_tools,
     "servers": _of_servers,
     "workspaces": _of_workspaces,
+    "mailboxes": _of_mailboxes,
+    "memories": _of_memories,
     "skills": lambda config: (
         Row(n, skill.description) for n, skill in config.document.skills.items()
     ),

@@ -22,6 +22,7 @@ from console.pages.settings.inputs import (
     pairs,
 )
 from runs.config.catalog import Catalog
+from runs.config.server import CONNECT
 from runs.config.tool_kinds import TOOL_KINDS
 
 _EFFECTS = (
@@ -159,12 +160,12 @@ def tool(config: Catalog, kind: str) -> Form:
         Code("http.paginate.next", "The next cursor or address", placeholder="result.next"),
         Words("http.include.headers", "Headers to pass on", placeholder="Location"),
     ]
-    more = [_oauth("http.oauth"), Group("Body and paging", shaping, True), styles_form.GROUP]
+    more = [oauth("http.oauth"), Group("Body and paging", shaping, True), styles_form.GROUP]
     return Form([first, Group("Request", request), *more, *_safeguards(config), _limits()])
 
 
 def server(config: Catalog, kind: str) -> Form:
-    """Return the form of a server that is a "url", a "command" or "python", as `kind` says."""
+    """Return the form of a server that is a "url", "connect", a "command" or "python"."""
     name, value = Column("name", "Name", "API_TOKEN"), Column("value", "Value", size="long")
     env = named_values.table(
         "env",
@@ -177,7 +178,13 @@ def server(config: Catalog, kind: str) -> Form:
     folder = Input("cwd", "Working folder", "Optional.")
     if kind == "url":
         address = Input("url", "URL", placeholder="https://crm.example/mcp", is_required=True)
-        return Form([Group("", [address, _headers("headers"), ENABLED]), _oauth("oauth")])
+        return Form([Group("", [address, _headers("headers"), ENABLED]), oauth("oauth")])
+    if kind == "connect":
+        address = Input("url", "URL", placeholder="https://mcp.notes.example/mcp", is_required=True)
+        note = "Save it, and then press Connect to sign in there."
+        return Form(
+            [Group("", [address, _headers("headers"), ENABLED], note=note)], {"oauth": CONNECT}
+        )
     start: list[Input] = [
         Lines(
             "command",
@@ -280,7 +287,7 @@ def _headers(path: str) -> Input:
     )
 
 
-def _oauth(path: str) -> Group:
+def oauth(path: str) -> Group:
     inputs = [
         Input(f"{path}.token_url", "Token URL"),
         Input(f"{path}.client_id", "Client id"),

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from django.db.models.functions import Now
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.urls import reverse
@@ -26,8 +27,9 @@ from runs.config.document import parse
 from runs.config.problems import InvalidDocument
 from runs.config.workspace_tools import WorkspaceTool
 from runs.core.values import jsontext
-from runs.doors import model_listing
+from runs.doors import mailboxes, model_listing
 from runs.launch import connection_tests
+from runs.models import Mailbox
 
 _CONNECTION = {"api", "base_url", "api_key", "headers"}
 
@@ -89,6 +91,18 @@ def tool_try(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
 @page(Permission.CONFIGURE, WRITE)
 def notification_try(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
     connection_tests.notification_try(actor, name)
+    return done()
+
+
+@page(Permission.CONFIGURE, WRITE)
+def mailbox_try(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
+    """Sign in to a mailbox's servers from this process, and have a worker read it now."""
+    config = catalog.current()
+    if not (mailbox := config.document.mailboxes.get(name)):
+        raise NotFound("not_found", "There is no such mailbox.")
+    if problem := mailboxes.problem_of(config, mailbox):
+        raise Invalid("unusable", problem)
+    Mailbox.objects.filter(name=name).update(next_at=Now())
     return done()
 
 

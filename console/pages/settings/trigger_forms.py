@@ -12,6 +12,7 @@ from console.pages.settings.inputs import (
     Credential,
     Input,
     Number,
+    Tick,
     pairs,
 )
 from runs.config.catalog import Catalog
@@ -69,7 +70,7 @@ class _SenderChoice(Choice):
 
 
 def trigger(config: Catalog, kind: str) -> Form:
-    """Return the form of a schedule ("cron"), a poll ("poll") or a webhook ("secret")."""
+    """Return the form of a schedule ("cron"), a "poll", a "mailbox" or a webhook ("secret")."""
     agents = [(name, name) for name in config.runnable]
     agent = Choice("agent", "Agent", options=agents, is_required=True)
     if kind == "cron":
@@ -87,8 +88,11 @@ def trigger(config: Catalog, kind: str) -> Form:
             ),
             Choice("missed", "If ticks were missed", options=missed),
             Choice("overlap", "If its last run is under way", options=overlap),
+            Tick("continue", "Each run goes on with the conversation of the last"),
         ]
         return Form([Group("", [agent, *schedule, ENABLED])])
+    if kind == "mailbox":
+        return _mail(config, agent)
     event, over = ("item", "item") if kind == "poll" else ("body", "body and headers")
     each: list[Input] = [
         Code("when", "Only when", placeholder=f"{event}.status == 'open'"),
@@ -105,6 +109,7 @@ def trigger(config: Catalog, kind: str) -> Form:
             "As outside data, instead of starting another.",
             f"{event}.order",
         ),
+        Tick("continue", "If that run has ended, go on with its conversation"),
     ]
     source = _poll(config) if kind == "poll" else _webhook()
     return Form(
@@ -114,6 +119,23 @@ def trigger(config: Catalog, kind: str) -> Form:
             *([] if kind == "poll" else [_rarely_needed()]),
         ]
     )
+
+
+def _mail(config: Catalog, agent: Input) -> Form:
+    readable = [(name, name) for name, each in config.document.mailboxes.items() if each.imap]
+    mailbox = Choice("mailbox", "Mailbox", options=readable, is_required=True)
+    each: list[Input] = [
+        Code(
+            "when",
+            "Only when",
+            "For a thread's first mail.",
+            "item.authentication.contains('dmarc=pass')",
+        ),
+        Code("input", "Input of the run", "By default, the whole mail.", "item"),
+        Tick("continue", "An answer to an ended run goes on with its conversation", default=True),
+    ]
+    note = "CEL over item, which has from, to, cc, subject, text, thread, files and authentication."
+    return Form([Group("", [agent, mailbox, ENABLED]), Group("For each mail", each, note=note)])
 
 
 def _webhook() -> list[Input]:

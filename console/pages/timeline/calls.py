@@ -143,7 +143,10 @@ class CallView:
             case e.ChildStarted():
                 self.status, self.tone, self.child = "Delegated", "waiting", entry
             case e.CallSleeping():
-                self.status, self.tone = "Sleeping", "waiting"
+                self.status, self.tone = (
+                    "Sleeping" if self.tool == "sleep" else "Waiting",
+                    "waiting",
+                )
             case e.CheckRan():
                 self.checks.append(entry)
             case e.RepeatAllowed():

@@ -5,6 +5,7 @@ from runs.core.format import entries as e
 from runs.core.format.budget import DIMENSIONS, describe, dollars
 from runs.core.format.reasons import Reason
 from runs.core.format.status import Status
+from runs.core.values import jsontext
 from runs.core.values.sentences import because, counted, shorten
 from runs.launch import external_runs
 
@@ -44,6 +45,7 @@ def note_of(entry: e.Entry) -> tuple[str, str] | None:
             | Reason.RATE_LIMIT
             | Reason.DUPLICATE
             | Reason.TOOL_CHANGED
+            | Reason.NOT_CONNECTED
         ):
             return entry.detail, "waiting"
         case e.Inherited():
@@ -55,6 +57,13 @@ def note_of(entry: e.Entry) -> tuple[str, str] | None:
             return f"{how}. It starts from the conversation of the earlier run.", "quiet"
         case e.RunForked():
             return f"{entry.by} forked this run at step {entry.step}.", "quiet"
+        case e.NotesRecalled() if entry.scope:
+            given = counted(len(entry.notes), "note")
+            return f"It was given {given} of the memory {entry.memory}, on {entry.scope}.", "quiet"
+        case e.NotesRecalled():
+            return entry.text, "attention"
+        case e.EventArrived() if entry.mailbox:
+            return f"A mail came in: {_gist_of_a_mail(entry.data)}", "attention"
         case e.EventArrived():
             data = shorten(entry.data, 600)
             return f"The trigger {entry.trigger} brought outside data: {data}", "attention"
@@ -94,3 +103,11 @@ def note_of(entry: e.Entry) -> tuple[str, str] | None:
         case e.LateReceipt():
             return f"A late answer to an earlier call: {entry.text[:300]}", "quiet"
     return None
+
+
+def _gist_of_a_mail(data: str) -> str:
+    """Return a mail's sender and words, unless its trigger's `input` has reshaped it."""
+    mail = jsontext.value_of(data.partition("\n")[0])
+    if isinstance(mail, dict) and {"from", "text"} <= mail.keys():
+        data = f"{mail['from']} writes “{mail['text']}”"
+    return shorten(data, 600)

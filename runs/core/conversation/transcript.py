@@ -89,6 +89,8 @@ class Transcript:
                 )
                 self._notes.append(text_block(f"{lead}\n{entry.data}"))
                 self.kept.append(f"{lead} {shorten(entry.data, 2 * RECEIPT_CHARACTERS)}")
+            case e.NotesRecalled():
+                self._recall(entry)
             case e.Compacted():
                 self._restart(entry)
             case e.RunUpgraded():
@@ -231,6 +233,11 @@ class Transcript:
         messages = [message | {"content": shown(message["content"])} for message in entry.messages]
         self._begin(messages, [*shown(entry.unsent), *own])
 
+    def _recall(self, entry: e.NotesRecalled) -> None:
+        lead = notes_lead(entry.memory)
+        self._notes.append(text_block(entry.text))
+        self.kept = [*(line for line in self.kept if not line.startswith(lead)), entry.text]
+
     def _restart(self, entry: e.Compacted) -> None:
         self.task, self.kept, self.summary = entry.task, list(entry.kept), entry.summary
         self.turns, self._results = 0, {}
@@ -325,6 +332,11 @@ def task_text(started: e.RunStarted) -> str:
     if started.constraints:
         text += "\n\nConstraints on this task:\n" + bullets(started.constraints)
     return text
+
+
+def notes_lead(memory: str) -> str:
+    """Return the words with which a memory's notes begin."""
+    return f"Notes from the memory {memory}."
 
 
 def text_block(text: str) -> Block:

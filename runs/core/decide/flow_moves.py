@@ -63,13 +63,13 @@ NodeMove = (
 )
 
 
-def next_for_nodes(state: State) -> NodeMove | None:
+def next_for_nodes(state: State, now: int = 0) -> NodeMove | None:
     """Return the next move that starts, ends or stops a node, or that fails the flow.
 
     These moves come before any call, so that no call is sent for a flow or a branch that is over.
     """
     for vertex in state.graph:
-        if _is_over(state, vertex):
+        if _is_over(state, vertex, now):
             return EndNode(vertex)
     if fatal := fatal_failures(state):
         return FailFlow(fatal[0])
@@ -194,10 +194,13 @@ def _is_cut_off(state: State, vertex: Vertex) -> bool:
     return dead == len(vertex.sources) if vertex.kind in ("all", "any") else dead > 0
 
 
-def _is_over(state: State, vertex: Vertex) -> bool:
+def _is_over(state: State, vertex: Vertex, now: int) -> bool:
     node = state.node(vertex.name)
     if node.status != "running" or calls_of(state, vertex):
         return False
+    if vertex.kind == "wait":
+        has_an_event = vertex.takes_events and bool(state.events)
+        return has_an_event or node.until <= now or is_unwanted(state, vertex)
     return not node.items or not (node.items.open or _has_items_to_start(state, vertex))
 
 

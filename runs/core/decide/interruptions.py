@@ -38,7 +38,8 @@ def fire_timer(draft: Draft) -> None:
     if lapse(draft):
         carry_on(draft, Reason.EXPIRED)
     state = draft.state
-    if state.status is Status.WAITING and state.wake_at and state.wake_at <= draft.now():
+    wake_at = state.wake_at if state.status is Status.WAITING else None
+    if any(at and at <= draft.now() for at in (wake_at, state.node_due_at)):
         draft.add(e.RunQueued(reason=Reason.TIMER))
 
 

@@ -17,6 +17,8 @@ PARALLEL_READS = 16
 SILENCE_MS = 86_400_000
 # How long past a relayed call's deadline its web process is taken to be dead.
 RELAY_GRACE_MS = 5000
+_ASLEEP = Reason.SLEEP, "The agent chose to sleep."
+_FOR_MAIL = Reason.ANSWER, "Waiting for an answer by mail."
 FOR_CHILDREN = RunWaiting(
     reason=Reason.CHILDREN, detail="Waiting for the runs that it delegated to."
 )
@@ -173,7 +175,7 @@ def _next_for_a_caller(state: State, now: int) -> Move:
 
 
 def _next_for_a_flow(state: State, now: int) -> Move:
-    if for_nodes := flow_moves.next_for_nodes(state):
+    if for_nodes := flow_moves.next_for_nodes(state, now):
         return for_nodes
     for_calls = _next_for_calls(state, now) if state.calls else None
     if isinstance(for_calls, Admit | Perform):
@@ -185,6 +187,14 @@ def _next_for_a_flow(state: State, now: int) -> Move:
         return move
     if state.has_open_children:
         return RunWaiting(reason=Reason.CHILDREN, detail=_awaited(state))
+    if waits := [
+        v for v in state.graph if v.kind == "wait" and state.node(v.name).status == "running"
+    ]:
+        first = min(waits, key=lambda vertex: state.node(vertex.name).until)
+        detail = f"Waiting at {first.name} for {'an event or ' * first.takes_events}its time."
+        return RunWaiting(
+            reason=Reason.WAIT_NODE, detail=detail, until=state.node(first.name).until
+        )
     if state.outcome:
         return _end(state.outcome, is_dry_run=state.setup.is_dry_run, is_flow=True)
     if state.conversation.turn_went_wrong:
@@ -221,8 +231,8 @@ def _next_for_calls(state: State, now: int) -> Move:
         if call.phase is Phase.SLEEPING:
             if call.attempts.not_before <= now or state.conversation.has_unread_message:
                 return Perform(call)
-            detail = "The agent chose to sleep."
-            return RunWaiting(reason=Reason.SLEEP, detail=detail, until=call.attempts.not_before)
+            reason, detail = _FOR_MAIL if call.awaits_mail else _ASLEEP
+            return RunWaiting(reason=reason, detail=detail, until=call.attempts.not_before)
 
     movable = [
         call
@@ -290,7 +300,8 @@ def _calls_in_play(state: State) -> list[Call]:
     """
     lookups = [call for call in state.calls if call.lookup_for]
     calls = [call for call in state.calls if not call.lookup_for and call.tool != FINISH]
-    sleep = next((index for index, call in enumerate(calls) if call.tool == SLEEP), len(calls))
+    sleeps = (at for at, call in enumerate(calls) if call.tool == SLEEP or call.awaits_mail)
+    sleep = next(sleeps, len(calls))
     return [*(calls[: sleep or 1] or state.calls[:1]), *lookups]
 
 

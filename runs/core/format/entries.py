@@ -216,6 +216,26 @@ class EventArrived(Entry):
     trigger: str
     data: str
     files: tuple[Attachment, ...] = ()
+    # For a flow that has a `wait` node: the event as JSON.
+    value: str = ""
+    # The mailbox that it came through, if it is a mail.
+    mailbox: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class NoteVersion:
+    id: str
+    version: int
+
+
+@stored_as("notes_recalled")
+class NotesRecalled(Entry):
+    """The model was given notes of a memory, in place of any that it had, as this `text`."""
+
+    memory: str
+    scope: str
+    notes: tuple[NoteVersion, ...]
+    text: str
 
 
 @stored_as("run_queued")
@@ -804,6 +824,8 @@ class NodeStarted(Entry):
     items: int | None = None
     least: Spend = NOTHING
     most: Spend = NOTHING
+    # For a `wait` node: when it ends if no event comes.
+    until: int = 0
 
 
 @stored_as("node_ended")
@@ -814,6 +836,8 @@ class NodeEnded(Entry):
     port: str = ""
     detail: str = ""
     again: str = ""
+    # For a `wait` node: the entry of the event that it took.
+    event: int = 0
 
 
 @stored_as("node_retried")

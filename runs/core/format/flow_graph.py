@@ -6,13 +6,15 @@ from typing import Literal
 
 from runs.core.format.budget import ZERO, Dimension, Spend
 
-NodeKind = Literal["tool", "agent", "for_each", "transform", "route", "all", "any", "ask"]
+NodeKind = Literal["tool", "agent", "for_each", "transform", "route", "all", "any", "ask", "wait"]
 OnFailure = Literal["fail", "continue", "branch"]
 Outcome = Literal["done", "failed", "skipped", "dropped"]
 # Where a node's child stands: `parked` while it needs a person, `queued` until it is retried.
 Standing = Literal["working", "parked", "queued", "succeeded", "failed", "cancelled"]
 OPEN_STANDINGS: tuple[Standing, ...] = ("working", "parked")
 FAILED_PORT = "failed"
+# The ways out of a `wait` node.
+EVENT_PORT, TIMEOUT_PORT = "event", "timeout"
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +46,8 @@ class Vertex:
     # How many items may fail: a number of them, or a percentage.
     tolerated: int = 0
     tolerated_percent: Decimal = ZERO
+    # For a `wait` node: whether an event ends it.
+    takes_events: bool = False
 
     @property
     def sources(self) -> list[str]:
@@ -138,6 +142,7 @@ class Node:
     # Why a person must confirm the node's call, if the node is tried again.
     again: str = ""
     items: Items | None = None
+    until: int = 0
 
     @property
     def has_ended(self) -> bool:

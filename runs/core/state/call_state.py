@@ -141,6 +141,11 @@ class Call:
         return self.admitted.effect in e.EFFECTS
 
     @property
+    def awaits_mail(self) -> bool:
+        """Whether this is an admitted call of a mailbox's `wait`."""
+        return self.admitted.effect == "builtin" and bool(self.admitted.tool_version)
+
+    @property
     def is_under_way(self) -> bool:
         """Whether a worker or the caller is making an attempt."""
         return self.phase in (Phase.SENT, Phase.STARTED)

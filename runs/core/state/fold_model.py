@@ -44,7 +44,11 @@ def _for_our_loop(state: State, entry: e.Entry) -> State | None:
         case e.EventArrived():
             calls = tuple(replace(call, event=state.seq) for call in state.calls)
             talk = replace(talk, has_unread_message=True, unread_event=state.seq)
-            return replace(state, calls=calls, conversation=talk, outcome=None)
+            events = state.events + (state.seq,) * bool(entry.value)
+            return replace(state, calls=calls, conversation=talk, outcome=None, events=events)
+        case e.NotesRecalled():
+            talk = replace(talk, notes=talk.notes | {entry.memory: entry.notes})
+            return replace(state, conversation=talk)
         case e.ModelCalled() if entry.fallback != talk.fallback:
             return _for_our_loop(_turned_to(state, entry.fallback), entry)
         case e.ModelCalled(is_summary=True):

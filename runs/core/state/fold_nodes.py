@@ -16,7 +16,7 @@ def fold(state: State, entry: e.Entry) -> State | None:
             items = None if entry.items is None else Items(entry.items, entry.most, entry.least)
             again = state.node(entry.node).again
             node = Node("running", state.at, crossed=entry.output, again=again, items=items)
-            return _with_node(state, entry.node, node)
+            return _with_node(state, entry.node, replace(node, until=entry.until))
         case e.NodeEnded():
             node = replace(
                 state.node(entry.node),
@@ -25,9 +25,11 @@ def fold(state: State, entry: e.Entry) -> State | None:
                 ended_seq=state.seq,
                 output=entry.output,
                 port=entry.port,
+                result_seq=entry.event or state.node(entry.node).result_seq,
                 detail=entry.detail,
                 again=entry.again or state.node(entry.node).again,
             )
+            state = _without_event(state, entry.event) if entry.event else state
             return _with_node(state, entry.node, node)
         case e.ChildStarted() if entry.node:
             items = state.items(entry.node)
@@ -120,6 +122,13 @@ def _retried(state: State, vertex: Vertex) -> State:
         node, items=items, status="running", result_seq=0, detail="", ended_at=0, output=None
     )
     return _with_node(state, name, node)
+
+
+def _without_event(state: State, seq: int) -> State:
+    """Take an event that the flow waited for. It is no reason to ask about later effects."""
+    events = tuple(each for each in state.events if each != seq)
+    talk = replace(state.conversation, unread_event=max(events, default=0))
+    return replace(state, events=events, conversation=talk)
 
 
 def _with_node(state: State, name: str, node: Node) -> State:

@@ -64,6 +64,8 @@ class Conversation:
     turn_bytes: int = 0
     # The `fallback` of the last model call.
     fallback: str = ""
+    # The notes that the model was last given of each memory.
+    notes: dict[str, tuple[e.NoteVersion, ...]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -137,6 +139,8 @@ class State:
     # Only a flow has these.
     graph: tuple[Vertex, ...] = ()
     nodes: dict[str, Node] = field(default_factory=dict)
+    # The entries of the events that no `wait` node has taken yet.
+    events: tuple[int, ...] = ()
 
     setup: Setup = Setup()
     account: Account = Account()
@@ -245,8 +249,19 @@ class State:
     @property
     def timer_at(self) -> int | None:
         """When the clock next changes something. A caller's deadlines run in every state."""
-        times = (self.wake_at, *(call.callers_deadline for call in self.calls))
+        times = (self.wake_at, self.node_due_at, *(call.callers_deadline for call in self.calls))
         return min(filter(None, times), default=None)
+
+    @property
+    def node_due_at(self) -> int | None:
+        """When a `wait` node next ends, if the flow is parked and could then go on by itself."""
+        is_parked = self.status in (Status.WAITING, Status.NEEDS_HUMAN) and not self.pause
+        if not (self.nodes and is_parked):
+            return None
+        if self.request_of_kind(RequestKind.STUCK, RequestKind.BUDGET):
+            return None
+        running = (node for node in self.nodes.values() if node.status == "running")
+        return min((node.until for node in running if node.until), default=None)
 
     @property
     def reserved(self) -> Spend:

@@ -20,7 +20,7 @@ LONGEST_VALUE, MOST_IN_A_TEXT = 300, 10
 # The entries that can be a source, and those that say what the model itself wrote.
 SOURCES = (
     *(e.RunStarted, e.RunUpgraded, e.ModelTold, e.EventArrived, e.RequestDecided),
-    *(e.CallReceipt, e.CallResolved),
+    *(e.CallReceipt, e.CallResolved, e.NotesRecalled),
 )
 CALLS = (e.CallProposed, e.CallEdited, e.CallSent, e.ChildStarted)
 # The arguments of tools that edit files. They hold code, and no id or amount.
@@ -44,6 +44,7 @@ class Kind(StrEnum):
     MESSAGE = "message"
     EDIT = "edit"
     INSTRUCTIONS = "instructions"
+    NOTE = "note"
     EVENT = "event"
     FILE = "file"
     ERROR = "error"
@@ -173,6 +174,8 @@ def texts_of(entry: e.Entry, kind: Kind, load: Callable[[str], str]) -> list[str
             return [load(structured), whole] if structured else [whole]
         case e.CallEdited():
             return [entry.arguments]
+        case e.NotesRecalled():
+            return [entry.text]
         case e.EventArrived():
             return [entry.data]
         case e.RequestDecided():
@@ -263,6 +266,8 @@ def _of_words(entry: e.Entry) -> tuple[Kind, str] | None:
     match entry:
         case e.EventArrived():
             return Kind.EVENT, entry.trigger
+        case e.NotesRecalled():
+            return Kind.NOTE, entry.memory
         case e.ModelTold(by=str(by)) | e.RequestDecided(verdict="decline" | "revoke", by=by):
             return Kind.MESSAGE, by
     return None

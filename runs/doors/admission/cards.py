@@ -5,6 +5,7 @@ from typing import Any
 
 from runs import journal
 from runs.core.format import entries as e
+from runs.core.format.request_keys import MAIL, NOTE
 from runs.core.format.workspaces import PUSH
 from runs.core.state.call_state import Call
 from runs.core.tools import run_values
@@ -46,7 +47,7 @@ def facts(run: RunContext, call: Call, admission: Admission) -> dict[str, Any]:
         **{
             key: text
             for key, text in (call.admitted.request or {}).items()
-            if key in (run_values.IN_REQUEST, PUSH)
+            if key in (run_values.IN_REQUEST, PUSH, MAIL, NOTE)
         },
         **_sources(run, call),
         **previews.for_card(run, call, run.catalog.tools.get(call.tool)),

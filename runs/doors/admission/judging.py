@@ -10,7 +10,7 @@ from runs.core.format import entries as e
 from runs.core.state.call_state import Call
 from runs.core.values import jsontext
 from runs.core.values.sentences import shorten
-from runs.doors import flow_questions
+from runs.doors import flow_questions, tool_kinds
 from runs.doors.admission import rendering, rulings, shared_limits, validation
 from runs.execution import fork_effects, voters
 from runs.execution.context import RunContext
@@ -54,7 +54,7 @@ def judge(run: RunContext, call: Call, tool: Tool | None, arguments: dict[str, A
         asking = _Asking(dict(asked.asks), why or "")
         _ask_if_votes_lapsed(call, asking)
         return Admission(replace(asked, asks=asking.asks), asking.why or None, related=[])
-    effect: e.CallKind = tool.effect if tool else "builtin"
+    effect: e.CallKind = tool.effect if tool and not tool.only_waits else "builtin"
     ruling = rulings.ruling_on(run, call, arguments, "ask" if effect in e.EFFECTS else "allow")
 
     asking = _Asking()
@@ -73,9 +73,11 @@ def judge(run: RunContext, call: Call, tool: Tool | None, arguments: dict[str, A
     if event:
         since = "the flow started" if call.node else "the agent had decided on this"
         asking.also(e.EVENT, str(call.event), f"An event came in after {since}.")
+    request = rendering.request_of(run, call, tool, arguments) if tool else {}
+    if tool and (doubt := tool_kinds.kind_of(tool).why_ask(call, tool, request)):
+        asking.also(e.REPEAT, f"{asking.asks.get(e.REPEAT, '')} {call.id}", doubt)
     if asking.why and call.lookups.preview:
         asking.asks[e.PREVIEW] = call.lookups.preview.watched
-    request = rendering.request_of(run, call, tool, arguments) if tool else {}
     admitted = e.CallAdmitted(
         call=call.id,
         tool_version=run.catalog.digests["tools", call.tool] if tool else "",

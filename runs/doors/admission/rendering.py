@@ -72,19 +72,10 @@ def summary_of(
 
 
 def _values_of(run: RunContext) -> run_values.RunValues:
-    """Return the values of the run that a request may use.
-
-    A model writes the task that it delegates, so that task is not trusted as `input`. The task of
-    the run above the first delegation is used instead.
-    """
-    state = run.state
-    level = next(
-        (at for at, each in enumerate(state.relations.above) if not each.node),
-        len(state.relations.above),
-    )
+    """Return the values of the run that a request may use."""
     about = {
         "id": str(run.writer.run_id),
-        "agent": state.agent,
-        "started_by": state.setup.started_by,
+        "agent": run.state.agent,
+        "started_by": run.state.setup.started_by,
     }
-    return run_values.RunValues(cache(lambda: run.input_at(level)), about)
+    return run_values.RunValues(cache(run.trusted_input), about)

@@ -65,6 +65,11 @@ class Attempt:
         """Return the part of the request that is made from what the run has stored."""
         return {}
 
+    @staticmethod
+    def why_ask(call: Call, tool: Tool, request: dict[str, Any]) -> str:
+        """Return why a person must approve this request whatever the rules allow, or ""."""
+        return ""
+
     @property
     def oauth(self) -> OAuthConfig | None:
         """The OAuth client whose token this attempt needs, if there is one."""

@@ -9,7 +9,6 @@ from django.db import Error
 from runs.adapters import functions
 from runs.adapters.programs import Invocation
 from runs.config import pins
-from runs.config.http import OAuthConfig
 from runs.config.server import INSTRUCTIONS, ServerTool
 from runs.config.tool import Tool
 from runs.core.cel import expressions
@@ -20,7 +19,7 @@ from runs.core.tools.http_requests import CannotRender
 from runs.core.tools.responses import Response
 from runs.core.tools.run_values import RunValues
 from runs.core.values import jsontext
-from runs.doors import servers
+from runs.doors import connections, servers
 from runs.doors.tool_kinds.base import Attempt
 
 
@@ -57,7 +56,7 @@ class ServerAttempt(Attempt):
             "environment": connection.env,
             "confined_to": connection.confine and connection.confine.model_dump(mode="json"),
             "headers": connection.headers,
-            "oauth": connection.oauth and connection.oauth.authority,
+            "oauth": getattr(connection.oauth, "authority", connection.oauth),
             "tool": tool.origin.name,
             "definition": tool.origin.definition,
             "arguments": jsontext.dumps(
@@ -68,13 +67,13 @@ class ServerAttempt(Attempt):
         }
         return {name: value for name, value in request.items() if value}
 
-    @property
-    def oauth(self) -> OAuthConfig | None:
-        return self.tool.origin.connection.oauth
-
     def prepare(self) -> None:
         super().prepare()
-        if not self.tool.origin.connection.python:
+        origin, deadline = self.tool.origin, self.intent.deadline
+        self.token = connections.token_of(
+            self.run.catalog, origin.server, origin.connection, deadline
+        )
+        if not origin.connection.python:
             servers.mcp_adapter()
 
     async def send(self) -> Response:

@@ -30,7 +30,10 @@ PAGES = {
     r"metrics": "AOM",
     r"settings.*|suggestions/.*": "A",
     r"inbox/batch.*|.*/decision|halts/.+|runs/.*/(resume|pause|upgrade|review|override|fork)": "AO",
-    r"runs/.*/nodes/.*/retry|inbox/.*/revoke": "AO",
+    r"runs/.*/nodes/.*/retry|inbox/.*/revoke|memory/.*/(add|correct|delete)|account/slack": "AO",
+    r"memory.*": "AOM",
+    r"runs/.*/follow-up": "AOS",
+    r"runs/.*/workspaces/.*": "AOMS",
     r"runs/.*/nodes/.*/approvals": "AOM",
     r"runs/(new|new/sheet|bulk|.*/cancel|.*/message)": "AOS",
     r"inbox.*|halts|dashboard.*|audit.*|runs/.*/(steps/.*|evidence)": "AOM",
@@ -39,12 +42,12 @@ PAGES = {
 }
 OPERATIONS = {
     r"run_(list|get|events)|request_(list|get)|file_(list|get)|key_list|node_list": "AOMS",
-    r"call_get": "AOMS",
+    r"call_get|workspace_diff": "AOMS",
     r"call_(create|start|report|withdraw)": "AOS",
-    r"run_(start|cancel|message|finish)|file_upload": "AOS",
+    r"run_(start|cancel|message|finish|follow_up)|file_upload": "AOS",
     r"run_(pause|resume|upgrade|review|reauthorize|fork)|call_override|request_decide": "AO",
     r"halt_(create|lift)|node_retry|request_revoke": "AO",
-    r"halt_list|run_(export|replay)": "AOM",
+    r"halt_list|note_list|run_(export|replay)": "AOM",
 }
 
 

@@ -1,0 +1,1 @@
+"""Talking to IMAP and SMTP servers."""

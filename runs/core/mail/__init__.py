@@ -1,0 +1,1 @@
+"""Reading and writing mail. Nothing here talks to a server."""

@@ -1,0 +1,1 @@
+"""Notes that outlast a run, kept by scope. People control them, and models only propose."""
