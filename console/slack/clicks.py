@@ -109,7 +109,7 @@ def _pressed(click: Click, verdict: str, at: str) -> None:
         blocks.text_box("text", label, is_optional=verdict == "decline"),
     ]
     if card.memories:
-        inputs.append(blocks.choice("remember", "Remember this, in the memory", card.memories))
+        inputs.append(blocks.choice("remember", "Remember this, in the memory", [*card.memories]))
     return click.open(blocks.form(verdict, title, title, click.mark, inputs))
 
 

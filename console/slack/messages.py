@@ -58,10 +58,14 @@ class Message:
         card, request = self.card, self.card.request
         facts, parts = request.facts, [request.summary]
         if request.kind == "approval":
-            parts += [for_people(facts.get("why", "")), *self._sent]
-        unsourced = card.notes.unsourced
+            came = card.last_mail or {}
+            wrote = came and f"{came.get('From')} wrote: {shorten(str(came.get('Text', '')), 1000)}"
+            parts += [for_people(facts.get("why", "")), wrote or "", *self._sent]
         warnings = [each for each in card.warnings if not each.endswith("from nowhere")]
-        warnings += [f"{counted(unsourced, 'value')} from nowhere in this run"] * bool(unsourced)
+        if unsourced := [value for value, sources in card.notes.found.items() if not sources]:
+            warnings.append(shorten(f"Nowhere in this run: {', '.join(unsourced)}", 500))
+        if sender := facts.get(MAIL, {}).get("instead_of"):
+            warnings.append(f"The mail from {sender} asks that replies go elsewhere.")
         warnings += [f"It may repeat: {each['effect']}" for each in facts.get("may_repeat", ())]
         warnings += [f"{each.by} wrote: {each.text}" for each in card.ballot.messages]
         if e.EVENT in facts.get("rules", {}):
@@ -83,8 +87,9 @@ class Message:
             f"{vote.by} {PAST_TENSE[vote.verdict]}"
             + because("" if self.why_only_a_link else shorten(vote.reason or vote.answer))
             for vote in ballot.votes
-            if vote.round == request.round or vote.verdict == "edit"
+            if vote.round == request.round
         ]
+        said[:0] = [f"{vote.by} edited it." for vote in ballot.votes if vote.verdict == "edit"]
         if (state := request.current_state) == "pending":
             said += [_needed(each["needs"]) for each in ballot.quorum]
         elif state != "decided":

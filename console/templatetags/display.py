@@ -15,6 +15,7 @@ from approvals.models import Request
 from approvals.request_kinds import TRAITS
 from approvals.voting import PAST_TENSE
 from console.readable import code
+from console.readable.mail import mail_in
 from console.readable.markdown import as_html
 from console.readable.text import has_unseen as has_unseen
 from console.readable.text import marked, plain, visible
@@ -22,6 +23,7 @@ from console.readable.values import Reader
 from runs import journal
 from runs.core.cel.expressions import as_text
 from runs.core.format import budget
+from runs.core.format import entries as e
 from runs.core.values import jsontext
 from runs.core.values.jsontext import value_of
 from runs.core.values.sentences import for_people, shorten, times
@@ -82,8 +84,15 @@ def glimpse(value: Any) -> Any:
 @register.filter
 def task_of(run: Run) -> Any:
     """Return a run's input, or a `glimpse` of an event so large that it is stored as a file."""
+    if "trigger" in run.labels and (mail := mail_in(run.input)):
+        return glimpse(mail) if len(run.input_json) > 50_000 else mail
     is_abridged = "trigger" in run.labels and journal.opening(run.id).abridged
     return glimpse(run.input) if is_abridged else run.input
+
+
+@register.filter
+def event_of(event: e.EventArrived) -> Any:
+    return (event.mailbox and mail_in(event.data)) or value_of(event.data)
 
 
 @register.filter

@@ -51,6 +51,9 @@ def note_add(actor: Actor, memory: str, scope: str, text: str) -> Note:
             raise Invalid("invalid_scope", f"In this memory, a scope is an agent: {choice}.")
     elif not 0 < len(scope) <= recall.LONGEST_SCOPE:
         raise Invalid("invalid_scope", f"A scope has 1 to {recall.LONGEST_SCOPE} characters.")
+    elif config.document.memories[memory].scope == "input.from" and "@" in scope:
+        # That is how a mail's sender is always given.
+        scope = scope.lower()
     return _add(actor, memory, scope, text, agent)
 
 

@@ -66,7 +66,6 @@ def _own(operation: Operation, config: MailboxConfig) -> dict[str, Any]:
             subject = {"type": "string", "pattern": r"\S", "maxLength": 300}
             return _SENDING | {
                 "description": f"Start a new mail thread, from {config.own_address}.",
-                "summary": "Send a mail: {args.subject}",
                 "input_schema": object_of(
                     {"to": _PEOPLE, "subject": subject, "text": _TEXT},
                     {"cc": _PEOPLE, "files": _FILES},
@@ -76,19 +75,17 @@ def _own(operation: Operation, config: MailboxConfig) -> dict[str, Any]:
             optional = {
                 "files": _FILES,
                 "all": {"type": "boolean", "description": "Also to its other recipients."},
-                "thread": {"type": "string", "description": "Only if you have mail in several."},
+                "thread": {"type": "string", "description": "Only for a run with several."},
             }
             return _SENDING | {
                 "description": "Answer the sender of the last mail that came in for this task, in "
                 f"its thread, from {config.own_address}. Nothing is quoted.",
-                "summary": "Reply: {args.text}",
                 "input_schema": object_of({"text": _TEXT}, optional),
             }
         case "wait":
             return {
                 "description": "Wait, at no cost, until an answer to your mail comes in, or for "
                 "at most this long. Later calls of this turn wait too.",
-                "summary": "Wait up to {args.seconds} seconds for an answer",
                 "input_schema": DEFINITIONS[SLEEP]["input_schema"],
                 "effect": "read",
             }

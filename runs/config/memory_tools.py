@@ -55,7 +55,6 @@ def _own(name: str, operation: Operation, config: MemoryConfig) -> dict[str, Any
         case "forget":
             return {
                 "description": f"Delete a note of the memory {name} that is wrong or out of date.",
-                "summary": "Forget the note {args.id}",
                 "input_schema": object_of({"id": {"type": "string", "maxLength": 40}}),
                 "effect": "idempotent",
             }

@@ -35,7 +35,7 @@ from runs.reports import audit
 from runs.system import clock, live_hints
 
 SIGN_IN_MINUTES = 15
-_FIX = "An admin must connect it, on the server's page."
+_FIX = "An admin must press Connect in its settings."
 
 
 @dataclass(frozen=True)
@@ -73,6 +73,12 @@ class SignIn:
     issuer: str
     needs_issuer: bool
     until: int
+
+
+class SignInFailed(Invalid):
+    def __init__(self, server: str, why: str) -> None:
+        super().__init__("not_connected", f"It was not connected. {why}")
+        self.server = server
 
 
 class NotConnected(NoToken):
@@ -165,7 +171,7 @@ def sign_in_finish(actor: Actor, kept: str, answer: Mapping[str, str]) -> str:
     server, client = sign_in.server, sign_in.client
     config = _with_a_server_to_connect(actor, server)
     if why := _why_not_finish(config, sign_in, answer):
-        raise Invalid("not_connected", f"{server} was not connected. {why}")
+        raise SignInFailed(server, why)
     grant = {
         "grant_type": "authorization_code",
         "code": answer["code"],
@@ -180,7 +186,7 @@ def sign_in_finish(actor: Actor, kept: str, answer: Mapping[str, str]) -> str:
             raise NoToken("Its server's answer has no `access_token`.")
         oauth_tokens.stored(row, granted, _life(granted), partial(_connect, actor, server))
     except NoToken as error:
-        raise Invalid("not_connected", f"{server} was not connected. {error}") from None
+        raise SignInFailed(server, str(error)) from None
     return server
 
 
@@ -206,6 +212,8 @@ def _why_not_finish(config: Catalog, sign_in: SignIn, answer: Mapping[str, str])
         return f"Over {SIGN_IN_MINUTES} minutes have passed, or its address has changed. Try again."
     if answer.get("iss", None if sign_in.needs_issuer else sign_in.issuer) != sign_in.issuer:
         return "The answer came from another OAuth server than the one that was asked."
+    if answer.get("error") == "access_denied":
+        return "The sign-in was cancelled, or was not allowed."
     if not answer.get("code"):
         said = answer.get("error_description") or answer.get("error") or "nothing"
         return f"Its OAuth server said: {shorten(said)}"

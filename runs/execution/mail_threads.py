@@ -26,10 +26,11 @@ def joined_by(mailbox: str, mail: Incoming) -> str | None:
     bounce comes from a server, and must name a mail that was sent from here.
     """
     known = Mail.objects.filter(mailbox=mailbox)
-    named = known.filter(message_id__in=mail.references).order_by("-at")
+    # Anyone can give a mail another's id, so ours count first, and then the oldest.
+    named = known.filter(message_id__in=mail.references).order_by("-is_ours", "at")
     if mail.automatic == "bounce":
         return named.filter(is_ours=True).values_list("thread", flat=True).first()
-    if mail.is_forged:
+    if mail.dmarc == "fail":
         return None
     theirs = known.filter(people__contains=[mail.sender]).values("thread")
     return named.filter(thread__in=theirs).values_list("thread", flat=True).first()
@@ -43,6 +44,15 @@ def runs_on(mailbox: str, thread: str) -> list[Run]:
         if (listener := _listener(run)) not in ids:
             ids.update(fork_effects.with_relatives(listener))
     return list(Run.objects.filter(id__in=ids).defer("checkpoint").order_by("created_at"))
+
+
+def is_from_its_starter(mail_id: str) -> bool:
+    """Whether a mail comes from whoever began its thread."""
+    mail = Mail.objects.filter(id=mail_id).first()
+    if not (mail and mail.answering):
+        return False
+    first = Mail.objects.filter(thread=mail.thread).earliest("at")
+    return bool(first.answering and first.answering["sender"] == mail.answering["sender"])
 
 
 def to_answer(run: RunContext, mailbox: str, thread: str | None) -> tuple[str, Answering]:

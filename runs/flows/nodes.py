@@ -171,6 +171,7 @@ def _finish(run: ClaimedRun) -> None:
         output = scope.value(flow.output) if flow.output else _default_output(run, scope)
     except ExpressionError as error:
         return writer.stop(Status.FAILED, Reason.NOT_ACCEPTED, f"Its `output` failed: {error}.")
+    waits.alert_if_unheard(run)
     return writer.add(writer.propose(FINISH, jsontext.dumps({"outcome": "done", "output": output})))
 
 

@@ -2,11 +2,13 @@
 
 from datetime import datetime
 
+from approvals.request_kinds import RequestKind
 from runs.config.flow import LONGEST_WAIT_SECONDS, Wait
 from runs.core.cel.expressions import ExpressionError
 from runs.core.decide import flow_moves
 from runs.core.format import entries as e
 from runs.core.format.flow_graph import EVENT_PORT, TIMEOUT_PORT, Vertex
+from runs.core.values import jsontext
 from runs.execution.claimed_run import ClaimedRun
 from runs.flows import crossing
 from runs.system import clock
@@ -31,8 +33,21 @@ def ended(run: ClaimedRun, vertex: Vertex) -> e.NodeEnded:
         return e.NodeEnded(node=name, outcome="done", output=run.writer.keep("null"), port=port)
     event = run.writer.entry(seq := state.events[0])
     assert isinstance(event, e.EventArrived)
+    if event.is_a_bounce:
+        why = "A mail of this flow came back undelivered."
+        error = run.writer.keep(jsontext.dumps({"error": why}))
+        output = error if vertex.on_failure == "branch" else None
+        return e.NodeEnded(node=name, outcome="failed", detail=why, output=output, event=seq)
     output = run.writer.keep(event.value)
     return e.NodeEnded(node=name, outcome="done", output=output, port=EVENT_PORT, event=seq)
+
+
+def alert_if_unheard(run: ClaimedRun) -> None:
+    """Tell people if a flow that waits is ending without having taken every event."""
+    has_waits = any(vertex.takes_events for vertex in run.state.graph)
+    if has_waits and run.state.conversation.unread_event:
+        why = "This flow has ended, but an event came in that none of its nodes took. Read it."
+        run.writer.ask(RequestKind.ALERT, why)
 
 
 def _time(source: str, scope: crossing.Scope) -> int:

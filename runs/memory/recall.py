@@ -1,5 +1,6 @@
 """Giving a run the notes of its scope, and again when a person has changed one of them."""
 
+from contextlib import suppress
 from functools import partial
 
 from runs.config.agent import AgentConfig
@@ -39,6 +40,15 @@ def scope_of(run: RunContext, memory: MemoryConfig) -> str:
         why = f"is not a text of 1 to {LONGEST_SCOPE} characters, or a whole number"
         raise ExpressionError(f"the scope `{source}` {why}")
     return scope
+
+
+def scopes_of(run: RunContext) -> dict[str, str]:
+    """Return a run's scope in each of its memories in which it has one."""
+    scopes = {}
+    for name in memories_of(run.catalog, run.agent):
+        with suppress(ExpressionError):
+            scopes[name] = scope_of(run, run.catalog.document.memories[name])
+    return scopes
 
 
 def refresh(run: RunContext) -> None:

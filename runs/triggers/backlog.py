@@ -11,6 +11,7 @@ from django.db.models import Count, Exists, OuterRef, QuerySet, Sum
 from approvals.actors import Actor, Permission
 from approvals.errors import NotFound, TooBusy
 from runs.config import catalog
+from runs.core.cel.expressions import ExpressionError
 from runs.core.format.status import ENDED
 from runs.core.values.sentences import counted
 from runs.launch import starting
@@ -104,7 +105,20 @@ def hold(firing: Firing, event: Event, why: str) -> Delivery:
         why = f"It holds {events} and has room for no more, so it turns senders away."
         firing.fail(why)
         return Delivery(outcome="refused", why=why)
-    return firing.keep(event, "held", why, thread=firing.thread_of(event))
+    return firing.keep(event, "held", why, thread=_thread_of(firing, event))
+
+
+def holds_its_thread(firing: Firing, event: Event) -> bool:
+    """Whether an earlier event with the same `key` is held."""
+    return _held(firing).filter(thread=_thread_of(firing, event), thread__gt="").exists()
+
+
+def _thread_of(firing: Firing, event: Event) -> str:
+    """An event whose `key` fails is held all the same, and fails when its turn comes."""
+    try:
+        return firing.thread_of(event)
+    except ExpressionError:
+        return ""
 
 
 def _next(firing: Firing) -> Delivery | None:

@@ -37,6 +37,7 @@ from runs.triggers.events import Event
 KEPT, FAILURES_KEPT = 200, 1000
 # The thread of a run whose trigger has no `key`.
 NO_KEY = "trigger"
+_TITLE_OF_A_MAIL = "item.subject != '' ? item.subject : 'No subject, from ' + item.from"
 
 # Takes an event's thread, and whether a run on it is open. Raises `TooBusy` to hold the event.
 TurnCheck = Callable[[str, bool], None]
@@ -162,8 +163,9 @@ class Firing:
             return duplicate
         event.prepare(config.when, config.dedupe, config.key, config.input_source)
         mail = Mail.objects.filter(id=event.sent_as[0]).first() if config.mailbox else None
-        # `when` and `dedupe` choose the threads to work on, and keep no answer from its run.
-        is_an_answer = mail and Mail.objects.filter(thread=mail.thread, at__lt=mail.at).exists()
+        by_mail = mail_threads.runs_on(mail.mailbox, mail.thread) if mail else []
+        # `when` and `dedupe` say what may start a run, and keep no answer from its own.
+        is_an_answer = would_go_on(config, by_mail)
         if config.when and not is_an_answer and not event.holds(config.when):
             # The `dedupe` value stays unused: the same thing may come again in a wanted state.
             identities += [jsontext.digest(f"ignored {event.json}")] if config.poll else []
@@ -172,7 +174,6 @@ class Firing:
             identities.append(_identity(config.dedupe, event))
             if duplicate := self._duplicate(identities):
                 return duplicate
-        by_mail = mail_threads.runs_on(mail.mailbox, mail.thread) if mail else []
         outcome = self._bring(event, [run.id for run in by_mail], check_turn)
         if mail:
             Mail.objects.filter(id=mail.id).update(run=outcome[2])
@@ -191,18 +192,14 @@ class Firing:
             check_turn(thread, bool(trees))
         if trees:
             tell_all(trees, self._news(event), event, config.input_source)
-            why = (
-                "A run on its thread is open."
-                if config.mailbox
-                else "A run with its `key` is open."
-            )
-            return "added", why, trees[0].writer.run_id
+            which = "on its thread" if config.mailbox else "with its `key`"
+            return "added", f"A run {which} is open.", trees[0].writer.run_id
         if config.cron and config.overlap == "skip" and (trees := self.open_runs(thread)):
             return "skipped", "Its last run is still under way.", trees[0].writer.run_id
         if last and not following.why_not_follow(*last):
             return "started", "It goes on with an earlier run.", self._follow(*last, event, thread)
         new, abridged = inputs.new_run(self.row.name, config, event)
-        title = jsontext.parse(event.evaluate("item.subject")) if config.mailbox else ""
+        title = jsontext.parse(event.evaluate(_TITLE_OF_A_MAIL)) if config.mailbox else ""
         run = starting.create(self.actor, new, abridged=abridged, title=title, thread=thread)
         is_outlined = bool(abridged and not config.mailbox)
         return "started", "Its model reads an outline of it." * is_outlined, run.id
@@ -214,8 +211,8 @@ class Firing:
 
     def _follow(self, last: Run, state: State, event: Event, thread: str) -> uuid.UUID:
         """Start the run that has an ended run's conversation, and then this event."""
-        # A bounce says nothing of the task, and rules and memories read the input.
-        if self.config.mailbox and event.holds("item.automatic == 'bounce'"):
+        # Rules and memories read the input. Someone else in the thread must not change whose it is.
+        if self.config.mailbox and not mail_threads.is_from_its_starter(event.sent_as[0]):
             labels = {"trigger": self.row.name}
             new = starting.NewRun(agent=last.agent, input=last.input, labels=labels)
         else:
@@ -274,6 +271,13 @@ def _identity(source: str, event: Event) -> str:
     if (value := event.evaluate(source)) in ("null", '""'):
         raise expressions.ExpressionError(f"`{source}` is empty, so it tells no event from another")
     return jsontext.fingerprint("", value)
+
+
+def would_go_on(config: TriggerConfig, runs: list[Run]) -> bool:
+    """Whether a trigger's event joins one of these runs, or continues one's conversation."""
+    own = (run for run in runs if (run.agent, run.kind) == (config.agent, Run.Kind.LOOP))
+    can_continue = config.continues and any(not run.parent_id for run in own)
+    return can_continue or any(run.state not in ENDED for run in runs)
 
 
 def _locked_if_open(runs: QuerySet[Run]) -> list[LockedTree]:

@@ -54,8 +54,15 @@ def news(name: str, source: str, event: Event, mailbox: str = "") -> e.EventArri
         attached.append(whole := files.keep(*task.as_file("event")))
         lines.append(_pointer(whole))
     lines += map(attachments.line, attached)
-    data = "\n".join(lines)
-    return e.EventArrived(trigger=name, data=data, files=tuple(attached), mailbox=mailbox)
+    about: dict[str, Any] = {
+        "mailbox": mailbox,
+        "is_a_bounce": bool(mailbox) and is_a_bounce(event),
+    }
+    return e.EventArrived(trigger=name, data="\n".join(lines), files=tuple(attached), **about)
+
+
+def is_a_bounce(mail: Event) -> bool:
+    return mail.holds("item.automatic == 'bounce'")
 
 
 def for_a_wait(source: str, event: Event) -> str:

@@ -110,7 +110,7 @@ def test_an_enquiry_becomes_one_order_across_a_restart(world, desk, visit, start
     # The dead worker may have been reading, which would hold the mailbox for a minute.
     Mailbox.objects.update(next_at=Now())
     start_worker()
-    expect(page.locator("#timeline")).to_contain_text(f"{ADA} writes “Make it 600, same terms.”")
+    expect(page.locator("#timeline")).to_contain_text("Make it 600, same terms.")
     approve(page, "Order 600 bolts")
     approve(page, f"Remember: {NOTE}")
     expect(page.locator("#state")).to_contain_text("Succeeded")

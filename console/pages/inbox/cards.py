@@ -20,6 +20,7 @@ from console.pages.inbox.extensions import Extension, extensions_for
 from console.pages.inbox.sources import Notes
 from console.pages.timeline import Step, Timeline, call_of
 from console.pages.timeline.calls import CallView
+from console.readable.mail import mail_in
 from console.readable.text import visible
 from console.readable.values import Reader
 from console.templatetags.display import glimpse
@@ -35,6 +36,7 @@ from runs.core.state.run_state import State
 from runs.core.values.jsontext import dumps, fingerprint, value_of
 from runs.core.values.sentences import counted, times
 from runs.execution import fork_effects
+from runs.execution.context import RunContext
 from runs.history import replay, rule_suggestions, workspace_diffs
 from runs.journal import files
 from runs.launch import external_runs
@@ -222,13 +224,21 @@ class Card(BaseCard):
         redact = self.ballot.config.redact
         return workspace_diffs.between(push["before"], push["tree"], redact, LONGEST_PREVIEW)
 
-    @property
-    def memories(self) -> list[str]:
-        """The memories in which the reason for a decision can be kept."""
-        if not self.state or self.run.dry_run:
-            return []
-        agent = catalog.agent_version(self.state.setup.agent_version)
-        return recall.memories_of(self.ballot.config, agent)
+    @cached_property
+    def memories(self) -> dict[str, str]:
+        """The memories in which a decision's reason can be kept, each with the run's scope."""
+        if not self.state or self.run.dry_run or not self.ballot.config.document.memories:
+            return {}
+        return recall.scopes_of(RunContext(journal.JournalWriter(self.run)))
+
+    @cached_property
+    def last_mail(self) -> dict[str, Any] | None:
+        """For a mail that is to be sent, the last one that came in for the run."""
+        if MAIL not in self.request.facts:
+            return None
+        events = (record.entry for record in self.events)
+        came = (each.data for each in events if isinstance(each, e.EventArrived) and each.mailbox)
+        return mail_in(next(came, None) or self.run.input)
 
     @property
     def is_to_its_own_branch(self) -> bool:
@@ -272,11 +282,12 @@ class Card(BaseCard):
         writers = dict.fromkeys(message.by for message in self.ballot.messages)
         unsourced, is_long = self.notes.unsourced, len(self.notes.found) > VALUES_AT_A_GLANCE
         unshown = self.diff.unshown if self.diff else 0
+        is_a_mail = any(getattr(each.entry, "mailbox", "") for each in self.events[:1])
         found = {
             f"{' and '.join(writers)} wrote to this run": writers,
             f"Sent {times(len(self.earlier_sendings))} already": self.earlier_sendings,
             "May be a repeat": facts.get("may_repeat") or any(s for _, s in self.same_tool_before),
-            "An event came in": self.events,
+            f"{'A mail' if is_a_mail else 'An event'} came in": self.events,
             f"{counted(unsourced, 'value')} from nowhere": unsourced and is_long,
             f"{counted(unshown, 'file')} not shown line by line": unshown,
             "Straight to its base branch": self.is_to_its_own_branch,

@@ -31,6 +31,9 @@ from runs.models import Definition, Mailbox, Trigger, Worker
 
 VERSIONS_SHOWN = 50
 
+# Where the session says why a server's sign-in failed, until its page has shown that.
+SIGN_IN_PROBLEM = "server sign-in problem"
+
 
 @page(Permission.CONFIGURE)
 def definition_list(request: HttpRequest, actor: Actor, section: str) -> HttpResponse:
@@ -267,6 +270,7 @@ def _editor(
         elif section.key == "servers":
             context["server"] = server_view.named(config, name)
             context["connected_by"] = connections.connected_by(config, name)
+            context["warnings"] += filter(None, [request.session.pop(SIGN_IN_PROBLEM, "")])
     return render(request, "settings/edit.html", context)
 
 

@@ -13,14 +13,14 @@ def mailbox(config: Catalog, kind: str) -> Form:
         ),
         Input(
             "imap",
-            "Reads from",
-            "imap:// uses STARTTLS. A path names a folder.",
+            "IMAP server",
+            "imaps://user@host/Folder, or imap:// for STARTTLS. No user means the address.",
             "imaps://imap.shop.example",
         ),
         Input(
             "smtp",
-            "Sends through",
-            "smtp:// uses STARTTLS, on port 587.",
+            "SMTP server",
+            "smtps://user@host, or smtp:// for STARTTLS on port 587.",
             "smtps://smtp.shop.example",
         ),
         Credential("password", "Password", "For both. Gmail and Microsoft 365 take OAuth, below."),
@@ -47,7 +47,7 @@ def mailbox(config: Catalog, kind: str) -> Form:
             takes_patterns=False,
         ),
     ]
-    note = "It signs in as its address, or as the user in imaps://user@host. Old mail is left."
+    note = "Only mail that comes in after you first save it starts runs."
     return Form([Group("", first, note=note), tool_forms.oauth("oauth"), Group("More", rare, True)])
 
 
@@ -55,8 +55,8 @@ def memory(config: Catalog, kind: str) -> Form:
     inputs = [
         Code(
             "scope",
-            "Separate notes for each",
-            "CEL over input. If empty, for each agent.",
+            "Scope",
+            "CEL over input. Each value, or else each agent, has its own notes.",
             "input.from",
         ),
         Long("description", "What belongs in it", "Optional. The agent reads this."),

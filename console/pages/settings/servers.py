@@ -87,7 +87,10 @@ def server_connect(request: HttpRequest, actor: Actor, name: str) -> HttpRespons
 def server_connected(request: HttpRequest, actor: Actor) -> HttpResponse:
     """Take the browser back from a server's sign-in."""
     answer = {name: checked(request.GET.get(name, ""), name) for name in request.GET}
-    name = connections.sign_in_finish(actor, request.session.pop(_SIGN_IN, ""), answer)
+    try:
+        name = connections.sign_in_finish(actor, request.session.pop(_SIGN_IN, ""), answer)
+    except connections.SignInFailed as failure:
+        name, request.session[definitions.SIGN_IN_PROBLEM] = failure.server, failure.message
     return redirect("definition", "servers", name)
 
 

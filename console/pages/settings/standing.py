@@ -104,14 +104,14 @@ def _of_workspaces(config: Catalog) -> Iterator[Row]:
 
 def _of_mailboxes(config: Catalog) -> Iterator[Row]:
     rows = Mailbox.objects.in_bulk()
+    down = dict(Breaker.objects.exclude(opened_at=None).values_list("service", "error"))
     for name, mailbox in config.document.mailboxes.items():
         row, badge = rows.get(name) or Mailbox(), None
         if mailbox.imap:
-            badge = ("Working", "good") if row.read_at else ("Not read yet", "quiet")
+            badge = ("Being read", "good") if row.read_at else ("Not read yet", "quiet")
         tags = ("reads",) * bool(mailbox.imap) + ("sends",) * bool(mailbox.smtp)
-        yield Row(
-            name, mailbox.address, tags, ("Failing", "bad") if row.error else badge, row.error
-        )
+        trouble = row.error or down.get(f"mailbox {name}", "")
+        yield Row(name, mailbox.address, tags, ("Failing", "bad") if trouble else badge, trouble)
 
 
 def _of_memories(config: Catalog) -> Iterator[Row]:
@@ -150,7 +150,7 @@ def _of_triggers(config: Catalog) -> Iterator[Row]:
     failed = dict(
         Delivery.objects.filter(outcome="failed").values_list("trigger").annotate(Count("id"))
     )
-    held = backlog.counts()
+    held, unread = backlog.counts(), dict(Mailbox.objects.values_list("name", "error"))
     for name, trigger in config.document.triggers.items():
         about = f"Starts {trigger.agent} for each delivery to /hooks/{name}"
         if trigger.cron:
@@ -163,7 +163,7 @@ def _of_triggers(config: Catalog) -> Iterator[Row]:
             about = f"Starts {trigger.agent} for each new item from {trigger.poll.tool}"
         elif trigger.mailbox:
             about = f"Starts {trigger.agent} for each new thread in {trigger.mailbox}"
-        trouble = errors.get(name, "")
+        trouble = errors.get(name, "") or unread.get(trigger.mailbox or "", "")
         if name in failed:
             trouble = f"{counted(failed[name], 'event')} failed, and can be tried again. {trouble}"
         badge = OFF if not trigger.enabled else ("Failing", "bad") if trouble else None

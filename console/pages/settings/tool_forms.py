@@ -181,7 +181,7 @@ def server(config: Catalog, kind: str) -> Form:
         return Form([Group("", [address, _headers("headers"), ENABLED]), oauth("oauth")])
     if kind == "connect":
         address = Input("url", "URL", placeholder="https://mcp.notes.example/mcp", is_required=True)
-        note = "Save it, and then press Connect to sign in there."
+        note = "Once it is saved, Connect signs you in there."
         return Form(
             [Group("", [address, _headers("headers"), ENABLED], note=note)], {"oauth": CONNECT}
         )

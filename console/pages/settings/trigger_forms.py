@@ -129,7 +129,7 @@ def _mail(config: Catalog, agent: Input) -> Form:
             "when",
             "Only when",
             "For a thread's first mail.",
-            "item.authentication.contains('dmarc=pass')",
+            "item.dmarc == 'pass'",
         ),
         Code("input", "Input of the run", "By default, the whole mail.", "item"),
         Tick("continue", "An answer to an ended run goes on with its conversation", default=True),

@@ -18,7 +18,7 @@ from runs.config import catalog
 from runs.config.trigger import TriggerConfig
 from runs.core.values import jsontext
 from runs.limits import halts
-from runs.models import Delivery, Trigger
+from runs.models import Delivery, Mailbox, Trigger
 from runs.triggers import backlog, deliveries
 
 FIRINGS_SHOWN, HELD_SHOWN, CHARACTERS_SHOWN = 3, 50, 5000
@@ -49,6 +49,10 @@ class TriggerView:
             (tick, f"{tick.astimezone(zone):%a %-d %b, %H:%M %Z}")
             for tick in islice(ticks, FIRINGS_SHOWN)
         ]
+
+    @property
+    def mailbox(self) -> Mailbox | None:
+        return Mailbox.objects.filter(name=self.config.mailbox or "").first()
 
     @property
     def failed(self) -> int:

@@ -6,10 +6,11 @@ Start at `Timeline`. `calls.py` describes one call, and `notes.py` words the oth
 import uuid
 from dataclasses import dataclass, field
 from decimal import Decimal
+from typing import Any
 
 from approvals.voting import PAST_TENSE
 from console.pages.timeline.calls import CallView
-from console.pages.timeline.notes import note_of
+from console.pages.timeline.notes import mail_of, note_of
 from runs import journal
 from runs.agui import events
 from runs.core.cel.expressions import as_text
@@ -78,6 +79,7 @@ class Note:
     note: str
     tone: str = "quiet"
     compaction: e.Compacted | None = None
+    mail: dict[str, Any] | None = None
 
 
 class Timeline:
@@ -220,8 +222,12 @@ class Timeline:
             self.items.append(Note(record.seq, record.at, "The run failed.", "failed"))
         elif found := note_of(entry):
             compaction = entry if isinstance(entry, e.Compacted) else None
-            if not (isinstance(last, Note) and last.note == found[0]):
-                self.items.append(Note(record.seq, record.at, *found, compaction))
+            if isinstance(entry, e.Inherited) and isinstance(last, Note):
+                # The mail that a follow-up is for comes next, as an event.
+                last.mail = None
+            mail = mail_of(entry)
+            if mail or not (isinstance(last, Note) and last.note == found[0]):
+                self.items.append(Note(record.seq, record.at, *found, compaction, mail))
 
 
 def call_of(run_id: uuid.UUID, call_id: str) -> CallView | None:

@@ -1,11 +1,13 @@
 """The words for entries that belong to no step and no call."""
 
+from typing import Any
+
 from approvals.voting import PAST_TENSE
+from console.readable.mail import mail_in
 from runs.core.format import entries as e
 from runs.core.format.budget import DIMENSIONS, describe, dollars
 from runs.core.format.reasons import Reason
 from runs.core.format.status import Status
-from runs.core.values import jsontext
 from runs.core.values.sentences import because, counted, shorten
 from runs.launch import external_runs
 
@@ -58,12 +60,12 @@ def note_of(entry: e.Entry) -> tuple[str, str] | None:
         case e.RunForked():
             return f"{entry.by} forked this run at step {entry.step}.", "quiet"
         case e.NotesRecalled() if entry.scope:
-            given = counted(len(entry.notes), "note")
-            return f"It was given {given} of the memory {entry.memory}, on {entry.scope}.", "quiet"
+            given = f"It was given {counted(len(entry.notes), 'note')} on {entry.scope}."
+            return (given, "quiet") if entry.notes else None
         case e.NotesRecalled():
             return entry.text, "attention"
-        case e.EventArrived() if entry.mailbox:
-            return f"A mail came in: {_gist_of_a_mail(entry.data)}", "attention"
+        case e.EventArrived() if entry.mailbox and mail_in(entry.data):
+            return "A mail came back." if entry.is_a_bounce else "A mail came in.", "attention"
         case e.EventArrived():
             data = shorten(entry.data, 600)
             return f"The trigger {entry.trigger} brought outside data: {data}", "attention"
@@ -105,9 +107,11 @@ def note_of(entry: e.Entry) -> tuple[str, str] | None:
     return None
 
 
-def _gist_of_a_mail(data: str) -> str:
-    """Return a mail's sender and words, unless its trigger's `input` has reshaped it."""
-    mail = jsontext.value_of(data.partition("\n")[0])
-    if isinstance(mail, dict) and {"from", "text"} <= mail.keys():
-        data = f"{mail['from']} writes “{mail['text']}”"
-    return shorten(data, 600)
+def mail_of(entry: e.Entry) -> dict[str, Any] | None:
+    """Return the mail that an entry brought, if any."""
+    match entry:
+        case e.RunStarted() if "trigger" in entry.labels and len(entry.input) < 50_000:
+            return mail_in(entry.input)
+        case e.EventArrived() if entry.mailbox:
+            return mail_in(entry.data)
+    return None

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from imapclient import IMAPClient
 from imapclient.exceptions import IMAPClientError, LoginError
 
-from runs.adapters.mail.sign_in import Credential, MailTrouble, tls
+from runs.adapters.mail.sign_in import Credential, MailTrouble, in_words, tls
 from runs.config.mailbox import MailServer
 
 TIMEOUT_SECONDS = 30
@@ -62,7 +62,7 @@ def file_away(server: MailServer, credential: Credential, folder: str, message: 
 
 @contextmanager
 def _signed_in(server: MailServer, credential: Credential) -> Iterator[IMAPClient]:
-    client, where = None, f"The IMAP server {server.host}"
+    client = None
     try:
         is_tls = server.security == "tls"
         client = IMAPClient(
@@ -79,9 +79,10 @@ def _signed_in(server: MailServer, credential: Credential) -> Iterator[IMAPClien
             client.plain_login(server.user, credential.password)
         yield client
     except LoginError as error:
-        raise MailTrouble(f"{where} refused {server.user}: {error}", is_refusal=True) from None
+        why = f"{in_words(error, server, 'IMAP')} It refused the sign-in of {server.user}."
+        raise MailTrouble(why, is_refusal=True) from None
     except (IMAPClientError, OSError) as error:
-        raise MailTrouble(f"{where} could not be used: {error}") from None
+        raise MailTrouble(in_words(error, server, "IMAP")) from None
     finally:
         with suppress(IMAPClientError, OSError):
             if client:

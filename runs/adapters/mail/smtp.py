@@ -12,7 +12,7 @@ from aiosmtplib import (
     SMTPResponseException,
 )
 
-from runs.adapters.mail.sign_in import Credential, MailTrouble, tls
+from runs.adapters.mail.sign_in import Credential, MailTrouble, in_words, tls
 from runs.config.mailbox import MailServer
 from runs.core.tools import responses
 from runs.core.tools.responses import Ending, Response
@@ -51,10 +51,7 @@ async def send(
     except SMTPResponseException as error:
         return _refusal(error, has_left=has_left)
     except (SMTPException, OSError) as error:
-        why = str(error) or responses.no_answer_within(seconds)
-        return responses.unavailable(
-            f"The SMTP server did not answer: {why}", may_have_acted=has_left
-        )
+        return responses.unavailable(in_words(error, server, "SMTP"), may_have_acted=has_left)
     finally:
         client.close()
 
@@ -66,8 +63,7 @@ async def check(server: MailServer, credential: Credential) -> None:
         async with asyncio.timeout(15):
             await _sign_in(client, server, credential)
     except (SMTPException, OSError) as error:
-        why = str(error) or "it did not answer"
-        raise MailTrouble(f"The SMTP server {server.host} could not be used: {why}") from None
+        raise MailTrouble(in_words(error, server, "SMTP")) from None
     finally:
         client.close()
 

@@ -191,7 +191,9 @@ def _next_for_a_flow(state: State, now: int) -> Move:
         v for v in state.graph if v.kind == "wait" and state.node(v.name).status == "running"
     ]:
         first = min(waits, key=lambda vertex: state.node(vertex.name).until)
-        detail = f"Waiting at {first.name} for {'an event or ' * first.takes_events}its time."
+        detail = (
+            f"The node {first.name} waits for {'an event' if first.takes_events else 'its time'}."
+        )
         return RunWaiting(
             reason=Reason.WAIT_NODE, detail=detail, until=state.node(first.name).until
         )

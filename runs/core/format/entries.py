@@ -218,8 +218,9 @@ class EventArrived(Entry):
     files: tuple[Attachment, ...] = ()
     # For a flow that has a `wait` node: the event as JSON.
     value: str = ""
-    # The mailbox that it came through, if it is a mail.
+    # The mailbox that it came through, if it is a mail, and whether it is one of ours come back.
     mailbox: str = ""
+    is_a_bounce: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,7 +11,7 @@ _OUTLOOKS = re.compile(
     rf"(?:{_SENT}|Wysłano|Отправлено|发送时间|送信日時) ?[:：]"
 )
 # "On Monday at 9:14, Ada <ada@example.com> wrote:", which Gmail may wrap over two lines.
-_ATTRIBUTION = re.compile(r"(?=[^\n]*\d:\d\d)[^\n]{0,200}(?:\n[^\n]{0,100})?[:：]")
+_ATTRIBUTION = re.compile(r"(?=[^\n]*(?:\d:\d\d|\d{4}.*@))[^\n]{0,200}(?:\n[^\n]{0,100})?[:：]")
 
 
 def split(text: str, subject: str) -> tuple[str, str]:

@@ -46,9 +46,12 @@ class Incoming:
         return list(filter(None, dict.fromkeys([self.sender, *self.reply_to, *self.to, *self.cc])))
 
     @property
-    def is_forged(self) -> bool:
-        """Whether the receiving server says that it is not from the domain that it names."""
-        return bool(re.search(r"(?i)\bdmarc=fail\b", self.authentication))
+    def dmarc(self) -> str:
+        """The receiving server's verdict on `From`, such as pass, fail or none."""
+        # The sender chooses what is quoted in the other results.
+        bare = re.sub(r'"(?:\\.|[^"\\])*"|\([^()]*\)', "", self.authentication.lower())
+        verdicts = set(re.findall(r"(?:^|;)\s*dmarc=(\w+)", bare))
+        return verdicts.pop() if len(verdicts) == 1 else "fail" if verdicts else "none"
 
     @property
     def identity(self) -> str:
@@ -60,7 +63,7 @@ class Incoming:
     def item(self) -> dict[str, Any]:
         """The part of a trigger's `item` that comes from the mail alone."""
         names = ("name", "reply_to", "to", "cc", "subject", "date", "text", "quoted")
-        about = ("authentication", "automatic", "problem")
+        about = ("authentication", "dmarc", "automatic", "problem")
         return {"from": self.sender} | {name: getattr(self, name) for name in (*names, *about)}
 
 

@@ -127,7 +127,8 @@ def _retried(state: State, vertex: Vertex) -> State:
 def _without_event(state: State, seq: int) -> State:
     """Take an event that the flow waited for. It is no reason to ask about later effects."""
     events = tuple(each for each in state.events if each != seq)
-    talk = replace(state.conversation, unread_event=max(events, default=0))
+    unread = state.conversation.unread_event
+    talk = replace(state.conversation, unread_event=0 if unread == seq else unread)
     return replace(state, events=events, conversation=talk)
 
 

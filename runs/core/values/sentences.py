@@ -50,6 +50,13 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
 
 
+def roughly(seconds: int) -> str:
+    """Return a span of time in its largest fitting unit, such as "3 days"."""
+    units = {"day": 86_400, "hour": 3600, "minute": 60}
+    unit = next((name for name, size in units.items() if seconds >= 2 * size), "second")
+    return counted(round(seconds / units.get(unit, 1)), unit)
+
+
 def times(count: int) -> str:
     return {1: "once", 2: "twice"}.get(count, f"{count:,} times")
 

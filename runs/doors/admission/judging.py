@@ -82,7 +82,8 @@ def judge(run: RunContext, call: Call, tool: Tool | None, arguments: dict[str, A
         call=call.id,
         tool_version=run.catalog.digests["tools", call.tool] if tool else "",
         effect=effect,
-        summary=rendering.summary_of(
+        summary=shorten(tool_kinds.kind_of(tool).headline(request, arguments) if tool else "", 300)
+        or rendering.summary_of(
             call,
             tool,
             rendering.with_file_names(arguments, tool, request),

@@ -66,6 +66,11 @@ class Attempt:
         return {}
 
     @staticmethod
+    def headline(request: dict[str, Any], arguments: dict[str, Any]) -> str:
+        """Return the line that heads a call, if its request says more than its arguments do."""
+        return ""
+
+    @staticmethod
     def why_ask(call: Call, tool: Tool, request: dict[str, Any]) -> str:
         """Return why a person must approve this request whatever the rules allow, or ""."""
         return ""

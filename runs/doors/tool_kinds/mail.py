@@ -19,6 +19,7 @@ from runs.core.tools.responses import SHARE_OF_DEADLINE, Ending, Response
 from runs.core.tools.run_values import RunValues
 from runs.core.values import jsontext
 from runs.core.values.fast_replace import replace
+from runs.core.values.sentences import roughly
 from runs.doors import mailboxes
 from runs.doors.tool_kinds.base import Attempt
 from runs.execution import mail_threads
@@ -58,6 +59,13 @@ class MailAttempt(Attempt):
         fields: dict[str, Any] = {"thread": writing.thread_named_by(message_id)} | own
         mail = Outgoing(str(sender), text=arguments["text"], message_id=message_id, at=at, **fields)
         return {MAIL: asdict(mail)}
+
+    @staticmethod
+    def headline(request: dict[str, Any], arguments: dict[str, Any]) -> str:
+        if not (mail := request.get(MAIL)):
+            return f"Wait up to {roughly(int(arguments['seconds']))} for an answer"
+        first, *others = Outgoing(**mail).recipients
+        return f"Mail to {first}{f' and {len(others)} more' * bool(others)}: {mail['subject']}"
 
     @staticmethod
     def why_ask(call: Call, tool: Tool, request: dict[str, Any]) -> str:

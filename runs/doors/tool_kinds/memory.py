@@ -43,6 +43,10 @@ class MemoryAttempt(Attempt):
             about |= {"text": note.text, "version": note.version}
         return {NOTE: about}
 
+    @staticmethod
+    def headline(request: dict[str, Any], arguments: dict[str, Any]) -> str:
+        return f"Forget: {text}" if (text := request[NOTE].get("text")) else ""
+
     async def send(self) -> Response:
         if not self.may_send():
             return responses.not_sent(responses.TOO_LATE)

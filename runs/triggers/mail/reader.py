@@ -27,6 +27,8 @@ LARGEST_BYTES, _READ_OF_A_HUGE_ONE = files.LARGEST_BYTES * 4 // 3, 2**20
 _LISTED_AT_ONCE = 500
 # A worker that dies while it reads delays the mailbox by this much.
 HELD_FOR = timedelta(seconds=60)
+# IMAP's times have whole seconds.
+_ONE_TICK = timedelta(seconds=1)
 ALERT_AFTER = timedelta(minutes=10)
 
 logger = logging.getLogger(__name__)
@@ -55,10 +57,14 @@ def read(name: str) -> None:
         rows.update(read_at=Now(), failing_since=None, error="")
     except _Overtaken:
         return
-    except TooBusy:
-        pass
+    except TooBusy as refusal:
+        if refusal.code != "halted":
+            _record_failure(row, MailTrouble(refusal.message))
     except MailTrouble as error:
         _record_failure(row, error)
+    except Exception as error:
+        _record_failure(row, MailTrouble(f"A fault of ours is in the log: {type(error).__name__}."))
+        raise
     pause = timedelta(seconds=float(mailbox.every_seconds))
     # If its definition has changed meanwhile, it is due again already, and must stay so.
     rows.filter(next_at__gt=Now()).update(next_at=Now() + pause)
@@ -95,8 +101,11 @@ class _Reading:
         names = [f"{kind} {mark}" for mark in marks.values() for kind in ("old", "had")]
         known = set(self._seen.filter(identity__in=names).values_list("identity", flat=True))
         for each in listed:
-            had_it = each.uid <= self._row.found_upto and f"had {marks[each]}" in known
-            if not (had_it or f"old {marks[each]}" in known):
+            # A device may give all its mails the same headers, so those do not judge a new one.
+            was_there = each.uid <= self._row.found_upto
+            is_moved_back = each.received_at and each.received_at < since - _ONE_TICK
+            had_it = was_there and f"had {marks[each]}" in known
+            if not (had_it or (f"old {marks[each]}" in known and (was_there or is_moved_back))):
                 self._deliver(each, marks[each])
         if listed:
             self._move(uid=listed[-1].uid)

@@ -6,6 +6,7 @@ from approvals.errors import TooBusy
 from runs.config import catalog
 from runs.config.mailbox import MailboxConfig
 from runs.config.trigger import TriggerConfig
+from runs.core.cel.expressions import ExpressionError
 from runs.core.format.status import ENDED
 from runs.core.mail.reading import Incoming
 from runs.core.mail.writing import Answering, thread_named_by
@@ -16,16 +17,17 @@ from runs.execution import mail_threads
 from runs.execution.parent_child import LockedTree
 from runs.journal import files
 from runs.limits import notices
-from runs.models import Mail, Run
+from runs.models import Delivery, Mail, Run
 from runs.triggers import backlog, deliveries, inputs, striking
 from runs.triggers.deliveries import Firing
 from runs.triggers.events import Event
+from runs.visibility import Audience
 
 _PASSED_OVER = {
     "bounce": "It is a bounce of a mail that no run sent.",
     "reply": "It is an automatic reply.",
-    "list": "It comes from a list. The mailbox's `accept` can let such mail in.",
-    "generated": "A program wrote it. The mailbox's `accept` can let such mail in.",
+    "list": "It comes from a list. The mailbox can be set to take such mail.",
+    "generated": "A program wrote it. The mailbox can be set to take such mail.",
 }
 
 
@@ -41,14 +43,33 @@ def deliver(name: str, mailbox: MailboxConfig, mail: Incoming) -> None:
         return
     row = _recorded(name, mailbox, mail, joined)
     event, runs = _event(row, mail), mail_threads.runs_on(name, row.thread)
-    owners = {key: its_triggers[key] for key in _owners(runs, its_triggers)}
-    if not owners and _tell_open_runs(name, runs, row, event):
-        return
-    if mail.automatic == "bounce" and not any(_would_hear(each, runs) for each in owners.values()):
-        _raise_alert(name, row, runs[-1] if runs else None)
-    elif _offer(owners or its_triggers, event):
-        return
-    row.delete()
+    if not _brought(name, its_triggers, runs, row, event):
+        if runs or mail.automatic == "bounce":
+            _raise_alert(name, row, runs, is_a_bounce=mail.automatic == "bounce")
+        row.delete()
+
+
+def _brought(
+    name: str, triggers: dict[str, TriggerConfig], runs: list[Run], row: Mail, event: Event
+) -> bool:
+    """Bring a mail to its thread's run or to a trigger, and return whether either took it."""
+    if not runs:
+        is_new = not inputs.is_a_bounce(event)
+        return is_new and (_held_behind_its_thread(triggers, event) or _offer(triggers, event))
+    last, is_open = runs[-1], any(run.state not in ENDED for run in runs)
+    # An answer quotes what the agent wrote, so no agent that is less closed may get it.
+    fitting = {
+        key: each for key, each in triggers.items() if Audience(each.agent).may_see(last.agent)
+    }
+    own = {key: each for key, each in fitting.items() if key == last.labels.get("trigger")}
+    if is_open and (last.parent_id or not own) and _tell_open_runs(name, runs, row, event):
+        return True
+    for key, each in (own | fitting).items():
+        if deliveries.would_go_on(each, runs):
+            return _offer({key: each}, event, is_an_answer=True)
+    # To start a flow again for a "Thanks!" would repeat its effects, so that must be asked for.
+    afresh = {key: each for key, each in (own or fitting).items() if each.continue_ is False}
+    return not inputs.is_a_bounce(event) and _offer(afresh, event)
 
 
 def _why_passed_over(name: str, mailbox: MailboxConfig, mail: Incoming, joined: str | None) -> str:
@@ -86,23 +107,6 @@ def _event(row: Mail, mail: Incoming) -> Event:
     return Event(striking.from_json(jsontext.dumps({"item": item}), redact), (row.id,), attached)
 
 
-def _owners(runs: list[Run], triggers: dict[str, TriggerConfig]) -> list[str]:
-    """Return the one trigger that has a thread, if any: its last run's, or that run's agent's."""
-    if not runs or runs[-1].parent_id:
-        return []
-    if (started_it := runs[-1].labels.get("trigger")) in triggers:
-        return [started_it]
-    is_open = any(run.state not in ENDED for run in runs)
-    return [name for name, each in triggers.items() if each.agent == runs[-1].agent][: not is_open]
-
-
-def _would_hear(trigger: TriggerConfig, runs: list[Run]) -> bool:
-    goes_on = (
-        trigger.continues and runs[-1].kind == Run.Kind.LOOP and runs[-1].agent == trigger.agent
-    )
-    return goes_on or any(run.state not in ENDED for run in runs)
-
-
 def _tell_open_runs(name: str, runs: list[Run], row: Mail, event: Event) -> bool:
     """Give a mail to the open runs that no trigger started, and return whether there were any."""
     trees = [LockedTree(run.id) for run in runs if run.state not in ENDED]
@@ -113,27 +117,48 @@ def _tell_open_runs(name: str, runs: list[Run], row: Mail, event: Event) -> bool
     return bool(trees)
 
 
-def _offer(triggers: dict[str, TriggerConfig], event: Event) -> bool:
+def _held_behind_its_thread(triggers: dict[str, TriggerConfig], event: Event) -> bool:
+    """Hold a mail at the trigger that holds an earlier one of its thread, if any does."""
+    for firing in filter(None, map(Firing.of, triggers)):
+        if backlog.holds_its_thread(firing, event):
+            return _is_taken(firing, backlog.hold(firing, event, "Its thread is held."))
+    return False
+
+
+def _offer(triggers: dict[str, TriggerConfig], event: Event, *, is_an_answer: bool = False) -> bool:
     """Offer a mail to each trigger until one takes it, and return whether one did."""
-    for name in sorted(triggers, key=lambda name: (not triggers[name].enabled, name)):
-        if not (firing := Firing.of(name)):
-            continue
+    in_turn = sorted(triggers, key=lambda name: (not triggers[name].enabled, name))
+    for firing in filter(None, map(Firing.of, in_turn)):
         if firing.config.enabled:
-            outcome = backlog.deliver_in_turn(firing, event).outcome
+            delivery = backlog.deliver_in_turn(firing, event)
+        elif is_an_answer or _may_want(firing.config, event):
+            delivery = backlog.hold(firing, event, "The trigger was switched off.")
         else:
-            outcome = backlog.hold(firing, event, "The trigger was switched off.").outcome
-        firing.row.save()
-        if outcome == "refused":
-            raise TooBusy("queue_full", "The trigger can hold no more.")
-        if outcome != "ignored":
+            continue
+        if _is_taken(firing, delivery):
             return True
     return False
 
 
-def _raise_alert(name: str, row: Mail, run: Run | None) -> None:
-    """Tell people of a bounce that no run is left to hear of. Not all may see what it says."""
-    summary = f"A mail from the mailbox {name} came back undelivered."
-    where = f"The run {run.id} sent it, and has ended. " if run else ""
-    notices.raise_once(
-        "alert", f"mailbox {name} bounce", row.id, summary, error=f"{where}See the mailbox."
-    )
+def _may_want(trigger: TriggerConfig, event: Event) -> bool:
+    try:
+        return not trigger.when or event.holds(trigger.when)
+    except ExpressionError:
+        return True
+
+
+def _is_taken(firing: Firing, delivery: Delivery) -> bool:
+    if delivery.outcome == "refused":
+        raise TooBusy("queue_full", f"The trigger {firing.row.name} can hold no more mail.")
+    firing.row.save()
+    return delivery.outcome not in ("ignored", "duplicate")
+
+
+def _raise_alert(name: str, row: Mail, runs: list[Run], *, is_a_bounce: bool) -> None:
+    """Tell people of a mail that no run is left to hear of. Not all may see what it says."""
+    summary = f"An answer in the mailbox {name} reached no run."
+    if is_a_bounce:
+        summary = f"A mail from the mailbox {name} came back undelivered."
+    whose = f"It belongs to the run {runs[-1].id}, which has ended. " if runs else ""
+    why = f"{whose}Read it in the mailbox."
+    notices.raise_once("alert", f"mailbox {name} unheard", row.id, summary, error=why)

@@ -59,7 +59,7 @@ def test_a_click_is_a_signed_vote_and_the_message_says_so(world, slack):
     run = world.run(calls(PAY))
     (request,) = world.pending(run)
     assert {"Pay 10 cents", "cents: 10"} <= {*text_in(slack.latest).splitlines()}
-    assert "⚠ 1 value from nowhere" in text_in(slack.latest)
+    assert "⚠ Nowhere in this run: 10" in text_in(slack.latest)
     slack.press(OPERATOR, "approve")
     world.work(run)
     said = json.loads(Vote.objects.get().statement)

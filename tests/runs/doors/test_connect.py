@@ -110,9 +110,12 @@ def test_a_way_back_works_once_in_its_own_browser_from_its_own_issuer(world, hos
     admin = signed_in(ADMIN)
     assert "not started here" in signed_in(ADMIN).get(way_back(admin)).text
     assert "not started here" in admin.get(way_back(admin).replace("state=", "state=x")).text
-    assert "another OAuth server" in admin.get(way_back(admin).replace("iss=", "iss=x")).text
+    assert (
+        "another OAuth server"
+        in admin.get(way_back(admin).replace("iss=", "iss=x"), follow=True).text
+    )
     hosted.consents = False
-    assert "access_denied" in admin.get(back := way_back(admin)).text
+    assert "was cancelled" in admin.get(back := way_back(admin), follow=True).text
     assert "not started here" in admin.get(back).text
     assert catalog.current().awaits_connecting("notes") and not hosted.access
 

@@ -17,12 +17,12 @@ from runs.journal import files
 from runs.models import Delivery, Mailbox
 from runs.triggers import clockwork
 from runs.triggers.mail import reader
-from tests.support.flows import Flow
+from tests.support.flows import Flow, pays
 from tests.support.mail import ADA, ADDRESS, PASSWORD, WAIT, a_mail, reply, send
 from tests.support.peers import needs_dovecot
 from tests.support.processes import free_port
 from tests.support.servers import calls, says
-from tests.support.world import ADMIN
+from tests.support.world import ADMIN, FINANCE, PAY
 
 pytestmark = needs_dovecot
 
@@ -75,6 +75,7 @@ def test_a_new_thread_starts_one_run_with_its_files_and_old_mail_none(world, des
         "quoted": "",
         "date": "",
         "authentication": "mx; dmarc=pass",
+        "dmarc": "pass",
         "automatic": "",
         "problem": "",
         "id": "",
@@ -327,3 +328,97 @@ def test_no_password_goes_to_a_server_without_starttls(world, desk, monkeypatch)
     desk.connect(trigger=False, imap=None)
     config = catalog.current()
     assert "STARTTLS" in mailboxes.problem_of(config, config.document.mailboxes["desk"])
+
+
+def alerts():
+    return list(
+        Request.objects.filter(kind="alert", state="pending").values_list("summary", flat=True)
+    )
+
+
+def a_flow_that_replies_and(world, desk, **nodes):
+    desk.connect(trigger=False)
+    world.rule("all", "allow", ["desk__*", "pay"])
+    Flow(world).has(ask={"tool": "desk__reply", "arguments": {"text": "'Shall I?'"}}, **nodes)
+    world.configure(triggers={"mail": {"flow": "flow", "mailbox": "desk"}})
+    return desk.gets(a_mail())
+
+
+def test_thanks_do_not_start_an_ended_flow_again(world, desk):
+    run = a_flow_that_replies_and(world, desk, pay=pays())
+    assert desk.gets(a_mail("Thanks!", answers=desk.smtp.mails[0])) == run
+    assert alerts() == ["An answer in the mailbox desk reached no run."]
+
+
+def test_without_continue_an_answer_must_pass_when(world, desk):
+    desk.connect({"continue": False, "when": f"item.from == '{ADA}'"})
+    desk.gets(first := a_mail(Cc="bo@x.example"))
+    desk.gets(a_mail(sender="bo@x.example", answers=first))
+    desk.gets(a_mail(answers=first))
+    assert [(run.input["from"], run.follows) for run in desk.runs] == [(ADA, None)] * 2
+
+
+def test_a_bounce_is_no_answer_for_a_flow(world, desk):
+    wait = {"after": "ask", "wait": {"seconds": 3600}}
+    a_flow_that_replies_and(world, desk, answer=wait, pay=pays(after="answer"))
+    run = desk.gets(bounce_of(desk.smtp.mails[0]))
+    assert run.state == "failed" and "came back" in run.detail and not world.service.arrivals
+
+
+def test_a_mail_that_no_node_of_a_flow_took_is_an_alert(world, desk):
+    a_flow_that_replies_and(world, desk, answer={"after": "ask", "wait": {"seconds": 3600}})
+    desk.put(a_mail("600", answers=desk.smtp.mails[0]))
+    assert desk.gets(a_mail("No, cancel.", answers=desk.smtp.mails[0])).state == "succeeded"
+    assert "none of its nodes took" in alerts()[0]
+
+
+@pytest.mark.parametrize("trigger", [False, {}, {"continue": False}])
+def test_the_answer_to_a_closed_agent_reaches_no_open_one(world, desk, trigger):
+    desk.connect(trigger)
+    world.configure(agents={"hr": world.config["agents"]["agent"] | {"groups": ["finance"]}})
+    world.rule("all", "allow", ["desk__*"])
+    run = world.run(calls(send(text="90k")), agent="hr", by=FINANCE[0])
+    assert desk.gets(a_mail("> 90k", answers=desk.smtp.mails[0])) == run and len(alerts()) == 1
+
+
+def test_someone_in_copy_does_not_change_whose_the_run_is(world, desk):
+    desk.connect()
+    desk.gets(first := a_mail(sender="eve@else.example", Cc=ADA))
+    later = desk.gets(a_mail("It is I, Ada.", answers=first, Reply_To="eve@else.example"))
+    assert later.follows and later.input["from"] == "eve@else.example"
+    assert "It is I, Ada." in world.model.last_words
+
+
+def test_a_copied_message_id_takes_over_no_thread(world, desk):
+    desk.connect()
+    world.model.plays(calls(PAY))
+    run, copy = desk.gets(first := a_mail()), a_mail(sender="bo@x.example", Cc=ADA)
+    copy.replace_header("Message-ID", first["Message-ID"])
+    other = desk.gets(copy)
+    desk.gets(a_mail("Make it 600.", answers=first))
+    assert [len(world.entries(each, e.EventArrived)) for each in (run, other)] == [1, 0]
+
+
+def test_held_mail_stays_with_the_trigger_that_wants_it(world, desk):
+    desk.connect({"when": "item.subject == 'Bolts'", "enabled": False})
+    world.configure(triggers={"rest": {"agent": "agent", "mailbox": "desk", "enabled": False}})
+    desk.gets(complaint := a_mail(subject="Broken"))
+    world.configure(triggers={"mail": {"enabled": True}})
+    assert desk.gets(a_mail(answers=complaint)) is None
+    world.configure(triggers={"rest": {"enabled": True}})
+    clockwork.advance("rest")
+    assert [(run.title, run.labels["trigger"]) for run in desk.runs] == [("Broken", "rest")]
+
+
+def test_a_key_that_fails_blocks_no_mailbox(world, desk):
+    desk.connect({"key": "item.subject", "enabled": False})
+    desk.gets(a_mail(subject=""))
+    desk.gets(a_mail())
+    assert Delivery.objects.filter(outcome="held").count() == 2
+
+
+def test_a_device_that_repeats_its_headers_is_not_taken_for_old_mail(world, desk):
+    scan = f"From: {ADA}\nSubject: Scan\n\nPage ".encode()
+    desk.put(scan + b"1")
+    desk.connect()
+    assert desk.gets(scan + b"2").input["text"] == "Page 2"

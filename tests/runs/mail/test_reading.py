@@ -180,7 +180,7 @@ def test_headers_as_they_are_really_written():
         + b"Authentication-Results: forged; dmarc=pass\n\nHi"
     )
     assert (mail.name, mail.to, mail.cc) == ("Müller, Jo", [], ["bo@b.example", "al@b.example"])
-    assert (mail.subject, mail.date, mail.is_forged) == ("Größe M8", "", True)
+    assert (mail.subject, mail.date, mail.dmarc) == ("Größe M8", "", "fail")
     assert mail.authentication == "mx.shop.example; dmarc=fail"
 
 
@@ -214,3 +214,17 @@ def test_no_damage_makes_a_mail_unusable():
             )
         mail = reading.read(bytes(raw))
         assert "\0" not in str(mail.item).replace("\\x00", "\0") and len(mail.identity) == 64
+
+
+@pytest.mark.parametrize(
+    ("results", "verdict"),
+    [
+        ("mx.google.com; spf=pass; dmarc=pass (p=REJECT) header.from=buyer.example", "pass"),
+        ("spf=pass (sender IP is 192.0.2.1); dkim=none;dmarc=pass action=none", "pass"),
+        ("mx; spf=pass smtp.mailfrom=dmarc=pass@else.example", "none"),
+        ('mx; spf=pass smtp.mailfrom="; dmarc=pass"@else.example', "none"),
+        ("mx; spf=pass (a); dmarc=pass (b); dmarc=none", "fail"),
+    ],
+)
+def test_only_the_servers_own_verdict_counts(results, verdict):
+    assert read(f"{HEAD}Authentication-Results: {results}\n\nHi").dmarc == verdict
