@@ -4,7 +4,7 @@ from typing import Any
 
 from django.http.response import HttpResponseBase
 from ninja import Body, Router, Status
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, StrictBool
 
 from approvals import signing
 from approvals.actors import Permission
@@ -23,6 +23,7 @@ class ForkIn(Strict):
     step: Count = Field(description="The step to take again.")
     text: Words | None = Field(default=None, description="Guidance, which the agent reads first.")
     upgrade: bool = Field(default=False, description="Use its agent's current version.")
+    dry_run: StrictBool = Field(default=False, description="Do the reads, and send no effect.")
 
 
 class KeyOut(BaseModel):
@@ -80,5 +81,7 @@ def run_follow_up(request: Authorized, id: str, body: Body[FollowUpIn]) -> Statu
 )
 def run_fork(request: Authorized, id: str, body: Body[ForkIn]) -> RunOut:
     """Answers with the new run."""
-    fork = forking.run_fork(request.auth, id, body.step, body.text or "", upgrade=body.upgrade)
+    fork = forking.run_fork(
+        request.auth, id, body.step, body.text or "", upgrade=body.upgrade, dry_run=body.dry_run
+    )
     return RunOut.of(fork)

@@ -29,12 +29,19 @@ _NO_RESULT = "The run ended before this call had a result. If it was sent, it ma
 
 @transaction.atomic
 def run_fork(
-    actor: Actor, run_id: uuid.UUID | str, step: int, text: str = "", *, upgrade: bool = False
+    actor: Actor,
+    run_id: uuid.UUID | str,
+    step: int,
+    text: str = "",
+    *,
+    upgrade: bool = False,
+    dry_run: bool = False,
 ) -> Run:
     """Start and return a new run that takes `step` of an earlier run again.
 
     The fork gets its agent's whole budget, and `text` as a message to its model. With `upgrade`, it
-    uses the agent's current version instead of the version at that step.
+    uses the agent's current version instead of the version at that step. With `dry_run`, or if its
+    origin is a dry run, it sends no effect.
     """
     actor.require(Permission.RESUME)
     origin = access.run_get(actor, run_id)
@@ -59,13 +66,15 @@ def run_fork(
                 prompt=prompt,
                 budget=agent.full_budget,
                 files=(),
+                is_dry_run=dry_run or started.is_dry_run,
             ),
             inherit(origin.id, writer.state, seq, step=step, keeps_task=True),
             *_news_since(origin, seq),
             *[e.ModelTold(text=text, by=actor.name, pin=True)] * bool(text),
             forked_from=origin,
-            # The fork stays on a trigger's thread, so that later events reach the fork too.
-            thread=origin.thread if origin.thread.startswith("trigger ") else "",
+            # The fork stays on a trigger's thread, so that later events reach the fork too. A dry
+            # one would keep them from starting a real run.
+            thread=origin.thread if origin.thread.startswith("trigger ") and not dry_run else "",
             link=origin.link,
             is_practice=origin.is_practice,
             model_label=model.label or "",

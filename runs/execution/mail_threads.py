@@ -43,7 +43,8 @@ def runs_on(mailbox: str, thread: str) -> list[Run]:
     for run in Run.objects.filter(id__in=mails.values("run")).only("state", "agent", "parent"):
         if (listener := _listener(run)) not in ids:
             ids.update(fork_effects.with_relatives(listener))
-    return list(Run.objects.filter(id__in=ids).defer("checkpoint").order_by("created_at"))
+    real = Run.objects.filter(id__in=ids, dry_run=False)
+    return list(real.defer("checkpoint").order_by("created_at"))
 
 
 def is_from_its_starter(mail_id: str) -> bool:

@@ -68,9 +68,8 @@ def step_page(request: HttpRequest, actor: Actor, run_id: uuid.UUID, step: int) 
 
 @page(Permission.RESUME, WRITE)
 def run_fork(request: HttpRequest, actor: Actor, run_id: uuid.UUID, step: int) -> HttpResponse:
-    fork = forking.run_fork(
-        actor, run_id, step, posted(request, "text"), upgrade="upgrade" in request.POST
-    )
+    ticked = {name: name in request.POST for name in ("upgrade", "dry_run")}
+    fork = forking.run_fork(actor, run_id, step, posted(request, "text"), **ticked)
     return HttpResponseClientRedirect(reverse("run", args=[fork.id]))
 
 

@@ -49,6 +49,13 @@ def test_without_continue_it_starts_afresh(world):
     assert (second := event(world, "Two.")) != first and second.follows is None
 
 
+def test_a_schedule_goes_on_from_its_last_run(world):
+    nightly = {"agent": "agent", "cron": "0 2 * * *", "input": "'Review.'", "continue": True}
+    world.configure(triggers={"tickets": nightly})
+    first = event(world, "Monday")
+    assert event(world, "Tuesday").follows == first
+
+
 def test_continue_needs_a_key(world):
     with pytest.raises(InvalidDocument, match="needs a `key`"):
         world.configure(triggers={"tickets": TICKETS | {"key": None, "continue": True}})

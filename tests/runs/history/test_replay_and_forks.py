@@ -153,3 +153,14 @@ def test_the_turns_of_a_thread_are_relatives_too(world):
         steering.run_resume(OPERATOR, first.id, "Mended.")
     fork(world, first, 1, calls(PAY))
     assert (turn("3", calls(PAY)).state, len(world.service.arrivals)) == ("needs_human", 1)
+
+
+def test_a_fork_can_be_a_dry_run_and_its_form_says_when_it_is_not(world):
+    world.rule("all", "allow")
+    origin = world.run(calls(PAY))
+    assert "This is a real run" in words(signed_in(OPERATOR).get(f"/runs/{origin.id}/steps/1"))
+    made = Api(OPERATOR).post(f"/runs/{origin.id}/fork", {"step": 1, "dry_run": True}).json()
+    fork = world.work(Run.objects.get(id=made["id"]))
+    assert (fork.dry_run, fork.state, len(world.service.at("/pay"))) == (True, "succeeded", 1)
+    assert "This is a real run" not in words(signed_in(OPERATOR).get(f"/runs/{fork.id}/steps/1"))
+    assert forking.run_fork(OPERATOR, fork.id, 1).dry_run

@@ -7,7 +7,7 @@ import uuid
 import pytest
 
 from approvals.models import Request
-from runs.actions import halting
+from runs.actions import forking, halting
 from runs.adapters.mail import sign_in
 from runs.config import catalog
 from runs.config.changes import secret_set
@@ -422,3 +422,11 @@ def test_a_device_that_repeats_its_headers_is_not_taken_for_old_mail(world, desk
     desk.put(scan + b"1")
     desk.connect()
     assert desk.gets(scan + b"2").input["text"] == "Page 2"
+
+
+def test_a_dry_fork_takes_no_answer_from_the_real_run(world, desk):
+    desk.connect()
+    origin = desk.gets(first := a_mail())
+    forking.run_fork(ADMIN, origin.id, 1, dry_run=True)
+    later = desk.gets(a_mail("Make it 600.", answers=first))
+    assert (later.follows, later.dry_run) == (origin, False)
