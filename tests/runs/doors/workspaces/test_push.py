@@ -263,7 +263,10 @@ def test_a_remote_that_stalls_is_given_up_on_and_tried_again(world, remote):
         over.wait(60)
 
     remote.serve = stall_once
-    run = world.run(*steps("ls"))
+    world.model.plays(*steps("ls"))
+    # The stall outlasts a lease, and only `advance` renews one.
+    world.advance(run := world.start()).result()
     over.set()
+    world.work(run)
     assert "README.md" in told(world, run)[0]
     assert len(world.entries(run, e.CallFailed)) == 1
