@@ -9,7 +9,7 @@ from runs.core.cel.expressions import ExpressionError
 from runs.core.conversation.builtin_tools import ASK_NODE, FINISH
 from runs.core.decide import flow_moves, interruptions
 from runs.core.format import entries as e
-from runs.core.format.flow_graph import Vertex
+from runs.core.format.flow_graph import EVENT_PORT, TIMEOUT_PORT, Vertex
 from runs.core.format.reasons import Reason
 from runs.core.format.status import Status
 from runs.core.state.bookings import may_have_acted
@@ -96,7 +96,7 @@ def _starting_value(run: ClaimedRun, vertex: Vertex, scope: crossing.Scope) -> A
 def _end(run: ClaimedRun, vertex: Vertex) -> None:
     writer, name, node = run.writer, vertex.name, run.state.node(vertex.name)
     if vertex.kind == "wait":
-        return writer.add(waits.ended(run, vertex))
+        return _end_a_wait(run, vertex)
     if node.items:
         output, trouble = children.result_of(run, vertex)
         if trouble:
@@ -115,6 +115,20 @@ def _end(run: ClaimedRun, vertex: Vertex) -> None:
     elif vertex.kind == "ask":
         stored = writer.keep(result.text)
     return writer.add(e.NodeEnded(node=name, outcome="done", output=stored))
+
+
+def _end_a_wait(run: ClaimedRun, vertex: Vertex) -> None:
+    writer, name = run.writer, vertex.name
+    if flow_moves.is_unwanted(run.state, vertex):
+        return writer.add(e.NodeEnded(node=name, outcome="dropped", detail=_NOT_NEEDED))
+    done = e.NodeEnded(node=name, outcome="done")
+    if not (taken := waits.event_for(run, vertex)):
+        port = TIMEOUT_PORT * vertex.takes_events
+        return writer.add(replace(done, output=writer.keep("null"), port=port))
+    seq, event = taken
+    if event.is_a_bounce:
+        return _record_failure(run, vertex, "A mail of this flow came back undelivered.", event=seq)
+    return writer.add(replace(done, output=writer.keep(event.value), port=EVENT_PORT, event=seq))
 
 
 def _feeds_a_batch(run: ClaimedRun, name: str) -> bool:
@@ -142,11 +156,13 @@ def _why_confirm(result: e.CallReceipt | e.CallResolved) -> str:
     return "This node is tried again, and its earlier call may have happened." * has_acted
 
 
-def _record_failure(run: ClaimedRun, vertex: Vertex, why: str, again: str = "") -> None:
+def _record_failure(
+    run: ClaimedRun, vertex: Vertex, why: str, again: str = "", event: int = 0
+) -> None:
     name, detail = vertex.name, shorten(why, 1000)
     if flow_moves.is_unwanted(run.state, vertex):
         return run.writer.add(e.NodeEnded(node=name, outcome="dropped", detail=_NOT_NEEDED))
-    ended = e.NodeEnded(node=name, outcome="failed", detail=detail, again=again)
+    ended = e.NodeEnded(node=name, outcome="failed", detail=detail, again=again, event=event)
     if vertex.on_failure == "branch":
         ended = replace(ended, output=run.writer.keep(jsontext.dumps({"error": detail})))
     return run.writer.add(ended)

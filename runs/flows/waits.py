@@ -5,10 +5,8 @@ from datetime import datetime
 from approvals.request_kinds import RequestKind
 from runs.config.flow import LONGEST_WAIT_SECONDS, Wait
 from runs.core.cel.expressions import ExpressionError
-from runs.core.decide import flow_moves
 from runs.core.format import entries as e
-from runs.core.format.flow_graph import EVENT_PORT, TIMEOUT_PORT, Vertex
-from runs.core.values import jsontext
+from runs.core.format.flow_graph import Vertex
 from runs.execution.claimed_run import ClaimedRun
 from runs.flows import crossing
 from runs.system import clock
@@ -23,23 +21,13 @@ def end_of(run: ClaimedRun, wait: Wait, scope: crossing.Scope) -> int:
     return now if run.state.setup.is_dry_run else max(now, end)
 
 
-def ended(run: ClaimedRun, vertex: Vertex) -> e.NodeEnded:
-    """Return the entry that ends a wait, with the oldest event that no node has taken."""
-    name, state = vertex.name, run.state
-    if flow_moves.is_unwanted(state, vertex):
-        return e.NodeEnded(node=name, outcome="dropped", detail="A join went on without it.")
-    if not (vertex.takes_events and state.events):
-        port = TIMEOUT_PORT * vertex.takes_events
-        return e.NodeEnded(node=name, outcome="done", output=run.writer.keep("null"), port=port)
-    event = run.writer.entry(seq := state.events[0])
+def event_for(run: ClaimedRun, vertex: Vertex) -> tuple[int, e.EventArrived] | None:
+    """Return the event that ends a wait, with its entry's number: the oldest that no node took."""
+    if not (vertex.takes_events and run.state.events):
+        return None
+    event = run.writer.entry(seq := run.state.events[0])
     assert isinstance(event, e.EventArrived)
-    if event.is_a_bounce:
-        why = "A mail of this flow came back undelivered."
-        error = run.writer.keep(jsontext.dumps({"error": why}))
-        output = error if vertex.on_failure == "branch" else None
-        return e.NodeEnded(node=name, outcome="failed", detail=why, output=output, event=seq)
-    output = run.writer.keep(event.value)
-    return e.NodeEnded(node=name, outcome="done", output=output, port=EVENT_PORT, event=seq)
+    return seq, event
 
 
 def alert_if_unheard(run: ClaimedRun) -> None:

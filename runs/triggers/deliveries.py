@@ -146,7 +146,7 @@ class Firing:
 
     def open_runs(self, thread: str) -> list[LockedTree]:
         """Lock and return this trigger's open runs on a thread, including forks."""
-        return _locked_if_open(self._runs_on(thread))
+        return locked_if_open(self._runs_on(thread))
 
     def thread_of(self, event: Event) -> str:
         """Return the thread that the runs for an event's `key` share."""
@@ -187,7 +187,7 @@ class Firing:
         runs = self._runs_on(thread) | Run.objects.filter(id__in=by_mail)
         # With the last run locked, no person can follow it up unseen.
         last = _last_locked(runs.filter(agent=config.agent)) if config.continues else None
-        trees = _locked_if_open(runs) if thread != NO_KEY else []
+        trees = locked_if_open(runs) if thread != NO_KEY else []
         if check_turn:
             check_turn(thread, bool(trees))
         if trees:
@@ -280,7 +280,8 @@ def would_go_on(config: TriggerConfig, runs: list[Run]) -> bool:
     return can_continue or any(run.state not in ENDED for run in runs)
 
 
-def _locked_if_open(runs: QuerySet[Run]) -> list[LockedTree]:
+def locked_if_open(runs: QuerySet[Run]) -> list[LockedTree]:
+    """Lock and return those of these runs that have not ended, oldest first."""
     ids = runs.exclude(state__in=ENDED).order_by("created_at").values_list("id", flat=True)
     return [tree for tree in map(LockedTree, ids) if tree.writer.state.status not in ENDED]
 

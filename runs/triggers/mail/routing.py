@@ -14,7 +14,6 @@ from runs.core.tools.responses import NewFile
 from runs.core.values import jsontext
 from runs.core.values.sentences import shorten
 from runs.execution import mail_threads
-from runs.execution.parent_child import LockedTree
 from runs.journal import files
 from runs.limits import notices
 from runs.models import Delivery, Mail, Run
@@ -109,8 +108,7 @@ def _event(row: Mail, mail: Incoming) -> Event:
 
 def _tell_open_runs(name: str, runs: list[Run], row: Mail, event: Event) -> bool:
     """Give a mail to the open runs that no trigger started, and return whether there were any."""
-    trees = [LockedTree(run.id) for run in runs if run.state not in ENDED]
-    if trees := [tree for tree in trees if tree.writer.state.status not in ENDED]:
+    if trees := deliveries.locked_if_open(Run.objects.filter(id__in=[run.id for run in runs])):
         row.run_id = trees[0].writer.run_id
         row.save()
         deliveries.tell_all(trees, inputs.news(name, "item", event, mailbox=name), event, "item")
