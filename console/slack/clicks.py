@@ -47,8 +47,12 @@ class Click:
         return f"{user.get('team_id') or self.payload['team']['id']} {user['id']}"
 
     def open(self, view: Json) -> None:
-        with suppress(slack.Refused):
+        try:
             self.bot.call("views.open", trigger_id=self.payload["trigger_id"], view=view)
+        except slack.Refused as refusal:
+            # That code means that this click came twice, and its form is open already.
+            if refusal.code != "exchanged_trigger_id":
+                self.whisper("Nothing was decided: the form did not open. Press the button again.")
 
     def whisper(self, text: str) -> None:
         """Tell only the person who clicked."""

@@ -3,10 +3,12 @@
 What a message says and what a click does belong to the console, which `settings.SLACK` names.
 """
 
+import functools
 import importlib
 import logging
 import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -133,7 +135,7 @@ class Listeners:
     def _keep_open(self, app: tuple[str, str]) -> str:
         adapter = _adapter()
         if app not in self._sockets:
-            self._sockets[app] = adapter.Socket(*app, _handle)
+            self._sockets[app] = adapter.Socket(*app, _handler())
         try:
             self._sockets[app].keep_open()
         except adapter.SlackFailed as error:
@@ -142,10 +144,14 @@ class Listeners:
         return ""
 
 
-def _handle(payload: Json) -> Json | None:
+def _handler() -> Callable[[Json], Json | None]:
+    # Imported before the first click, which Slack gives only three seconds.
+    return functools.partial(_handle, import_string(settings.SLACK["click"]))
+
+
+def _handle(click: Callable[[Json], Json | None], payload: Json) -> Json | None:
     try:
-        answer: Json | None = import_string(settings.SLACK["click"])(payload)
-        return answer
+        return click(payload)
     except Exception:
         logger.exception("A click in Slack could not be handled.")
         raise

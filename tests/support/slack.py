@@ -1,5 +1,10 @@
-"""An imitation of Slack's Web API and Socket Mode, with the limits of Slack's reference."""
+"""An imitation of Slack's Web API and Socket Mode.
 
+Arguments and errors follow Slack's OpenAPI document, and payloads the samples in its Java SDK.
+Blocks must also pass the validators of its Python SDK.
+"""
+
+import copy
 import itertools
 import json
 import queue
@@ -8,7 +13,10 @@ import time
 import uuid
 from collections import defaultdict
 from contextlib import suppress
+from urllib.parse import parse_qsl
 
+from slack_sdk.errors import SlackObjectFormationError
+from slack_sdk.models.blocks import Block
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.server import serve
 
@@ -16,8 +24,8 @@ from tests.support.servers import Listening
 from tests.support.waiting import until
 
 BOT, APP, CHANNEL, TEAM = "xoxb-1-bot-token-4f2a", "xapp-1-app-token-9c7e", "C0123", "T01"
-# Slack gives a trigger and an acknowledgement three seconds. A busy test machine needs more.
-PATIENCE_SECONDS = 30
+# What Slack gives a trigger and an acknowledgement.
+PATIENCE_SECONDS = 3
 
 
 class Refusal(Exception):
@@ -36,6 +44,11 @@ def check_text(text, longest):
 def check_blocks(blocks, most):
     demand(0 < len(blocks) <= most)
     for block in blocks:
+        try:
+            # The SDK drops a field that Slack does not know.
+            demand(Block.parse(copy.deepcopy(block)).to_dict() == block)
+        except SlackObjectFormationError:
+            raise Refusal("invalid_blocks") from None
         demand(block["type"] in ("section", "context", "actions", "input"))
         if block["type"] == "section":
             check_text(block["text"], 3000)
@@ -89,7 +102,9 @@ class Slack(Listening):
         self.stop()
 
     def serve(self, handler):
-        method, body = handler.path.strip("/"), json.loads(handler.read_body() or "{}")
+        method, sent = handler.path.strip("/"), handler.read_body()
+        is_json = handler.headers.get("Content-Type", "").startswith("application/json")
+        body = json.loads(sent or "{}") if is_json else dict(parse_qsl(sent.decode()))
         if self.errors and (error := self.errors.pop(0)):
             status = 429 if error == "ratelimited" else 200
             return handler.answer(
@@ -105,9 +120,16 @@ class Slack(Listening):
             answer = {"ok": False, "error": str(refusal)}
         return handler.answer(200, answer)
 
-    def click(self, user, message, action):
+    def refresh(self):
+        """Asks each connection to make way for a new one, as Slack does every few hours."""
+        old = list(until(lambda: self.sockets))
+        for each in old:
+            each.send(json.dumps({"type": "disconnect", "reason": "refresh_requested"}))
+        until(lambda: self.sockets and not set(old) & set(self.sockets))
+
+    def click(self, user, message, action, seconds_ago=0):
         """Returns the payload, which `deliver` can bring again."""
-        self._triggers[trigger := uuid.uuid4().hex] = time.monotonic()
+        self._triggers[trigger := uuid.uuid4().hex] = time.monotonic() - seconds_ago
         pressed = buttons_of(message)[action] | {"action_ts": f"{time.time():.6f}"}
         payload = {"type": "block_actions", "trigger_id": trigger, "actions": [pressed]}
         self.deliver(payload := payload | self._from(user) | {"channel": {"id": CHANNEL}})
@@ -128,7 +150,8 @@ class Slack(Listening):
     def deliver(self, payload):
         """Gives a payload to one connection, each in turn, and returns its acknowledgement's."""
         sockets, envelope = until(lambda: self.sockets), uuid.uuid4().hex
-        about = {"type": "interactive", "envelope_id": envelope, "accepts_response_payload": True}
+        about = {"type": "interactive", "envelope_id": envelope}
+        about["accepts_response_payload"] = payload["type"] == "view_submission"
         sockets[next(self._turn) % len(sockets)].send(json.dumps(about | {"payload": payload}))
         return self._acks[envelope].get(timeout=PATIENCE_SECONDS).get("payload") or {}
 
@@ -144,7 +167,7 @@ class Slack(Listening):
                 self._acks[json.loads(text)["envelope_id"]].put(json.loads(text))
         self.sockets.remove(socket)
 
-    def _apps_connections_open(self):
+    def _apps_connections_open(self, token=APP):
         self._tickets.add(ticket := uuid.uuid4().hex)
         return {
             "url": f"ws://127.0.0.1:{self._socket_server.socket.getsockname()[1]}/link?ticket={ticket}"
@@ -167,6 +190,7 @@ class Slack(Listening):
     def _chat_update(self, channel, ts, text, blocks):
         places = [at for at, each in enumerate(self.messages) if each["ts"] == ts]
         demand(places, "message_not_found")
+        demand(len(text) <= 4000, "msg_too_long")
         self.messages[places[0]] = self._checked(channel, text, blocks) | {"ts": ts}
         return {"channel": channel, "ts": ts}
 

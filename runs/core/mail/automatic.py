@@ -7,7 +7,9 @@ from typing import Literal
 from runs.core.mail import headers
 
 Kind = Literal["", "bounce", "reply", "list", "generated"]
-_DAEMONS = re.compile(r"(mailer-daemon|postmaster)@")
+# Many a server gives its daemon no domain, or no address at all.
+_DAEMONS = re.compile(r"(?i)(?:^|<)(?:(?:mailer-daemon|post_?master)(?:@|>|\s*<>|$)|>)")
+_ON_ITS_WAY = ("delayed", "deliver", "relayed", "expanded")
 _NO_REPLY = re.compile(r"(no|do[-_.]?not)[-_.]?reply[^@]*@")
 _AWAY = re.compile(r"(?i)(automatic reply|auto(matic)?[ -]?(reply|response)|out of office)\s*:")
 _ID_HEADER = re.compile(rb"(?im)^Message-ID:\s*(<[!-;=?-~]{1,250}>)")
@@ -18,11 +20,14 @@ def kind_of(message: Message, sender: str) -> Kind:
         return (message.get(name) or "").partition(";")[0].strip().lower()
 
     submitted, precedence = value("Auto-Submitted") or "no", value("Precedence")
-    if reports := _reports(message):
+    if actions := [each["Action"].lower() for each in _reports(message) if each["Action"]]:
         # A notice of a delay or of a delivery is no bounce.
-        failed = any((each.get("Action") or "").lower().startswith("failed") for each in reports)
-        return "bounce" if failed else "reply"
-    if message.get("X-Failed-Recipients") or _DAEMONS.match(sender):
+        return "reply" if all(each.startswith(_ON_ITS_WAY) for each in actions) else "bounce"
+    if (
+        message.get("X-Failed-Recipients")
+        or str(message.get_param("report-type")).lower() == "delivery-status"
+        or _DAEMONS.search(sender or message.get("From") or "")
+    ):
         return "bounce"
     if (
         submitted == "auto-replied"
@@ -44,7 +49,7 @@ def failures(message: Message) -> list[str]:
     return [
         ", ".join(headers.words(each[name]).split("; ", 1)[-1] for name in fields if each[name])
         for each in _reports(message)
-        if (each.get("Action") or "").lower().startswith("failed")
+        if each["Action"] and not each["Action"].lower().startswith(_ON_ITS_WAY)
     ][: headers.MOST_PEOPLE]
 
 

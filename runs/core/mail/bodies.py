@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from email.message import Message
 
-from bs4 import BeautifulSoup
+from bs4 import BeautifulSoup, Tag
 from markdownify import MarkdownConverter
 
 from runs.core.mail import headers
@@ -81,7 +81,16 @@ def _without_markup(html: str) -> str:
         tag.extract()
     for image in page.find_all("img"):
         image.replace_with(f"[Image: {image['alt']}]" if image.get("alt") else "")
+    # Signatures and newsletters are laid out with tables, which would bury their words in bars.
+    layouts = {id(each) for each in page.select("table[role=presentation], table:has(table)")}
+    cells = page.select("table, tbody, tr, td")
+    for tag in [each for each in cells if id(_table_of(each)) in layouts]:
+        tag.name = "div"
     return _TO_TEXT.convert_soup(page)
+
+
+def _table_of(tag: Tag) -> Tag | None:
+    return tag if tag.name == "table" else tag.find_parent("table")
 
 
 def _unwrapped(text: str, *, drops_space: bool) -> str:

@@ -81,6 +81,15 @@ def test_a_stranger_decides_nothing_until_a_signed_in_user_gives_their_code(worl
     assert Vote.objects.get().by == ADMIN.name and world.work(run).state == "succeeded"
 
 
+def test_a_click_that_comes_late_or_after_a_change_of_connection_is_answered(world, slack):
+    run = world.run(calls(PAY))
+    slack.click(OPERATOR.name, slack.latest, "decline", seconds_ago=3)
+    assert slack.refused.pop() == "expired_trigger_id" and "again" in slack.whispers[0][1]
+    slack.refresh()
+    slack.press(OPERATOR, "approve")
+    assert world.work(run).state == "succeeded"
+
+
 def test_a_link_ends_with_its_account(world, slack, staff):
     world.run(calls(PAY))
     staff.disable(OPERATOR)

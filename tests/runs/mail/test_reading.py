@@ -61,6 +61,13 @@ REPLIES = {
         "An: Ada\nBetreff: Bolts\n\n500 cost 90 €.",
         charset="iso-8859-15",
     ),
+    "the new Outlook in Spanish": text(
+        f"{OWN}De: Sales <sales@shop.example>\nFecha: lunes, 4 de enero de 2027\n\n500 cost 90 €."
+    ),
+    "Outlook for Mac": text(
+        f"{OWN}D. 4/1/2027 09.14 skrev Sales <sales@shop.example>:\n\n    500 cost\n\n    90 €."
+    ),
+    "Yahoo": text(f"{OWN}--- Original ---\nFrom: Sales\nTo: Ada\nCc:\nSent: Monday\n\n90 €."),
     "Outlook, HTML": text(OUTLOOK_HTML, "html", "windows-1252"),
     "Gmail": multipart(
         "alternative",
@@ -148,6 +155,8 @@ def test_html_keeps_tables_and_links_and_loses_what_no_reader_sees():
     )
     expected = "| Part | Qty |\n| --- | --- |\n| M8_40 | 500 |\n\n[terms](https://buyer.example/t)"
     assert read(HEAD + text(page, "html")).text == expected
+    laid_out = f"<table><tr><td>{page}</td></tr></table>"
+    assert read(HEAD + text(laid_out, "html")).text == expected
 
 
 @pytest.mark.parametrize(
@@ -201,6 +210,24 @@ def test_headers_as_they_are_really_written():
 )
 def test_mail_from_programs_is_recognized(headers, kind):
     assert read(f"{HEAD}{headers}\n\nHi").automatic == kind
+
+
+@pytest.mark.parametrize(
+    ("sender", "action", "kind"),
+    [
+        ("MAILER-DAEMON <>", None, "bounce"),
+        ("Mail System <MAILER-DAEMON>", None, "bounce"),
+        ("post_master@x.example", None, "bounce"),
+        ("Postmaster Jones <jones@x.example>", None, ""),
+        ("relay@x.example", "", "bounce"),
+        ("relay@x.example", "Action: expired", "bounce"),
+        ("mailer-daemon@x.example", "Action: Delayed", "reply"),
+    ],
+)
+def test_bounces_are_recognized_although_servers_bend_their_format(sender, action, kind):
+    report = multipart("report", f"Content-Type: message/delivery-status\n\n{action}\n")
+    body = "\nHi" if action is None else report.replace(";", "; report-type=delivery-status;", 1)
+    assert read(f"From: {sender}\n{body}").automatic == kind
 
 
 def test_no_damage_makes_a_mail_unusable():
