@@ -29,14 +29,15 @@ class Permission(StrEnum):
     LIFT_ANY_HALT = "lift someone else's halt"
     REAUTHORIZE = "raise budgets"
     PASS_CEILING = "raise a budget past the agent's ceiling"
+    SAMPLE = "choose how many effects are put up for review"
     CONFIGURE = "change the configuration or manage users"
 
 
 PERMISSIONS: dict[Role, frozenset[Permission]] = {
     Role.ADMIN: frozenset(Permission),
     Role.OPERATOR: frozenset(Permission)
-    - {Permission.LIFT_ANY_HALT, Permission.PASS_CEILING, Permission.CONFIGURE},
-    Role.MANAGER: frozenset({Permission.SEE_ALL}),
+    - {Permission.LIFT_ANY_HALT, Permission.PASS_CEILING, Permission.SAMPLE, Permission.CONFIGURE},
+    Role.MANAGER: frozenset({Permission.SEE_ALL, Permission.SAMPLE}),
     Role.SERVICE: frozenset({Permission.START, Permission.MESSAGE, Permission.CANCEL}),
 }
 

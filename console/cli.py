@@ -17,6 +17,7 @@ COMMANDS = {
     "web": "Start the web console alone.",
     "worker": "Start a worker alone.",
     "apply": "Apply a YAML configuration file.",
+    "backtest": "Try an agent's draft on past runs. Exits with 1 unless it is clean.",
     "export-config": "Print the configuration as YAML.",
     "import-openapi": "Print tool configuration for operations of an OpenAPI 3 document.",
     "adduser": "Add a user, and print a one-time link to set their password.",

@@ -6,6 +6,8 @@ from console.accounts import views as accounts
 from console.api import api
 from console.endpoints import metrics, webhook
 from console.pages import audit, dashboard, halts, memory, shell
+from console.pages.agents import agent_page, backtest_pages
+from console.pages.effects import effect_list, undo
 from console.pages.flows import batches, node
 from console.pages.inbox import inbox_page, sources, suggestions, together
 from console.pages.runs import new_run, run_list, run_page, steps, workspace_files
@@ -79,6 +81,22 @@ urlpatterns = [
     path("memory/<slug:name>/add", memory.note_add, name="note_add"),
     path("memory/<slug:name>/<slug:note_id>/correct", memory.note_correct, name="note_correct"),
     path("memory/<slug:name>/<slug:note_id>/delete", memory.note_delete, name="note_delete"),
+    path("effects", effect_list.effect_list, name="effects"),
+    path("effects.csv", effect_list.effect_export, name="effect_export"),
+    path("effects.xlsx", effect_list.effect_export, XLSX, name="effect_export_xlsx"),
+    path("effects/review", effect_list.effects_review, name="effects_review"),
+    path("effects/undo", undo.undo_page, name="undo"),
+    path("effects/undo/approve", undo.effects_undo, name="effects_undo"),
+    path("agents", agent_page.agent_list, name="agents"),
+    path("agents/<slug:name>", agent_page.agent_page, name="agent"),
+    path("agents/<slug:name>/rollout", agent_page.rollout_set, name="rollout_set"),
+    path("agents/<slug:name>/discard", agent_page.draft_discard, name="draft_discard"),
+    path("agents/<slug:name>/sampling", agent_page.sampling_set, name="sampling_set"),
+    path("agents/<slug:name>/backtest", backtest_pages.backtest_form, name="backtest_form"),
+    path("agents/<slug:name>/backtest/start", backtest_pages.backtest_start, name="backtest_start"),
+    path("agents/<slug:name>/sets/delete", backtest_pages.set_delete, name="set_delete"),
+    path("backtests/<uuid:backtest_id>", backtest_pages.backtest_page, name="backtest"),
+    path("backtests/<uuid:backtest_id>/stop", backtest_pages.backtest_stop, name="backtest_stop"),
     path("halts", halts.halt_list, name="halts"),
     path("halts/new", halts.halt_create, name="halt_create"),
     path("halts/<uuid:halt_id>/lift", halts.halt_lift, name="halt_lift"),

@@ -41,6 +41,7 @@ _NOTICES = {
     "services": "breaker",
     "mailboxes": "mailbox",
     "servers": "connect",
+    "agents": "rollout",
 }
 
 
@@ -212,7 +213,7 @@ def _used_only_by(closed: _Agents) -> frozenset[Part]:
                 getattr(each, "tools", None), tools, other_tools
             ):
                 parts.add((section, name))
-    return frozenset(parts)
+    return frozenset(parts | {("agents", name) for name in closed.names})
 
 
 def _used_by(
@@ -228,7 +229,7 @@ def _used_by(
                 parts.add(("triggers", trigger_name))
                 tools |= {trigger.poll.tool} if trigger.poll else set()
     for tool in [*filter(None, map(last["tools"].get, tools))]:
-        tools |= {lookup.tool for lookup in (tool.preview, tool.reconcile) if lookup}
+        tools |= {lookup.tool for lookup in (tool.preview, tool.reconcile, tool.undo) if lookup}
     parts |= {("tools", name) for name in tools}
     parts |= {("services", tool.service) for tool in filter(None, map(last["tools"].get, tools))}
     listed = config.document.listed_tools()

@@ -43,7 +43,7 @@ function markFields(form, paths) {
 }
 
 document.addEventListener("change", ({ target }) => {
-  if (target.matches("[data-submits-on-change] :is(select, [type=checkbox])")) target.form.submit();
+  if (target.matches("[data-submits-on-change] :is(select, [type=checkbox]), [data-is-a-choice]")) target.form.submit();
 });
 document.addEventListener("input", ({ target }) => {
   target.closest("[data-guards-edits]")?.classList.add("is-edited");

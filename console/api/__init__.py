@@ -15,7 +15,18 @@ from ninja.parser import Parser
 from ninja.renderers import JSONRenderer
 
 from approvals.errors import Invalid, Refusal
-from console.api import calls, evidence, files, halts, memories, requests, runs, workspaces
+from console.api import (
+    calls,
+    drafts,
+    effects,
+    evidence,
+    files,
+    halts,
+    memories,
+    requests,
+    runs,
+    workspaces,
+)
 from console.api.access import TokenAuth
 from console.http import errors
 from runs.config.problems import InvalidDocument, explain
@@ -74,6 +85,8 @@ api.add_router("", halts.router)
 api.add_router("", files.router)
 api.add_router("", workspaces.router)
 api.add_router("", memories.router)
+api.add_router("", effects.router)
+api.add_router("", drafts.router)
 api.add_router("", evidence.router)
 
 

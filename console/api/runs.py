@@ -1,11 +1,12 @@
 """API routes that start, read and steer runs."""
 
 import time
-from typing import Any
+from typing import Annotated, Any
 from uuid import UUID
 
 from django.db import connection
 from ninja import Body, HeaderEx, P, Router, Status
+from pydantic import Field
 
 from approvals.actors import Permission
 from console.api.access import TokenAuth
@@ -58,6 +59,7 @@ def run_list(
     request: Authorized,
     state: status.Status | None = None,
     agent: str | None = None,
+    version: Annotated[int, Field(ge=1, le=10**9)] | None = None,
     parent: UUID | None = None,
     needs_attention: bool | None = None,
     q: str | None = None,
@@ -65,11 +67,18 @@ def run_list(
     limit: PageSize = 100,
 ) -> Page[RunOut]:
     """Newest first. `q` searches titles, inputs, labels, arguments and results."""
-    filters = {"state": state, "agent": agent, "parent": parent, "needs_attention": needs_attention}
+    filters: dict[str, Any] = {
+        "state": state,
+        "agent": agent,
+        "parent": parent,
+        "needs_attention": needs_attention,
+    }
+    filters["version"] = version
     refuse_other_filters(request, "q", *filters)
     runs = access.runs_for(request.auth).filter(
         **{k: v for k, v in filters.items() if v not in (None, "")}
     )
+    runs = runs if parent else runs.filter(backtest=None)
     runs = search.matching(runs, q) if q else runs
     items, cursor = page_of(runs, after, limit, newest_first=True)
     return Page[RunOut](items=[RunOut.of(run) for run in items], next=cursor)

@@ -116,6 +116,7 @@ class FileOut(BaseModel):
 class RunOut(BaseModel):
     id: UUID
     agent: str
+    version: int | None = Field(description="Of its agent. A try and an undo have none.")
     title: str
     state: Status
     reason: str
@@ -141,6 +142,7 @@ class RunOut(BaseModel):
         return cls(
             id=run.id,
             agent=run.agent,
+            version=run.version,
             title=run.title,
             state=Status(run.state),
             reason=run.shown_reason,

@@ -16,6 +16,7 @@ from console.stack import orphans
 WINDOW = 200_000
 # Slow enough that a person can watch the scripted model write.
 SECONDS_PER_WORD = 0.045
+_BOOKS = ("refunds", "charges", "quotations")
 _creating = threading.Lock()
 
 
@@ -31,7 +32,8 @@ class Handler(serving.Handler):
         if kind == "shop.git":
             self._serve_the_repository()
         elif kind == "ledger":
-            self.answer(200, {"refunds": self.desk.refunds(), "quotations": self.desk.booked("qu")})
+            books = {name: self.desk.booked(name[:2]) for name in _BOOKS}
+            self.answer(200, books | {"requests": self.desk.requests})
         elif kind not in ("orders", "enquiries", "customers", "stock"):
             self.answer(404, {"error": "Try /ledger."})
         elif self._is_authorized():
@@ -46,7 +48,7 @@ class Handler(serving.Handler):
                 self._play(body)
             elif self.path == "/v1/messages/count_tokens":
                 self.answer(200, {"input_tokens": messages_rules.prompt_tokens(body)})
-            elif self.path not in ("/refunds", "/quotations"):
+            elif self.path[1:] not in _BOOKS:
                 self.answer(404, {"error": "Try /refunds."})
             elif self._is_authorized():
                 self.answer(*self._write(body, self.headers.get("Idempotency-Key", "")))
@@ -62,9 +64,12 @@ class Handler(serving.Handler):
     def _write(self, body: messages_rules.Json, key: str) -> Answer:
         if self.path == "/refunds":
             return self.desk.refund(body["order"], body["cents"], body["reason"], key)
+        if self.path == "/charges":
+            return self.desk.charge(body["refund"], body["cents"], key)
         return sales.send_quotation(self.desk, body["enquiry"], body["cents"], body["text"], key)
 
     def _is_authorized(self) -> bool:
+        self.desk.count_a_request()
         given = self.headers.get("Authorization", "").encode()
         if not (matches := secrets.compare_digest(given, f"Bearer {self.token}".encode())):
             self.answer(401, {"error": "The order desk needs its token."})

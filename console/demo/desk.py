@@ -7,6 +7,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from console.demo import returns
+
 ORDERS = {
     "1042": ("Espresso machine", 64_000, "delivered"),
     "1043": ("Walnut side table", 18_900, "delivered"),
@@ -20,11 +22,17 @@ Answer = tuple[int, dict[str, Any]]
 
 
 class Desk:
-    """The orders, and a ledger file with a line for each refund and each quotation."""
+    """The orders, and a ledger file with a line for each refund, charge and quotation."""
 
     def __init__(self, ledger: Path) -> None:
         self._ledger = ledger
         self._lock = threading.RLock()
+        # How many it has had since it started, which shows that a backtest sends none.
+        self.requests = 0
+
+    def count_a_request(self) -> None:
+        with self._lock:
+            self.requests += 1
 
     def booked(self, prefix: str) -> list[dict[str, Any]]:
         """Return the ledger's entries whose id starts with `prefix`."""
@@ -45,10 +53,13 @@ class Desk:
         return entry
 
     def order(self, number: str) -> Answer:
+        taken_back = {charge["refund"] for charge in self.booked("ch")}
+        refunds = [r for r in self.refunds() if r["order"] == number and r["id"] not in taken_back]
+        if returned := returns.order(number):
+            return 200, {"order": number, **returned, "currency": "EUR", "refunds": refunds}
         if number not in ORDERS:
             return 404, {"error": f"There is no order {number}. Orders run from 1042 to 1048."}
         item, cents, status = ORDERS[number]
-        refunds = [refund for refund in self.refunds() if refund["order"] == number]
         fields = {"item": item, "total_cents": cents, "currency": "EUR", "status": status}
         return 200, {"order": number, **fields, "refunds": refunds}
 
@@ -63,3 +74,9 @@ class Desk:
             return 201, self.book(
                 "re", {"order": number, "cents": cents, "reason": reason, "key": key}
             )
+
+    def charge(self, refund: str, cents: int, key: str) -> Answer:
+        """Take a refund back. A second request would be booked too."""
+        if not any((each["id"], each["cents"]) == (refund, cents) for each in self.refunds()):
+            return 422, {"error": f"There is no refund {refund} of {cents} cents."}
+        return 201, self.book("ch", {"refund": refund, "cents": cents, "key": key})

@@ -18,6 +18,7 @@ from approvals.actors import Actor, Permission, Role
 from approvals.errors import Conflict, Refusal
 from console import environment
 from console.configuration.yaml_file import ConfigFile
+from console.demo import returns
 from console.stack import address
 from console.stack.progress import say
 from console.stack.supervisor import Child
@@ -33,6 +34,7 @@ from runs.models import Run
 
 AGENT = "demo-support"
 CODING_AGENT = "demo-coder"
+RETURNS_AGENT = "demo-returns"
 CLAUDE_AGENT = "demo-support-claude"
 SECRET = "demo-order-desk"
 DESK_ADDRESS = re.compile(r"http://127\.0\.0\.1:(\d+)")
@@ -97,6 +99,15 @@ def start_runs() -> None:
         except Refusal as refusal:
             say(f"A demo run was not started: {refusal.message}")
     _write_state(state | {"runs_started": True})
+
+
+def play_the_night(admin: Actor) -> None:
+    """Add the returns agent, and have it refund 40 returns, once. 30 of them came too late."""
+    if RETURNS_AGENT not in catalog.current().document.agents:
+        config_apply(admin, _file("returns.yaml", _read_state()["port"]))
+    for order in returns.OF_THE_NIGHT:
+        new = NewRun(agent=RETURNS_AGENT, input={"returned": str(order)}, labels={"demo": "true"})
+        run_start(STARTER, new, f"demo-{order}")
 
 
 def is_installed() -> bool:
@@ -178,7 +189,8 @@ def removable(whole: Document, candidates: list[changes.Name]) -> list[changes.N
 @cache
 def names() -> list[changes.Name]:
     """Return the section and the name of every definition that the demo can install."""
-    in_the_file = [(section, name) for section, name, _ in document(1).definitions()]
+    whole = _file("returns.yaml", 1).merged_into(document(1))
+    in_the_file = [(section, name) for section, name, _ in whole.definitions()]
     return [("agents", CLAUDE_AGENT), ("models", "demo-claude"), *in_the_file]
 
 
@@ -206,9 +218,13 @@ def document(port: int, *, with_coding: bool = True) -> Document:
     """Return the demo's configuration, for an order desk on `port`."""
     whole = Document()
     for name in ("support.yaml", "quotation.yaml", *["coding.yaml"] * with_coding):
-        source = Path(__file__).with_name(name).read_text("utf-8").replace("DESK", _url(port))
-        whole = ConfigFile(name, source.encode()).document.merged_into(whole)
+        whole = _file(name, port).merged_into(whole)
     return whole
+
+
+def _file(name: str, port: int) -> Document:
+    source = Path(__file__).with_name(name).read_text("utf-8").replace("DESK", _url(port))
+    return ConfigFile(name, source.encode()).document
 
 
 def _configure(admin: Actor, old_port: int | None, port: int) -> None:

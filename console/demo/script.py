@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from console.demo import coding
+from console.demo import coding, returns
 from console.demo.messages_rules import Json
 from console.demo.messages_wire import Turn, text, thinking, tool_use
 
@@ -26,6 +26,9 @@ def next_turn(body: Json) -> Turn:
         return _quote(task)
     if "ticket" in task:
         return coding.next_turn(task, [call.result if call.failed else None for call in done])
+    if "returned" in task:
+        results = [None if call.failed else call.result for call in done]
+        return returns.next_turn(str(task["returned"]), str(body.get("system")), results)
     if "quote" in task:
         return _check(task["quote"])
     number, message = str(task.get("order", "")), str(task.get("message", "")).lower()

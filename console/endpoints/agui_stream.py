@@ -58,7 +58,11 @@ class ClientStream:
             return []
         if isinstance(entry, e.ModelReplied):
             self._last_text = "".join(b["text"] for b in entry.content if b["type"] == "text")
-        if called and isinstance(entry, e.ModelReplied | e.SummaryWritten) and entry.usage:
+        if (
+            called
+            and isinstance(entry, e.ModelReplied | e.SummaryWritten | e.JudgeReplied)
+            and entry.usage
+        ):
             self._usage[called.model].update(
                 inputTokens=entry.usage.prompt,
                 outputTokens=entry.usage.output,

@@ -1,13 +1,11 @@
 """The audit page: a searchable list of audit lines, and its download."""
 
 from collections.abc import Callable
-from datetime import datetime
 
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.http.response import HttpResponseBase
 from django.shortcuts import render
-from django.utils import timezone
 
 from approvals.actors import Actor, Permission
 from approvals.voting import PAST_TENSE
@@ -15,7 +13,8 @@ from console.accounts.page_access import page
 from console.http.paging import page_of
 from console.models import User
 from console.pages.common import exports
-from console.pages.common.periods import Period
+from console.pages.common.effect_words import BADGES
+from console.pages.common.periods import Period, input_value
 from runs.core.values import search_terms
 from runs.execution import tree_calls
 from runs.models import Activity, Run
@@ -23,14 +22,6 @@ from runs.reports import audit, search
 from runs.visibility import Viewer
 
 ROWS = 50
-_EFFECT_BADGES = {
-    "sent": ("In flight", "running"),
-    "done": ("Done", "good"),
-    "error": ("Refused by the service", "bad"),
-    "unknown": ("Outcome unknown", "unknown_outcome"),
-    "happened": ("Happened", "good"),
-    "not_happened": ("Did not happen", "quiet"),
-}
 _VERDICT_TONES = {"approve": "good", "decline": "bad", "stop": "bad", "revoke": "bad"}
 _COLUMNS: dict[str, Callable[[Activity], object]] = {
     "time": lambda row: row.created_at,
@@ -59,7 +50,7 @@ def audit_list(request: HttpRequest, actor: Actor) -> HttpResponse:
         "rows": [(row, audit.KINDS[row.kind], *_badge(row)) for row in rows],
         "older": older,
         "chosen": request.GET.dict()
-        | {"from": _as_input_value(period.start), "to": _as_input_value(period.end)},
+        | {"from": input_value(period.start), "to": input_value(period.end)},
         "is_filtered": any(value for key, value in request.GET.items() if key != "after"),
         "kinds": audit.KINDS,
         "people": User.objects.order_by("username").values_list("username", flat=True),
@@ -112,12 +103,7 @@ def _agents_below(run: Run) -> set[str]:
 def _badge(row: Activity) -> tuple[str, str]:
     """Return the word and the tone of an audit line's outcome. Both are empty if it has none."""
     if row.kind == "effect":
-        return _EFFECT_BADGES[row.outcome]
+        return BADGES[row.outcome]
     if row.kind == "decision":
         return PAST_TENSE[row.outcome].capitalize(), _VERDICT_TONES.get(row.outcome, "quiet")
     return "", ""
-
-
-def _as_input_value(moment: datetime | None) -> str:
-    """Format a moment as the value of a date-and-time input, in the viewer's time zone."""
-    return f"{timezone.localtime(moment):%Y-%m-%dT%H:%M}" if moment else ""

@@ -141,8 +141,26 @@ def stamp(moment: int) -> str:
 
 
 @register.filter
-def dollars(amount: Decimal | str) -> str:
+def dollars(amount: Decimal | float | str) -> str:
     return budget.dollars(Decimal(amount or 0))
+
+
+@register.filter
+def percent(share: float) -> str:
+    """Write a share in whole percent, but as 100 only for all and as 0 only for none."""
+    share = round(share, 9)
+    return f"{min(max(round(share * 100), 1), 99) if 0 < share < 1 else round(share * 100)}%"
+
+
+@register.filter
+def amount(number: Decimal) -> str:
+    """Write a sum with all its digits."""
+    return f"{number:,f}"
+
+
+@register.filter
+def cell(value: Any) -> str:
+    return as_text(value)
 
 
 @register.filter

@@ -9,6 +9,15 @@ from approvals.actors import Actor, Role
 from approvals.errors import Conflict, Forbidden, Invalid, NotFound, Refusal, TooBusy, TooLarge
 from approvals.voting import Decision
 from runs.access import activities_for, parsed_id, request_get, requests_for, run_get, runs_for
+from runs.actions.afterwards import effects_review, effects_undo, undo_plan
+from runs.actions.backtests import (
+    NewBacktest,
+    backtest_get,
+    backtest_start,
+    backtest_stop,
+    set_add,
+    set_delete,
+)
 from runs.actions.deciding import request_decide, request_revoke, run_reauthorize
 from runs.actions.following import run_follow_up
 from runs.actions.forking import run_fork
@@ -35,7 +44,10 @@ from runs.config.changes import (
 )
 from runs.config.document import Document
 from runs.config.document import parse as config_parse
+from runs.config.drafts import RolloutLimits, draft_discard, draft_save, drafts_apply, rollout_set
 from runs.config.fields import Limits
+from runs.effects.listing import EffectFilter, effects_for
+from runs.effects.sampling import sampling_set
 from runs.launch.starting import NewRun, run_start
 
 __all__ = [
@@ -43,17 +55,23 @@ __all__ = [
     "Conflict",
     "Decision",
     "Document",
+    "EffectFilter",
     "Forbidden",
     "Invalid",
     "Limits",
+    "NewBacktest",
     "NewHalt",
     "NewRun",
     "NotFound",
     "Refusal",
     "Role",
+    "RolloutLimits",
     "TooBusy",
     "TooLarge",
     "activities_for",
+    "backtest_get",
+    "backtest_start",
+    "backtest_stop",
     "call_override",
     "config_apply",
     "config_export",
@@ -61,6 +79,12 @@ __all__ = [
     "definition_delete",
     "definition_roll_back",
     "definition_save",
+    "draft_discard",
+    "draft_save",
+    "drafts_apply",
+    "effects_for",
+    "effects_review",
+    "effects_undo",
     "halt_create",
     "halt_lift",
     "node_retry",
@@ -73,6 +97,7 @@ __all__ = [
     "request_get",
     "request_revoke",
     "requests_for",
+    "rollout_set",
     "run_cancel",
     "run_follow_up",
     "run_fork",
@@ -85,6 +110,10 @@ __all__ = [
     "run_start",
     "run_upgrade",
     "runs_for",
+    "sampling_set",
     "secret_delete",
     "secret_set",
+    "set_add",
+    "set_delete",
+    "undo_plan",
 ]

@@ -42,6 +42,8 @@ def why_not_follow(run: Run, state: State) -> Refusal | None:
     """Return why a run cannot be followed up, or None. The page and the action both ask this."""
     if not state.setup.has_model or state.agent not in catalog.current().document.agents:
         return Conflict("wrong_state", "This run has no conversation that could go on.")
+    if state.setup.replays:
+        return Conflict("wrong_state", "This run is a case of a backtest.")
     if state.relations.above:
         return Conflict(
             "wrong_state", "By itself, it would escape the limits of the runs above it."

@@ -8,7 +8,7 @@ from django.db import transaction
 from approvals.actors import Actor, Permission
 from approvals.errors import Conflict, Invalid, Refusal
 from runs import access, journal
-from runs.config import catalog, prompts
+from runs.config import catalog, prompts, versions
 from runs.core.conversation.transcript import without_thinking
 from runs.core.decide import interruptions
 from runs.core.format import entries as e
@@ -52,6 +52,9 @@ def run_fork(
         seq = _last_entry_before(origin.id, step)
         at_that_step = replay.version_at(origin.id, seq)
         version, prompt = at_that_step.agent_version, at_that_step.prompt
+        if not (upgrade or dry_run or origin.dry_run) and _is_held_back(origin.agent, version):
+            why = "This run was on a draft that gets no real runs now."
+            raise Conflict("wrong_state", f"{why} Fork it as a dry run, or on the current version.")
         if upgrade:
             version, prompt = config.version_of(origin.agent), prompts.store_prompt(config, agent)
         model = config.document.models[catalog.agent_version(version).model]
@@ -91,6 +94,8 @@ def why_not_fork(run_id: uuid.UUID, state: State, step: int, *, upgrade: bool) -
         return Invalid("unknown_agent", f"{state.agent} is not in the configuration any more.")
     if not state.setup.has_model:
         return Conflict("wrong_state", "This run has no conversation here to fork.")
+    if state.setup.replays:
+        return Conflict("wrong_state", "This run is a case of a backtest. Fork its past run.")
     if state.relations.above:
         message = "A fork of this run by itself would escape the limits of the runs above it."
         # A flow has no conversation, so it cannot be forked either.
@@ -103,6 +108,13 @@ def why_not_fork(run_id: uuid.UUID, state: State, step: int, *, upgrade: bool) -
     if agent.model not in config.document.models:
         return Conflict("wrong_state", "Its model was deleted. Fork it on the current version.")
     return None
+
+
+def _is_held_back(agent: str, digest: str) -> bool:
+    """Whether this version is a draft that was never published, and is not rolling out."""
+    draft = catalog.current().drafts.get(agent)
+    is_rolling = draft and draft.percent and draft.digest == digest
+    return not (is_rolling or versions.of("agents", agent).filter(body=digest).exists())
 
 
 def _last_entry_before(run_id: uuid.UUID, step: int) -> int:

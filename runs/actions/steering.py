@@ -31,6 +31,12 @@ def why_not_resume(state: State) -> Conflict | None:
         instead = " Re-authorize it instead." if state.request_of_kind(RequestKind.BUDGET) else ""
         message = "Only a run that is cancelled, failed, paused or asleep can be resumed."
         return Conflict("wrong_state", f"{message} {state.detail}{instead}")
+    if has_ended and state.setup.replays:
+        return Conflict(
+            "wrong_state", "A case of a backtest is not resumed. Start another backtest."
+        )
+    if has_ended and state.undo:
+        return Conflict("wrong_state", "An undo is not resumed. Undo what is left from Effects.")
     if state.is_held_from_above:
         return Conflict("wrong_state", "It was stopped with a run above it. Resume that one.")
     if state.relations.above and has_ended and state.relations.above[-1].node:
@@ -192,6 +198,8 @@ def run_message(actor: Actor, run_id: uuid.UUID | str, text: str, *, pin: bool =
         writer = runs.writer
         if writer.state.status is Status.SUCCEEDED:
             raise Conflict("wrong_state", "This run has succeeded, so nobody would read that.")
+        if writer.state.setup.replays:
+            raise Conflict("wrong_state", "A backtest hears only what its past run was told.")
         if not writer.state.setup.has_model:
             raise Conflict(
                 "wrong_state", "No agent here would read that: this run only makes calls."

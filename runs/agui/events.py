@@ -17,7 +17,7 @@ from runs.core.format.status import Status
 from runs.core.values import jsontext
 
 Event = dict[str, Any]
-_MODEL_ENTRIES = (e.ModelCalled, e.ModelReplied, e.SummaryWritten, e.ModelFailed, e.ModelAbandoned)
+_MODEL_ENTRIES = (e.ModelCalled, *e.MODEL_ENDINGS)
 
 
 class Cursor(NamedTuple):
@@ -97,7 +97,7 @@ class Projection:
             case e.ModelCalled() if not entry.is_relayed:
                 self.open_call = entry
                 yield ui.StepStartedEvent(step_name=f"step {entry.step}")
-            case e.ModelReplied() | e.SummaryWritten() | e.ModelFailed() | e.ModelAbandoned():
+            case _ if isinstance(entry, e.MODEL_ENDINGS):
                 yield from _reply(entry) if isinstance(entry, e.ModelReplied) else [_custom(entry)]
                 if self.open_call:
                     yield ui.StepFinishedEvent(step_name=f"step {self.open_call.step}")

@@ -90,16 +90,26 @@ class SkillConfig(Strict):
 _BEFORE_LOOKUP = cel("input", "output", "receipts")
 
 
+class JudgeConfig(Strict):
+    model: Text
+    rubric: Annotated[Text, Field(max_length=20_000)]
+
+
 class CheckConfig(Strict):
     name: Annotated[Text, Field(max_length=200)]
     when: Annotated[Text, _BEFORE_LOOKUP] | None = None
     tool: Text | None = None
     arguments: dict[str, Annotated[Text, _BEFORE_LOOKUP]] = Field(default_factory=dict)
-    expect: Annotated[Text, cel("input", "output", "receipts", "result")]
+    expect: Annotated[Text, cel("input", "output", "receipts", "result")] | None = None
+    judge: JudgeConfig | None = None
 
     @model_validator(mode="after")
     def _has_a_tool_if_it_needs_one(self) -> Self:
-        if not self.tool and (self.arguments or "result" in variables(self.expect)):
+        if bool(self.expect) == bool(self.judge):
+            raise ValueError("needs either `expect` or `judge`, and not both")
+        if self.judge and (self.tool or self.arguments):
+            raise ValueError("has a `judge`, which reads no tool; remove `tool` and `arguments`")
+        if not self.tool and (self.arguments or "result" in variables(self.expect or "true")):
             raise ValueError("has `arguments` or uses `result`, so it needs a `tool`")
         return self
 
@@ -189,6 +199,10 @@ class AgentConfig(Strict):
         return not other.groups or bool(
             self.groups and group_keys(self.groups) <= group_keys(other.groups)
         )
+
+    def has_memory(self, name: str) -> bool:
+        """Whether the agent has any tool of this memory."""
+        return any(self.grants(f"{name}__{tool}") for tool in ("search", "remember", "forget"))
 
     def grants(self, tool: str) -> bool:
         """Whether the agent may call this tool. Most built-in tools need not be listed."""

@@ -27,11 +27,34 @@ from runs.core.tools.rules import Rule
 from runs.core.values import jsontext
 from runs.core.values.cached import cached_property
 from runs.core.values.redaction import Redactor
-from runs.models import Blob, Definition, EarlierSecret, Halt, OAuthToken, Pin, Revision, Secret
+from runs.models import (
+    AgentDraft,
+    Blob,
+    Definition,
+    EarlierSecret,
+    Halt,
+    OAuthToken,
+    Pin,
+    Revision,
+    Secret,
+)
 from runs.system import logs
 
 C = TypeVar("C", bound=Strict)
 _pinned: ContextVar["Catalog | None"] = ContextVar("pinned", default=None)
+
+
+@dataclass(frozen=True)
+class Version:
+    """A numbered version of an agent or a flow. A draft has `percent` of the new runs."""
+
+    number: int
+    digest: str
+    percent: int = 0
+
+    @property
+    def agent(self) -> AgentConfig:
+        return agent_version(self.digest)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +80,9 @@ class Catalog:
     instructions: dict[str, Pin] = field(default_factory=dict)
     # The `token_key` of each server that an admin has connected, until its access ends.
     connected: frozenset[str] = frozenset()
+    # By the name of each agent and flow.
+    live: dict[str, Version] = field(default_factory=dict)
+    drafts: dict[str, Version] = field(default_factory=dict)
 
     @cached_property
     def any_agent(self) -> dict[str, AgentConfig]:
@@ -218,9 +244,12 @@ def at(revision: int) -> Catalog:
     """
     rows = Definition.objects.filter(current=True).order_by("name")
     sections: dict[str, dict[str, Strict]] = {section: {} for section in SECTIONS}
-    digests, of_sources = {}, dict[str, str]()
-    for section, name, digest, text in rows.values_list("section", "name", "body", "body__text"):
+    digests, of_sources, live = {}, dict[str, str](), {}
+    of_a_row = ("section", "name", "version", "body", "body__text")
+    for section, name, number, digest, text in rows.values_list(*of_a_row):
         assert digest and text
+        if section in ("agents", "flows"):
+            live[name] = Version(number, digest)
         sections[section][name] = _parse(SECTIONS[section], text)
         digests[section, name] = digest
         if section in sources.SOURCES:
@@ -267,16 +296,30 @@ def at(revision: int) -> Catalog:
         earlier,
         instructions,
         frozenset(OAuthToken.objects.exclude(client="").values_list("key", flat=True)),
+        live,
+        _drafts(),
     )
     # The lambda puts off decrypting the secrets until something is logged.
     logs.strike_with(lambda text: catalog.redact(text))
     return catalog
 
 
+def _drafts() -> dict[str, Version]:
+    rows = AgentDraft.objects.select_related("definition")
+    return {
+        row.agent: Version(row.definition.version, row.definition.body_id or "", row.percent)
+        for row in rows
+    }
+
+
 def _deleted_definitions(digests: dict[tuple[str, str], str]) -> Document:
     """Return the last version of each deleted agent, flow and model, and add it to `digests`."""
     ever = Definition.objects.filter(section__in=("agents", "flows", "models")).exclude(body=None)
-    last = ever.order_by("section", "name", "-version").distinct("section", "name")
+    last = (
+        ever.filter(is_draft=False)
+        .order_by("section", "name", "-version")
+        .distinct("section", "name")
+    )
     sections: dict[str, dict[str, Strict]] = {section: {} for section in SECTIONS}
     for section, name, digest in last.values_list("section", "name", "body"):
         if digest and (section, name) not in digests:

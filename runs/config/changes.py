@@ -12,7 +12,7 @@ from django.db.models import Q
 from approvals import vault
 from approvals.actors import Actor, Permission
 from approvals.errors import Conflict, Invalid, NotFound
-from runs.config import catalog, credentials, pins, references, sources, versions
+from runs.config import catalog, credentials, drafts, pins, references, sources, versions
 from runs.config.agent import PROBE
 from runs.config.credentials import SHORTEST_SECRET
 from runs.config.document import Document, as_data, parse
@@ -25,6 +25,7 @@ from runs.core.values import jsontext
 from runs.core.values.redaction import SHORTEST_FRAGMENT
 from runs.core.values.sentences import counted
 from runs.models import (
+    AgentDraft,
     Blob,
     Definition,
     EarlierSecret,
@@ -104,6 +105,10 @@ def config_apply(
                     Blob.keep(text)
                 if change.section == "mailboxes":
                     _read_soon(change.name, document.mailboxes[change.name])
+            elif change.section == "agents":
+                drafts.end_rollout(
+                    actor.name, change.name, f"{actor.name} changed the live version."
+                )
             elif change.section == "triggers":
                 _reschedule_trigger(
                     change.name,
@@ -172,6 +177,8 @@ def delete_all(actor: Actor, config: catalog.Catalog, names: Collection[Name]) -
         if section == "servers":
             pins.retire_server(name)
             OAuthToken.objects.filter(key=config.token_key(name)).update(client="")
+        elif section == "agents":
+            AgentDraft.objects.filter(agent=name).delete()
         elif section == "mailboxes":
             Mailbox.objects.filter(name=name).delete()
         elif section == "triggers":
@@ -183,7 +190,13 @@ def delete_all(actor: Actor, config: catalog.Catalog, names: Collection[Name]) -
 
 def users_of(config: catalog.Catalog, names: Collection[Name]) -> list[str]:
     """Return the definitions that refer to these, each named as in "the agent support"."""
-    return _users(config.document.without(names), config.encrypted_secrets)
+    rest = config.document.without(names)
+    needed_by = (name for name in config.drafts if name in rest.agents)
+    return _users(rest, config.encrypted_secrets) + [
+        f"the draft of {name}"
+        for name in needed_by
+        if drafts.problems_of(config, name, rest) != drafts.problems_of(config, name)
+    ]
 
 
 def users_of_secret(config: catalog.Catalog, name: str) -> list[str]:
@@ -281,7 +294,7 @@ def _open_runs_of(section: str, name: str) -> list[str]:
             # A run keeps the version of its agent that it started with, and so that version's
             # model.
             named = Definition.objects.filter(
-                section="agents", body__text__contains=f'"model":"{name}"'
+                section__in=("agents", "flows"), body__text__contains=f'"model":"{name}"'
             )
             digests = "|".join(named.values_list("body", flat=True))
             pinned = Q(checkpoint__regex=f'"agent_version":"({digests})"')

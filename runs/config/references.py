@@ -12,7 +12,7 @@ from runs.config.fields import NAME_PATTERN, NAME_RULE
 from runs.config.problems import Path, Problem, suggestion
 from runs.config.rule import Scoped, matches
 from runs.config.server import ServerToolOptions
-from runs.config.tool import Tool, ToolOptions
+from runs.config.tool import Tool, ToolOptions, UndoConfig
 from runs.config.tool_kinds import TOOL_KINDS
 from runs.core.cel import expressions
 from runs.core.conversation.builtin_tools import DEFINITIONS
@@ -128,6 +128,19 @@ def _of_tools(document: Document, tools: Tools) -> Iterator[Problem]:
                 yield from _argument_problems(
                     tools, (*path, key, "arguments"), lookup.tool, lookup.arguments
                 )
+        if tool.undo:
+            yield from _of_an_undo(tools, (*path, "undo"), tool.undo)
+
+
+def _of_an_undo(tools: Tools, path: Path, undo: UndoConfig) -> Iterator[Problem]:
+    where, name = (*path, "tool"), undo.tool
+    if name not in tools:
+        yield Problem(where, f"names no tool (`{name}`); {suggestion(name, tools, 'tools')}")
+    elif tools[name].effect == "read":
+        yield Problem(where, f"names `{name}`, which is a read, and so can undo nothing")
+    else:
+        yield from _not_callable_here(tools, where, name)
+        yield from _argument_problems(tools, (*path, "arguments"), name, undo.arguments)
 
 
 def _of_agents(document: Document, tools: Tools) -> Iterator[Problem]:
@@ -147,11 +160,16 @@ def _of_agents(document: Document, tools: Tools) -> Iterator[Problem]:
         yield from _of_delegates(document, name)
         granted = [tool for tool in tools if agent.grants(tool)]
         yield from _unmatched((*path, "always_load"), agent.always_load, granted, "granted tool")
-        yield from _of_checks(path, agent, tools)
+        yield from _of_checks(document, path, agent, tools)
 
 
-def _of_checks(path: Path, agent: AgentConfig, tools: Tools) -> Iterator[Problem]:
+def _of_checks(
+    document: Document, path: Path, agent: AgentConfig, tools: Tools
+) -> Iterator[Problem]:
     for index, check in enumerate(agent.checks):
+        if check.judge and (model := check.judge.model) not in document.models:
+            message = f"names no model (`{model}`); {suggestion(model, document.models, 'models')}"
+            yield Problem((*path, "checks", index, "judge", "model"), message)
         if check.tool:
             yield from _not_a_read(tools, (*path, "checks", index, "tool"), check.tool)
             where = (*path, "checks", index, "arguments")
@@ -164,7 +182,7 @@ def _of_flows(document: Document, tools: Tools) -> Iterator[Problem]:
         if name in document.agents:
             yield Problem(path, "has the name of an agent; choose another")
         yield from flow_shape.problems(path, flow)
-        yield from _of_checks(path, flow.as_agent, tools)
+        yield from _of_checks(document, path, flow.as_agent, tools)
         for key, node in flow.nodes.items():
             where = (*path, "nodes", key)
             if node.tool and node.tool not in tools:

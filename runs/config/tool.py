@@ -39,6 +39,11 @@ class PreviewConfig(Strict):
     fields: tuple[Text, ...] = ()
 
 
+class UndoConfig(Strict):
+    tool: Text
+    arguments: dict[str, Annotated[Text, cel("args", "result")]] = Field(default_factory=dict)
+
+
 class RateLimit(Strict):
     calls: Annotated[Count, Field(ge=1, le=10_000)]
     seconds: Timeout
@@ -56,6 +61,7 @@ class ToolOptions(Strict):
     key_ttl_seconds: Seconds = Decimal(23 * 3600)
     reconcile: ReconcileConfig | None = None
     preview: PreviewConfig | None = None
+    undo: UndoConfig | None = None
     unique: Annotated[Text, cel("args", "input")] | None = None
     rate_limit: RateLimit | None = None
     outage_seconds: Seconds = OUTAGE_SECONDS
@@ -67,7 +73,7 @@ class ToolOptions(Strict):
 
     @model_validator(mode="after")
     def _fits_its_effect(self) -> Self:
-        for key in ("reconcile", "unique", "preview"):
+        for key in ("reconcile", "unique", "preview", "undo"):
             if getattr(self, key) and self.effect == "read":
                 raise ValueError(f"is a read, which is safe to repeat; remove `{key}`")
         return self
@@ -141,6 +147,7 @@ class Tool(ToolOptions):
             [self.reconcile.expect, *self.reconcile.arguments.values()] if self.reconcile else []
         )
         lookup += self.preview.arguments.values() if self.preview else []
+        lookup += self.undo.arguments.values() if self.undo else []
         summary = expressions.in_template(self.summary or "")
         return [source for source in (*summary, *lookup, self.unique, self.error_when) if source]
 

@@ -6,6 +6,7 @@ from typing import Any
 from django.db.models import QuerySet
 
 from approvals.errors import Conflict, NotFound
+from runs.config.catalog import Version
 from runs.models import Definition
 
 NOUNS = {
@@ -35,8 +36,20 @@ def called(section: str, name: str) -> str:
 
 def of(section: str, name: str) -> QuerySet[Definition]:
     """Return a definition's versions, newest first. A version without a body is a deletion."""
-    rows = Definition.objects.filter(section=section, name=name)
+    rows = Definition.objects.filter(section=section, name=name, is_draft=False)
     return rows.select_related("body").order_by("-version")
+
+
+def number_of(name: str, digest: str) -> int | None:
+    """Return the number of an agent's or a flow's last version with this content, if any."""
+    rows = Definition.objects.filter(section__in=("agents", "flows"), name=name, body=digest)
+    return rows.order_by("-current", "-version").values_list("version", flat=True).first()
+
+
+def numbered(agent: str, number: int) -> Version:
+    """Return one of an agent's versions, which may be a draft."""
+    row = Definition.objects.get(section="agents", name=agent, version=number)
+    return Version(number, row.body_id or "")
 
 
 def data_in(version: Definition | None) -> Data | None:

@@ -19,7 +19,7 @@ from runs.core.values import jsontext
 from runs.core.values.sentences import counted, shorten
 from runs.execution import parent_child
 from runs.execution.claimed_run import ClaimedRun
-from runs.launch import starting
+from runs.launch import starting, version_choice
 from runs.models import Loan, Run
 from runs.visibility import Audience
 
@@ -30,17 +30,21 @@ def delegate(run: ClaimedRun, call: Call, arguments: dict[str, Any]) -> None:
     if refusal := next(_refusals(run, call, arguments), None):
         return writer.resolve(call, "refused", f"Nothing was delegated. {refusal}")
     name, task = arguments["agent"], _task_of(run, arguments)
-    agent, budget = config.runnable[name], _budget(run, call, config.runnable[name])
+    key, is_dry = f"{writer.run_id} {call.item}", state.setup.is_dry_run
+    version = version_choice.for_a_run(config, name, task, key, is_dry=is_dry)
+    agent, budget = version.agent, _budget(run, call, version.agent)
     if isinstance(budget, Shortfall):
         return writer.add(moves.FOR_CHILDREN) if state.children else writer.exhaust(budget)
 
-    parent = Run.objects.only("root", "labels", "link", "is_practice").get(id=writer.run_id)
+    parent = Run.objects.only("root", "labels", "link", "is_practice", "backtest").get(
+        id=writer.run_id
+    )
     item = call.item if call.node and state.vertex(call.node).kind == "for_each" else 0
     place = e.Ancestor(str(writer.run_id), state.agent, run.agent.max_depth, call.node, item)
     files = tuple(filter(None, map(run.file, dict.fromkeys(arguments.get("files", ())))))
     started = e.RunStarted(
         agent=name,
-        agent_version=config.version_of(name),
+        agent_version=version.digest,
         prompt=prompts.store_prompt(config, agent),
         input=jsontext.dumps(task),
         budget=budget,
@@ -54,6 +58,7 @@ def delegate(run: ClaimedRun, call: Call, arguments: dict[str, Any]) -> None:
         above=(*state.relations.above, place),
         declined=state.declined,
         graph=config.graph_of(name),
+        replays=state.setup.replays,
     )
     then = parent_child.events_of(writer) if call.event or state.setup.has_model else []
     child_id = uuid.uuid4()
@@ -65,6 +70,8 @@ def delegate(run: ClaimedRun, call: Call, arguments: dict[str, Any]) -> None:
             id=child_id,
             root_id=parent.root_id,
             parent=parent,
+            version=version.number,
+            backtest=parent.backtest,
             link=parent.link,
             is_practice=parent.is_practice,
             model_label=config.model_label(agent),

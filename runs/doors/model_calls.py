@@ -4,6 +4,7 @@ import os
 import random
 import uuid
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any
@@ -31,7 +32,7 @@ LOOK_AGAIN_MS = 30_000
 
 
 @dataclass(frozen=True)
-class _Route:
+class Route:
     """Where a run's model calls go, and on what terms."""
 
     model: ModelConfig
@@ -51,8 +52,18 @@ async def ask_model(run: ClaimedRun) -> None:
         return
     if not (called := await run.do(_reserve, run, route.terms)):
         return
+    for answer in await send(run, route, called, run.transcript):
+        texts = answer.arguments.values() if isinstance(answer, model_call.Reply) else ()
+        is_heavy = sum(map(len, texts)) >= SMALL_BYTES
+        await run.do(_settle, run, route, called, answer, is_heavy=is_heavy)
+
+
+async def send(
+    run: ClaimedRun, route: Route, called: e.ModelCalled, said: Callable[[], Transcript]
+) -> list[model_call.Reply | model_call.NoReply]:
+    """Commit a reserved call, make it, and return its answer, or none if the run is taken away."""
     protocol = protocol_of(route.model)
-    request = await run.do(lambda: protocol.encoded(route.model, run.transcript(), called))
+    request = await run.do(lambda: protocol.encoded(route.model, said(), called))
     await run.make_durable()
     call = protocol.call(
         route.endpoint,
@@ -62,14 +73,10 @@ async def ask_model(run: ClaimedRun) -> None:
         redact=run.catalog.redact,
     )
     with run.idle():
-        answers = await run.unless_aborted([call])
-    for answer in answers:
-        texts = answer.arguments.values() if isinstance(answer, model_call.Reply) else ()
-        is_heavy = sum(map(len, texts)) >= SMALL_BYTES
-        await run.do(_settle, run, route, called, answer, is_heavy=is_heavy)
+        return await run.unless_aborted([call])
 
 
-def _route(run: ClaimedRun) -> _Route | None:
+def _route(run: ClaimedRun) -> Route | None:
     """Return the way to the first usable one of the agent's models, or record why there is none."""
     if halted := halts.holding(run.catalog, run.state, None):
         run.writer.add(halted)
@@ -77,7 +84,7 @@ def _route(run: ClaimedRun) -> _Route | None:
     obstacles: list[e.RunWaiting | model_call.NoReply] = []
     for fallback in fallbacks.remaining(run.state, run.agent.fallback):
         match way := _route_to(run, fallback or run.agent.model):
-            case _Route():
+            case Route():
                 return way
             case model_call.NoReply() if not fallback:
                 obstacles = [way]
@@ -95,7 +102,7 @@ def _route(run: ClaimedRun) -> _Route | None:
     return None
 
 
-def _route_to(run: ClaimedRun, name: str) -> _Route | e.RunWaiting | model_call.NoReply:
+def _route_to(run: ClaimedRun, name: str) -> Route | e.RunWaiting | model_call.NoReply:
     if isinstance(endpoint := endpoint_of(run.catalog, name), model_call.NoReply):
         return endpoint
     service, terms, transcript = service_of(endpoint), terms_of(run, name), run.transcript()
@@ -109,20 +116,25 @@ def _route_to(run: ClaimedRun, name: str) -> _Route | e.RunWaiting | model_call.
     if isinstance(entered, e.RunWaiting):
         return entered
     must_count = terms.is_sent_files and transcript.has_uncounted_files(terms.reader)
-    return _Route(run.catalog.any_model[name], endpoint, service, terms, must_count)
+    return Route(run.catalog.any_model[name], endpoint, service, terms, must_count)
 
 
 def _reserve(run: ClaimedRun, terms: model_call.Terms) -> e.ModelCalled | None:
     rooms = pools.rooms_for_model(run.catalog, run.writer)
     called = model_call.reserve(run.writer, run.transcript(), terms, rooms)
+    notice_an_empty_pool(run)
+    return called
+
+
+def notice_an_empty_pool(run: ClaimedRun) -> None:
+    """Raise the notice of the pool that has just stopped the run, if one has."""
     if run.state.blocked and (pool := pools.Pool.behind(run.catalog, run.state.blocked.on)):
         pool.raise_notice()
-    return called
 
 
 def _settle(
     run: ClaimedRun,
-    route: _Route,
+    route: Route,
     called: e.ModelCalled,
     answer: model_call.Reply | model_call.NoReply,
 ) -> None:
@@ -188,7 +200,7 @@ def compact(run: ClaimedRun) -> None:
     compaction.compact(run.writer, run.transcript(), terms.reader, terms.window)
 
 
-async def _count_prompt(run: ClaimedRun, route: _Route) -> bool:
+async def _count_prompt(run: ClaimedRun, route: Route) -> bool:
     """Have the server count the prompt's tokens, and return False if the run must wait.
 
     If the server cannot count, the call goes on and the whole window is reserved.
@@ -201,7 +213,7 @@ async def _count_prompt(run: ClaimedRun, route: _Route) -> bool:
 
 
 def _note_the_count(
-    run: ClaimedRun, route: _Route, answers: list[int | model_call.NoReply | None]
+    run: ClaimedRun, route: Route, answers: list[int | model_call.NoReply | None]
 ) -> bool:
     match answers:
         case []:
@@ -279,11 +291,11 @@ def _how_to_fix(model: ModelConfig) -> str:
 
 
 def _broadcast(run: ClaimedRun, called: e.ModelCalled) -> messages_api.OnText:
-    """Return a callback that streams the reply's text to open pages, except a summary's."""
+    """Return a callback that streams the reply's text to open pages, if it is the agent's."""
     written: Counter[int] = Counter()
 
     def on_text(block: int, kind: str, text: str) -> None:
-        if called.is_summary:
+        if called.is_summary or called.question:
             return
         text = jsontext.clean_text(text)
         run_id = str(run.writer.run_id)

@@ -43,6 +43,7 @@ Obstacle = e.RunWaiting | Shortfall | tuple[pools.Pool, e.Share]
 
 async def send_calls(run: ClaimedRun, calls: Sequence[Call]) -> None:
     """Commit the intents of the calls that may leave, send them, and record how each one ended."""
+    assert not run.state.setup.replays
     if not (cleared := await run.do(_cleared, run, calls)):
         return
     calls, sent = [each.call for each in cleared], intents.intend(run.writer, cleared)

@@ -57,7 +57,7 @@ class ClaimedRun(RunContext):
                 del self._reports[reported:]
                 if self._seen > self.state.seq:
                     self.forget_history()
-        async with _turns_of(self.state.agent):
+        async with _turns_of(self.state.lane):
             return await blocking.in_a_thread(blocking.FOR_MOVES, work, *arguments)
 
     async def unless_aborted(self, calls: Sequence[Awaitable[T]]) -> list[T]:

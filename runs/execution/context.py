@@ -18,6 +18,7 @@ from runs.core.state.run_state import State
 from runs.core.tools import call_history
 from runs.core.tools.call_history import CallHistory
 from runs.core.tools.call_searches import Search
+from runs.core.tools.recording import Recording
 from runs.core.tools.result_checks import Bounds
 from runs.core.values.cached import cached_property
 from runs.core.values.jsontext import dumps, value_of
@@ -68,18 +69,39 @@ class RunContext:
     def input(self) -> Any:
         return Run.objects.only("input_json").get(id=self.writer.run_id).input
 
+    @cached_property
+    def undoing(self) -> e.Undoing:
+        """What this run undoes. It must be an undo run."""
+        started = self.writer.entry(1)
+        assert isinstance(started, e.RunStarted) and started.undoing
+        return started.undoing
+
+    @cached_property
+    def recording(self) -> Recording:
+        """In a backtest: what the past run did or, for a child, its agent's runs below that one.
+
+        Another agent's records could be closed to this run's viewers.
+        """
+        ids, recording = [past := uuid.UUID(self.state.setup.replays)], Recording()
+        if self.state.relations.above:
+            below = Run.objects.filter(id__in=tree_calls.below(past), agent=self.state.agent)
+            ids = list(below.order_by("created_at").values_list("id", flat=True))
+        for run_id in ids:
+            recording.add(str(run_id), (record.entry for record in journal.read(run_id)))
+        return recording
+
     def input_at(self, level: int) -> Any:
         """Return the input of the run at `level` on the way down to this run. The root is level 0.
 
         A model wrote a child's input, so a limit reads the input of the highest run that it covers.
         """
-        if level == len(self.state.relations.above):
+        if level == len(self.state.under):
             return self.input
-        return Run.objects.only("input_json").get(id=self.state.relations.above[level].run).input
+        return Run.objects.only("input_json").get(id=self.state.under[level].run).input
 
     def trusted_input(self) -> Any:
         """Return the input of the run above the first delegation. A model wrote any below it."""
-        above = self.state.relations.above
+        above = self.state.under
         return self.input_at(next((at for at, x in enumerate(above) if not x.node), len(above)))
 
     def input_for(self, sources: Iterable[str | None], level: int) -> Any:
@@ -102,6 +124,9 @@ class RunContext:
         calls = self.call_history().calls_before(
             call.id, with_results=with_results, searches=searches
         )
+        if state.undo:
+            (undone,) = tree_calls.calls_of([uuid.UUID(state.undo.of)])
+            return undone.settled_or_sent(with_results=with_results) + calls
         if not (state.is_in_a_tree or state.relations.has_origin):
             return calls
         line = [*(uuid.UUID(each.run) for each in state.relations.above), self.writer.run_id]
@@ -178,7 +203,7 @@ class RunContext:
         if self._call_history is None:
             calls = CallHistory(self.writer.output)
             inherited = (
-                fork_effects.inherited_by(self.writer.run_id)
+                fork_effects.inherited_by(self.writer.heir)
                 if self.state.relations.has_origin
                 else {}
             )
@@ -207,7 +232,7 @@ class RunContext:
         """Return what the look-up for `call` found. Raises `ExpressionError` if it failed."""
         entry = self.writer.entry(call.lookups.result_seq)
         assert isinstance(entry, e.CallReceipt | e.CallResolved)
-        if not (isinstance(entry, e.CallReceipt) and entry.went_well):
+        if not (entry.went_well and (isinstance(entry, e.CallReceipt) or entry.recorded)):
             raise ExpressionError(shorten(entry.text, 300))
         stored = entry.structured or entry.output
         return value_of(self.writer.output(stored) if stored else entry.text)

@@ -48,6 +48,8 @@ class MadeEffect:
 
     def __str__(self) -> str:
         what = f"{self.past.tool} {shorten(self.arguments, 300)}"
+        if self.past.is_undone:
+            return f"{what}, which a person has since undone"
         if self.past.outcome != "done":
             return f"{what}, which may have happened"
         return f"{what}, which answered {shorten(self.past.text or 'nothing', 300)}"

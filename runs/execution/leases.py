@@ -126,11 +126,12 @@ class Leaseholder:
             names = sorted({writer.state.agent for writer in writers})
             room = {name: scheduling.room(name, agents[name].concurrency) for name in names}
             for writer in writers:
-                is_errand = min(free, room[writer.state.agent]) <= 0
+                lane = writer.state.lane
+                is_errand = min(free, room.setdefault(lane, free)) <= 0
                 if is_errand and not scheduling.is_decided(writer.state):
                     continue
                 free -= not is_errand
-                room[writer.state.agent] -= not is_errand
+                room[lane] -= not is_errand
                 writer.add(e.RunClaimed(worker=self.name))
                 lease = LocalLease(writer.run_id, writer.next_epoch, valid_until, is_errand)
                 claimed.append((lease, writer))
@@ -180,7 +181,7 @@ class Leaseholder:
                 "run_id": lease.run_id,
                 "epoch": lease.epoch,
                 "claimed_seq": writer.state.claimed_seq,
-                "agent": writer.state.agent,
+                "agent": writer.state.lane,
                 "is_errand": lease.is_errand,
             }
             for lease, writer in claimed

@@ -96,9 +96,7 @@ def _traced(
     writer: journal.JournalWriter, call_id: str, values: list[Value]
 ) -> value_sources.Tracer:
     """Return a tracer that has read every entry from which the call could have these values."""
-    inherited = (
-        fork_effects.inherited_by(writer.run_id) if writer.state.relations.has_origin else {}
-    )
+    inherited = fork_effects.inherited_by(writer.heir) if writer.state.relations.has_origin else {}
     runs = [*map(uuid.UUID, inherited), writer.run_id]
     tracer = value_sources.Tracer(
         [*map(Sought, values)], lambda d: writer.outputs.get(d) or _stored_text(runs, d), set()

@@ -22,7 +22,11 @@ def move_to_current(writer: journal.JournalWriter, by: str, reason: str) -> bool
     if state.status in (Status.QUEUED, Status.RUNNING):
         raise Conflict("wrong_state", "Pause this run first: it is under way.")
     section = "flows" if state.is_flow else "agents"
-    if state.agent not in getattr(config.document, section) or not state.has_versions:
+    if (
+        state.agent not in getattr(config.document, section)
+        or not state.has_versions
+        or state.setup.replays
+    ):
         raise Conflict("wrong_state", "This run has no current version of an agent to move to.")
     digest = config.digests[section, state.agent]
     prompt = prompts.store_prompt(config, config.runnable[state.agent])

@@ -29,7 +29,7 @@ def of_each(requests: Collection[Request], *voting: Actor) -> dict[uuid.UUID, El
 
 
 def _electorates(requests: Collection[Request], voters: set[str]) -> dict[uuid.UUID, Electorate]:
-    accounts, agents = _accounts(voters), catalog.current().any_agent
+    accounts, agents = accounts_of(voters), catalog.current().any_agent
     by_run: dict[uuid.UUID | None, Electorate] = {
         run_id: Electorate(
             starters=frozenset(link.started_by for link in links.values()),
@@ -58,7 +58,7 @@ def why_void(request_id: str, *, is_needed: bool) -> str:
     return f"It is asked about again, because {' and '.join(count.lapsed.values())}."
 
 
-def _accounts(names: Iterable[str]) -> dict[str, Actor | None]:
+def accounts_of(names: Iterable[str]) -> dict[str, Actor | None]:
     """Return each account as an actor, or as None if its votes do not count, in one query."""
     users = get_user_model().objects.filter(username__in=names)
     groups: dict[Any, set[str]] = defaultdict(set)

@@ -8,7 +8,7 @@ from runs import journal
 from runs.config import catalog
 from runs.core.conversation.transcript import Transcript
 from runs.core.format import entries as e
-from runs.core.model import proxied_requests
+from runs.core.model import judging, proxied_requests
 from runs.doors import model_calls
 from runs.models import Output
 
@@ -33,9 +33,12 @@ def request_of(run_id: uuid.UUID, record: e.Record) -> dict[str, Any]:
         parts = dict(outputs.filter(digest__in=proxied_requests.parts_of(stored)))
         return proxied_requests.joined(stored, parts.__getitem__)
     model = catalog.model_version(called.model_version)
-    return model_calls.request_body(model, conversation(run_id, record.seq), called) | {
-        "stream": True
-    }
+    if called.question:
+        asked = Output.objects.get(run=run_id, digest=called.question).text
+        said = judging.conversation(asked, called)
+    else:
+        said = conversation(run_id, record.seq)
+    return model_calls.request_body(model, said, called) | {"stream": True}
 
 
 def version_at(run_id: uuid.UUID, seq: int) -> e.RunStarted | e.RunUpgraded:

@@ -8,7 +8,7 @@ from functools import partial
 from itertools import islice
 
 from django.db import connection, transaction
-from django.db.models import Exists, OuterRef, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.db.models.functions import Now
 
 from approvals import signing
@@ -24,6 +24,7 @@ from runs.launch import starting
 from runs.models import (
     Activity,
     Asked,
+    BacktestCase,
     CallerWait,
     Delivery,
     File,
@@ -33,10 +34,13 @@ from runs.models import (
     Mail,
     NoteUse,
     Output,
+    Review,
     Run,
     RunTerms,
+    SavedRun,
     Tally,
     Tombstone,
+    Undo,
     UniqueEffect,
     WorkspaceRoot,
 )
@@ -70,10 +74,16 @@ def purge_due(suspect: set[uuid.UUID]) -> int:
 def _settled(days: int) -> QuerySet[Run]:
     """Return the runs that ended over `days` ago, and that no person or later run still needs."""
     long_ago, run = Now() - timedelta(days), OuterRef("id")
+    under_test = BacktestCase.objects.filter(backtest__state="running")
     return Run.objects.filter(
         ~Exists(Request.objects.filter(subject=run, state="pending")),
         ~Exists(Run.objects.filter(forked_from=run)),
         ~Exists(Run.objects.filter(follows=run)),
+        ~Exists(SavedRun.objects.filter(run=run)),
+        ~Exists(Undo.objects.filter(Q(run=run) | Q(after=run), state="open")),
+        ~Exists(Undo.objects.filter(effect__run=run, state="open")),
+        ~Exists(under_test.filter(source=run)),
+        ~Exists(under_test.filter(run=run)),
         state__in=ENDED,
         needs_attention=False,
         checkpoint_version__lte=CHECKPOINT_VERSION,
@@ -104,6 +114,10 @@ def _purge(root: uuid.UUID, days: int, suspect: set[uuid.UUID]) -> bool:
         return False
     Tombstone.objects.bulk_create(map(_tombstone, tree))
     used = list(FileUse.objects.filter(run__in=ids).values_list("file", flat=True))
+    for about_an_effect in (Review, Undo):
+        about_an_effect.objects.filter(effect__run__in=ids).delete()
+    BacktestCase.objects.filter(source__in=ids).update(result_json="")
+    BacktestCase.objects.filter(run__in=ids).update(run=None)
     for model in (JournalEntry, Output, Tally, RunTerms, Activity, Asked, FileUse, Delivery, Loan):
         model.objects.filter(run__in=ids).delete()
     # Other runs may share what these held, so `workspace_objects.collect` decides what goes.

@@ -10,7 +10,7 @@ from approvals import quorum
 from approvals.models import Request
 from runs.config import catalog
 from runs.config.agent import PROBE
-from runs.core.format.status import ENDED
+from runs.core.format.status import ENDED, Status
 from runs.core.state.run_state import State
 from runs.models import Notification, Run, SlackMessage
 from runs.system import clock
@@ -49,12 +49,13 @@ def messages_changed(which: Q) -> None:
 def run_stopped(run_id: uuid.UUID, before: State, state: State) -> None:
     """Queue a notification if a run has just ended.
 
-    A child's ending is left to its parent, and tries and polls notify nobody.
+    A child's ending is left to its parent, and tries, polls and backtests notify nobody.
     """
     has_ended = (
         state.status in ENDED and state.status is not before.status and not state.relations.above
     )
-    if has_ended and not _is_a_try_or_a_poll(run_id, state):
+    is_routine = state.setup.replays or (state.undo and state.status is Status.SUCCEEDED)
+    if has_ended and not is_routine and not _is_a_try_or_a_poll(run_id, state):
         _write(state.status.value, run_id, {"reason": state.reason, "summary": state.detail}, [])
 
 

@@ -77,6 +77,12 @@ def _other_writes(writer: JournalWriter) -> None:
         other_write()
 
 
+def _version(writer: JournalWriter) -> None:
+    for _, _, entry in writer.records:
+        if isinstance(entry, e.RunUpgraded):
+            Run.objects.filter(id=writer.run_id).update(version=entry.version)
+
+
 def _spend_of_children(writer: JournalWriter) -> None:
     if (spent := writer.state.account.spent_below) != writer.committed.account.spent_below:
         Run.objects.filter(id=writer.run_id).update(spent_below=spent.as_json())
@@ -136,6 +142,7 @@ WRITES: tuple[Callable[[JournalWriter], None], ...] = (
     _outputs,
     _file_uses,
     _other_writes,
+    _version,
     _spend_of_children,
     _news_for_the_parent,
     _requests,

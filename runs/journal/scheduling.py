@@ -11,7 +11,7 @@ from runs.system.advisory_locks import Lock
 from runs.system.prepared import preparing_cursor
 
 _YEAR_MS = 365 * 86_400_000
-_DECIDED_BEFORE = 0
+_DECIDED_BEFORE, _BACKTESTS_FROM = 0, 1000 * _YEAR_MS
 _RUNNING = "SELECT count(*) FROM runs_lease WHERE agent = %s AND NOT is_errand"
 _HEADS = """
 WITH busy AS MATERIALIZED (
@@ -36,14 +36,17 @@ class Head:
     is_overdue: bool
     running: int
     has_room: bool
+    is_of_a_backtest: bool = False
 
 
 def turn_of(state: State) -> int:
     """Return a queued run's sort key in its agent's line. The lowest goes first.
 
     Runs that were just decided come first, then runs under way, then runs that are new or have used
-    up their time slice.
+    up their time slice. A backtest's runs come after all others.
     """
+    if state.setup.replays:
+        return state.at + _BACKTESTS_FROM
     if is_decided(state):
         return state.at - 1000 * _YEAR_MS
     if state.reason == Reason.NEXT_IN_LINE:
@@ -63,19 +66,30 @@ def heads(depth: int = 1) -> list[Head]:
         cursor.execute(_HEADS, [list(agents), CHECKPOINT_VERSION, depth])
         return [
             Head(
-                name, run, turn < _DECIDED_BEFORE, late, running, running < agents[name].concurrency
+                name,
+                run,
+                turn < _DECIDED_BEFORE,
+                late,
+                running,
+                running < agents[name].concurrency or turn > _BACKTESTS_FROM,
+                turn > _BACKTESTS_FROM,
             )
             for name, run, turn, late, running in cursor.fetchall()
         ]
 
 
-def claimable(heads: list[Head], has_room: bool, last_served: Mapping[str, float]) -> list[Head]:
+def claimable(
+    heads: list[Head], has_room: bool, last_served: Mapping[str, float], spare: int = 0
+) -> list[Head]:
     """Return the heads that a worker may claim, best first.
 
-    A run that was just decided needs no room, in its agent's concurrency or in the worker.
+    A run that was just decided needs no room, in its agent's concurrency or in the worker. A
+    backtest's runs get only what the others leave of the worker's `spare` room.
     """
     free = [head for head in heads if head.is_decided or (has_room and head.has_room)]
-    return sorted(free, key=lambda h: (not h.is_decided, h.running, last_served.get(h.agent, 0)))
+    free.sort(key=lambda h: (not h.is_decided, h.running, last_served.get(h.agent, 0)))
+    live = [head for head in free if not head.is_of_a_backtest]
+    return live + [head for head in free if head.is_of_a_backtest][: max(0, spare - len(live))]
 
 
 def room(agent: str, limit: int) -> int:

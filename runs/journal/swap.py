@@ -48,7 +48,7 @@ WITH given AS MATERIALIZED (
     )
     FROM given AS g
     WHERE run.id = ANY({runs}) AND run.id = g.id AND run.epoch = was_epoch AND run.seq = was_seq
-    RETURNING n, run.id
+    RETURNING n, run.id, run.version
 ), appended AS (
     INSERT INTO runs_journalentry (run_id, seq, at, kind, data, hash, reports)
     SELECT id, seq, at, kind, data, hash, reports

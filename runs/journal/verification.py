@@ -99,8 +99,10 @@ class Verifier:
             for what, digest in blobs_of(entry):
                 if not self._is_sound(digest):
                     yield f"{what} entry {seq} was altered or removed"
-            has_parts = isinstance(entry, e.ModelCalled)
-            for output in {getattr(entry, name, None) for name in ("output", "structured")}:
+            has_parts = isinstance(entry, e.ModelCalled) and entry.is_relayed
+            for output in {
+                getattr(entry, name, None) for name in ("output", "structured", "question")
+            }:
                 if output and not self._has_output(run, output, has_parts=has_parts):
                     yield f"the stored output of entry {seq} was altered or removed"
             if not all(map(files.is_intact, getattr(entry, "files", ()))):
@@ -216,7 +218,8 @@ def _began_as(run: Run, started: e.RunStarted, records: list[e.Record]) -> bool:
     They decide who sees the run and whose effects it must not repeat, and an export signs some.
     """
     inherited = next((r.entry for r in records if isinstance(r.entry, e.Inherited)), None)
-    origin = inherited and uuid.UUID(inherited.origin)
+    # A backtest copies a past run's conversation without becoming its origin's heir.
+    origin = uuid.UUID(inherited.origin) if inherited and not started.replays else None
     is_fork = inherited is not None and inherited.step is not None
     above = [uuid.UUID(each.run) for each in started.above]
     expected = {

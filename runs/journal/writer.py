@@ -87,7 +87,12 @@ class JournalWriter(Draft):
     @property
     def origins(self) -> dict[uuid.UUID, bool]:
         """The run's origins, as `Run.ancestors_of` gives them. These are not its parents."""
-        return Run.ancestors_of(self.run_id) if self.state.relations.has_origin else {}
+        return Run.ancestors_of(self.heir) if self.state.relations.has_origin else {}
+
+    @property
+    def heir(self) -> uuid.UUID:
+        """The run whose origins are this run's: itself or, in a backtest, the one it replays."""
+        return uuid.UUID(past) if (past := self.state.setup.replays) else self.run_id
 
 
 def state_of_id(run_id: uuid.UUID) -> State:

@@ -11,7 +11,7 @@ from pydantic import ConfigDict, Field, StrictBool
 from approvals.actors import Actor, Permission
 from approvals.errors import Conflict, Forbidden, Invalid, TooBusy
 from runs import access, journal
-from runs.config import catalog, prompts
+from runs.config import catalog, drafts, prompts, versions
 from runs.config.agent import AgentConfig
 from runs.config.fields import AgentOrFlow, Limits, Strict, Text
 from runs.config.problems import suggestion
@@ -23,12 +23,15 @@ from runs.core.state.run_state import CHECKPOINT_VERSION
 from runs.core.values import jsontext
 from runs.core.values.sentences import counted, shorten
 from runs.journal import files
+from runs.launch import version_choice
 from runs.models import Run, Tombstone
-from runs.system import clock
+from runs.system import clock, ids
 from runs.system.advisory_locks import Lock
 from runs.visibility import Viewer
 
 MOST_FILES, MOST_FILES_OF_A_FLOW = 100, 10_000
+# The thread of every run whose trigger has no `key`. It is no conversation.
+SHARED_THREAD = "trigger"
 Label = Annotated[str, Field(max_length=200)]
 
 
@@ -55,6 +58,7 @@ class NewRun(Strict):
     budget: Limits = Limits()
     constraints: tuple[Text, ...] = ()
     dry_run: StrictBool = Field(default=False, description="Do the reads, and send no effect.")
+    draft: StrictBool = Field(default=False, description="With `dry_run`: try the agent's draft.")
     labels: dict[Label, Label] = Field(default_factory=dict, max_length=50)
 
 
@@ -65,7 +69,9 @@ def run_start(actor: Actor, new: NewRun, idempotency_key: str = "") -> Run:
     then, or raises `Conflict` if `new` differs. Raises `TooBusy` if the agent's queue is full.
     """
     actor.require(Permission.START)
-    digest = jsontext.digest(jsontext.dumps(new.model_dump(mode="json"), sort_keys=True))
+    # Keys from before there were drafts must still match.
+    asked = new.model_dump(mode="json", exclude=None if new.draft else {"draft"})
+    digest = jsontext.digest(jsontext.dumps(asked, sort_keys=True))
     if earlier := _started_earlier(actor, idempotency_key, digest):
         return earlier
     try:
@@ -136,7 +142,7 @@ def start_key(started_by: str, idempotency_key: str) -> str:
 def check_room(name: str) -> None:
     """Raise `TooBusy` if an agent's queue is full."""
     most = catalog.current().any_agent[name].max_queued
-    if Run.objects.filter(state="queued", agent=name)[most - 1 :].exists():
+    if Run.objects.filter(state="queued", agent=name, backtest=None)[most - 1 :].exists():
         waiting = counted(most, "run")
         raise TooBusy("queue_full", f"{name} already has {waiting} waiting. Try again later.")
 
@@ -151,7 +157,10 @@ def create(
     is given, the model reads that in place of the input. `title` is for an agent without a
     template for it.
     """
-    agent, config = agent_for(actor, new.agent), catalog.current()
+    agent_for(actor, new.agent)
+    config = catalog.current()
+    version = _version_for(config, new, columns)
+    agent = version.agent
     _check_input(agent, new)
     budget = new.budget.over(agent.full_budget)
     check_authority(actor, new.agent, agent.full_budget, budget)
@@ -160,7 +169,7 @@ def create(
     uploaded, title = _uploaded(new.files), "" if agent.title else shorten(title, 100)
     started = e.RunStarted(
         agent=new.agent,
-        agent_version=config.version_of(new.agent),
+        agent_version=version.digest,
         prompt=prompts.store_prompt(config, agent),
         input=jsontext.dumps(new.input),
         abridged=abridged,
@@ -179,6 +188,7 @@ def create(
     run_id = begin(
         started,
         *then,
+        version=version.number,
         model_label=config.model_label(agent),
         # The input comes from outside, and a `javascript:` address would run when it is opened.
         link=link if re.fullmatch(r"https?://\S{1,2000}", link) else "",
@@ -194,6 +204,8 @@ def begin(started: e.RunStarted, *then: e.Entry, **columns: Any) -> uuid.UUID:
     The caller is in a transaction, and has checked the actor's authority.
     """
     run_id, now = columns.pop("id", None) or uuid.uuid4(), clock.moment()
+    if "version" not in columns:
+        columns["version"] = versions.number_of(started.agent, started.agent_version)
     Run.objects.create(
         id=run_id,
         root_id=columns.pop("root_id", run_id),
@@ -238,6 +250,18 @@ def title_of(
     return shorten(title or expressions.as_text(task), 100)
 
 
+def _version_for(config: catalog.Catalog, new: NewRun, columns: dict[str, Any]) -> catalog.Version:
+    if new.draft and not new.dry_run:
+        raise Invalid("invalid", "A draft is tried with a dry run. A rollout gives it real runs.")
+    if new.draft:
+        return drafts.draft_of(config, new.agent)
+    thread = "" if columns.get("thread") == SHARED_THREAD else columns.get("thread")
+    key, follows = thread or columns.get("idempotency_key") or ids.new(), columns.get("follows")
+    return version_choice.for_a_run(
+        config, new.agent, new.input, key, is_dry=new.dry_run, follows=follows
+    )
+
+
 def _check_input(agent: AgentConfig, new: NewRun) -> None:
     if agent.model and len(new.files) > MOST_FILES:
         message = f"An agent's run has up to {MOST_FILES} files. For more, use a flow's `for_each`."
@@ -251,12 +275,12 @@ def _check_input(agent: AgentConfig, new: NewRun) -> None:
         raise Invalid("invalid_input", message)
 
 
-def _uploaded(ids: tuple[str, ...]) -> tuple[e.Attachment, ...]:
-    found = files.described(ids)
-    for missing in set(ids).difference(found):
+def _uploaded(file_ids: tuple[str, ...]) -> tuple[e.Attachment, ...]:
+    found = files.described(file_ids)
+    for missing in set(file_ids).difference(found):
         message = f"There is no file {shorten(missing, 80)}. Upload it to POST /files first."
         raise Invalid("unknown_file", message)
-    return tuple(found[file_id] for file_id in dict.fromkeys(ids))
+    return tuple(found[file_id] for file_id in dict.fromkeys(file_ids))
 
 
 def _filled(template: str | None, task: Any) -> str:

@@ -9,8 +9,8 @@ from runs.core.values.sentences import shorten
 from runs.models import Halt
 
 
-def covers(halt: Halt, state: State, call: Call | None) -> bool:
-    """Whether a halt holds this call, or the run's next model call if `call` is None."""
+def covers(halt: Halt, state: State, call: Call | None, model: str = "") -> bool:
+    """Whether a halt holds this call, or if that is None, a call of `model` or the run's own."""
     match halt.scope:
         case "agent":
             return halt.name in state.agents
@@ -21,15 +21,16 @@ def covers(halt: Halt, state: State, call: Call | None) -> bool:
         case "tool":
             return call is not None and call.tool == halt.name
         case "model":
-            return (
-                call is None and catalog.agent_version(state.setup.agent_version).model == halt.name
-            )
+            model = model or catalog.agent_version(state.setup.agent_version).model
+            return call is None and model == halt.name
     return True
 
 
-def holding(config: catalog.Catalog, state: State, call: Call | None) -> e.RunWaiting | None:
+def holding(
+    config: catalog.Catalog, state: State, call: Call | None, *, model: str = ""
+) -> e.RunWaiting | None:
     """Return the entry for waiting if a halt holds this call. None stands for a model call."""
-    if halt := next((halt for halt in config.halts if covers(halt, state, call)), None):
+    if halt := next((halt for halt in config.halts if covers(halt, state, call, model)), None):
         detail = f"{halt.by} halted {halt.subject}: {shorten(halt.reason)}"
         return e.RunWaiting(
             reason=Reason.HALTED, detail=detail, blocked=e.Blocked(f"halt {halt.id}")

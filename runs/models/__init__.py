@@ -3,7 +3,17 @@
 Language models are configured in `runs.config.model`, and not here.
 """
 
-from runs.models.config import Blob, Definition, EarlierSecret, OAuthToken, Revision, Secret
+from runs.models.backtests import Backtest, BacktestCase, SavedRun
+from runs.models.config import (
+    AgentDraft,
+    Blob,
+    Definition,
+    EarlierSecret,
+    OAuthToken,
+    Revision,
+    Secret,
+)
+from runs.models.effects import Review, Sampling, Undo
 from runs.models.inbound import Asked, CallerWait, Delivery, DeliveryFile, Seen, Trigger
 from runs.models.journal import File, FileUse, JournalEntry, Loan, Output, Run, Tombstone
 from runs.models.limits import Breaker, Halt, PoolUse, RateWindow, UniqueEffect
@@ -17,7 +27,10 @@ from runs.models.workspaces import WorkspaceObject, WorkspaceRoot
 
 __all__ = [
     "Activity",
+    "AgentDraft",
     "Asked",
+    "Backtest",
+    "BacktestCase",
     "Blob",
     "Breaker",
     "CallerWait",
@@ -43,9 +56,12 @@ __all__ = [
     "PoolUse",
     "RateWindow",
     "RelayLease",
+    "Review",
     "Revision",
     "Run",
     "RunTerms",
+    "Sampling",
+    "SavedRun",
     "Secret",
     "Seen",
     "Server",
@@ -53,6 +69,7 @@ __all__ = [
     "Tally",
     "Tombstone",
     "Trigger",
+    "Undo",
     "UniqueEffect",
     "Worker",
     "WorkspaceObject",

@@ -76,6 +76,8 @@ class Definition(models.Model):
     name = models.TextField()
     version = models.IntegerField()
     current = models.BooleanField(default=True)
+    # A draft of an agent takes the next number, and keeps it when it is published.
+    is_draft = models.BooleanField(default=False, db_default=False)
     body = models.ForeignKey(Blob, models.PROTECT, null=True, related_name="+", db_index=False)
     author = models.TextField()
     note = models.TextField(default="")
@@ -91,6 +93,22 @@ class Definition(models.Model):
 
     def __str__(self) -> str:
         return f"{self.section}.{self.name} v{self.version}"
+
+
+class AgentDraft(models.Model):
+    """An agent's draft, and the share of its new runs that the draft gets."""
+
+    agent = models.TextField(primary_key=True)
+    definition = models.OneToOneField(Definition, models.PROTECT, related_name="+")
+    percent = models.IntegerField(default=0)
+    # Its latest rollout: when that was, what stops it, and why it did stop.
+    since = models.DateTimeField(null=True)
+    until = models.DateTimeField(null=True)
+    limits = models.JSONField(default=dict)
+    stopped_because = models.TextField(default="")
+
+    def __str__(self) -> str:
+        return self.agent
 
 
 class Secret(models.Model):

@@ -34,6 +34,7 @@ class Run(models.Model):
         LOOP = "loop"
         FLOW = "flow"
         EXTERNAL = "external"
+        UNDO = "undo"
 
     id = models.UUIDField(primary_key=True)
     kind = models.TextField(choices=Kind, default=Kind.LOOP)
@@ -44,6 +45,10 @@ class Run(models.Model):
     # What its starter finds it by: an AG-UI thread, an outside caller's key, or a trigger's.
     thread = models.TextField(default="")
     agent = models.TextField()
+    # The number of its agent's version. A try and an undo have none.
+    version = models.IntegerField(null=True)
+    # The backtest that it belongs to.
+    backtest = models.UUIDField(null=True)
     model_label = models.TextField(default="")
     title = models.TextField()
     input_json = models.TextField()

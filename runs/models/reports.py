@@ -80,6 +80,9 @@ class Activity(models.Model):
     subject = models.TextField(default="")
     # On the vote that settled a request: how long the request had been open.
     waited_ms = models.BigIntegerField(null=True)
+    # For an effect: its arguments, and the version that its run was on.
+    arguments_json = models.TextField(default="", db_default="")
+    version = models.IntegerField(null=True)
     terms = Terms()
 
     class Meta:

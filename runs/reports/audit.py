@@ -14,8 +14,11 @@ from runs.system.prepared import preparing_cursor
 KINDS = {
     "effect": "Effect",
     "decision": "Decision",
+    "review": "Review",
+    "undo": "Undo",
     "budget": "Re-authorization",
     "steering": "Steering",
+    "rollout": "Draft",
     "halt": "Halt",
     "configuration": "Configuration",
     "account": "Account",

@@ -12,7 +12,7 @@ from runs.core.format import entries as e
 from runs.core.state import audit_lines
 from runs.core.state.run_state import State
 from runs.core.values.sentences import shorten
-from runs.models import Activity
+from runs.models import Activity, Run
 from runs.models.reports import Terms
 from runs.reports import audit
 from runs.system import clock
@@ -22,13 +22,14 @@ WRITE_FOR_MOVED = """
 audited AS (
     INSERT INTO runs_activity (
         run_id, id, created_at, kind, people, summary, detail, outcome, agent, tool, rules, subject,
-        terms
+        terms, arguments_json, version
     )
     SELECT moved.id, line.id, created_at, kind, people, summary, detail, outcome, agent, tool,
-        rules, subject, terms
+        rules, subject, terms, arguments_json, moved.version
     FROM moved JOIN json_to_recordset(%(sent)s::json) AS line (
         n int, id uuid, created_at timestamptz, kind text, people jsonb, summary text, detail text,
-        outcome text, agent text, tool text, rules jsonb, subject text, terms tsvector
+        outcome text, agent text, tool text, rules jsonb, subject text, terms tsvector,
+        arguments_json text
     ) USING (n)
 ), endings AS (
     SELECT line.* FROM moved JOIN json_to_recordset(%(ended)s::json)
@@ -73,6 +74,7 @@ def row_of(line: audit_lines.AuditLine, agent: str, title: str) -> tuple[str, di
         "tool": call.tool,
         "rules": call.admitted.allowed_by,
         "subject": call.id,
+        "arguments_json": call.arguments,
         "terms": audit.terms_of(call.admitted.summary, call.arguments, call.tool, *people, title),
     }
 
@@ -84,8 +86,8 @@ def of_run(run_id: uuid.UUID, agent: str, done: Iterable[audit_lines.AuditLine])
         if isinstance(line, audit_lines.PersonActed):
             audit.write(line.kind, [line.by], line.summary, line.reason, at=line.at, **where)
         elif isinstance(line, audit_lines.Sent):
-            _, title = audit.agent_and_title(run_id)
-            Activity.objects.create(run_id=run_id, **row_of(line, agent, title)[1])
+            title, version = Run.objects.values_list("title", "version").get(id=run_id)
+            Activity.objects.create(run_id=run_id, version=version, **row_of(line, agent, title)[1])
         elif not isinstance(line, audit_lines.Ended):
             assert_never(line)
         elif line.outcome:

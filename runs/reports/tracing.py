@@ -23,7 +23,6 @@ from runs.core.values import jsontext
 from runs.models import JournalEntry, Run
 
 MOST_WAITING, AT_ONCE = 10_000, 200
-_MODEL_ENDINGS = (e.ModelReplied, e.SummaryWritten, e.ModelFailed, e.ModelAbandoned)
 # As OpenTelemetry's conventions name them. A server that imitates a protocol gets its maker's name.
 _PROVIDERS = {
     "messages": "anthropic",
@@ -54,7 +53,7 @@ def committed(run_id: uuid.UUID, records: list[e.Record], has_ended: bool) -> No
     """
     with _starting:
         _start_sender()
-    kinds = (*_MODEL_ENDINGS, *_CALL_ENDINGS, *_WAIT_ENDINGS)
+    kinds = (*e.MODEL_ENDINGS, *_CALL_ENDINGS, *_WAIT_ENDINGS)
     with suppress(queue.Full):
         for record in [r for r in records if isinstance(r.entry, kinds)] + records[-1:] * has_ended:
             _waiting.put_nowait((run_id, record))
@@ -117,7 +116,7 @@ class _Span:
 
     def fields(self) -> Iterator[dict[str, Any]]:
         entry = self.record.entry
-        if isinstance(entry, _MODEL_ENDINGS):
+        if isinstance(entry, e.MODEL_ENDINGS):
             yield self._of_model(entry)
         elif isinstance(entry, _CALL_ENDINGS):
             yield self._of_call(entry)

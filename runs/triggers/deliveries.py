@@ -35,8 +35,7 @@ from runs.triggers import inputs
 from runs.triggers.events import Event
 
 KEPT, FAILURES_KEPT = 200, 1000
-# The thread of a run whose trigger has no `key`.
-NO_KEY = "trigger"
+NO_KEY = starting.SHARED_THREAD
 _TITLE_OF_A_MAIL = "item.subject != '' ? item.subject : 'No subject, from ' + item.from"
 
 # Takes an event's thread, and whether a run on it is open. Raises `TooBusy` to hold the event.

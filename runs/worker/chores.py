@@ -17,6 +17,7 @@ from runs.execution.leases import Leaseholder
 from runs.history import retention
 from runs.journal import workspace_objects
 from runs.models import Worker
+from runs.proving import backtesting, rollouts
 from runs.reports import late_changes
 from runs.triggers import clockwork
 from runs.triggers.mail import reader
@@ -24,7 +25,7 @@ from runs.worker import sweeper
 from runs.worker.pulse import Pulse
 
 SWEEP_SECONDS = 0.5
-_WHEN_DUE = ("triggers", "mailboxes", "notifications", "servers")
+_WHEN_DUE = ("triggers", "mailboxes", "notifications", "servers", "backtests", "rollouts")
 
 T = TypeVar("T")
 Job = Callable[[], None]
@@ -56,6 +57,8 @@ class Chores:
         self._repeat(self._read_mail, 0, when="mailboxes")
         self._repeat(self._notify, 1, when="notifications")
         self._repeat(self._check_servers, 2, when="servers")
+        self._repeat(backtesting.advance_all, 0, when="backtests")
+        self._repeat(rollouts.stop_those_past_limits, 2, when="rollouts")
         self._repeat(servers.close_unused, 2)
         self._repeat(self._slack.tend, 2)
         self._repeat(partial(self._aside, self._purge), 60)

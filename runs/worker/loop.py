@@ -11,7 +11,16 @@ from runs.core.format import entries as e
 from runs.core.format.budget import Shortfall
 from runs.core.format.reasons import Reason
 from runs.core.format.status import Status
-from runs.doors import admission, builtin_calls, model_calls, recovery, tool_calls
+from runs.doors import (
+    admission,
+    builtin_calls,
+    judges,
+    model_calls,
+    recorded_world,
+    recovery,
+    tool_calls,
+)
+from runs.effects import undo_plans
 from runs.execution.claimed_run import ClaimedRun
 from runs.flows import nodes
 from runs.journal import Overtaken
@@ -35,6 +44,8 @@ async def advance(run: ClaimedRun, reason_to_yield: Callable[[], Reason | None])
             match await run.do(_move, run, reason_to_yield):
                 case moves.AskModel():
                     await model_calls.ask_model(run)
+                case moves.AskJudge(call):
+                    await judges.ask(run, call)
                 case moves.Send(calls):
                     await tool_calls.send_calls(run, calls)
                 case None if time.monotonic() - paused_at < _TURN_SECONDS:
@@ -48,7 +59,7 @@ async def advance(run: ClaimedRun, reason_to_yield: Callable[[], Reason | None])
 
 def _move(
     run: ClaimedRun, reason_to_yield: Callable[[], Reason | None]
-) -> moves.AskModel | moves.Send | None:
+) -> moves.AskModel | moves.AskJudge | moves.Send | None:
     """Make the next move, or return it if it goes out through a door."""
     match move := moves.next_move(run.state, run.writer.now()):
         # Yielding here would make the preview stale again, so a slow preview could be read again
@@ -60,7 +71,7 @@ def _move(
         case moves.AskModel() if run.lease.is_errand:
             _hand_back(run, Reason.NEXT_IN_LINE)
         case moves.AskModel():
-            recall.refresh(run)
+            (recorded_world.deliver_news if run.state.setup.replays else recall.refresh)(run)
             return move if loop_guard.allow_another_step(run.writer, run.agent.patience) else None
         case moves.Send():
             return move
@@ -75,7 +86,12 @@ def _move(
         case moves.Admit():
             admission.admit(run, move.call)
         case moves.Perform():
-            builtin_calls.perform(run, move.call)
+            judging = builtin_calls.perform(run, move.call)
+            if not (judging and (reason := reason_to_yield())):
+                return judging
+            _hand_back(run, reason)
+        case moves.UndoNext():
+            run.writer.add(undo_plans.proposal(run.undoing.steps[move.step], move.step))
         case moves.HandBack():
             _hand_back(run, Reason.HANDED_BACK)
         case moves.HonourCancel():

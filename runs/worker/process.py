@@ -14,6 +14,7 @@ from runs import journal
 from runs.config import catalog
 from runs.core.decide import interruptions
 from runs.core.format.reasons import Reason
+from runs.core.state.run_state import State
 from runs.doors import sandboxes
 from runs.execution.claimed_run import ClaimedRun, Superseded
 from runs.execution.leases import Leaseholder, LocalLease
@@ -136,7 +137,8 @@ class RunWorker:
         has_room, heads = self.leases.free_threads > 0, scheduling.heads(most)
         for_others = sandboxes.agents_for_others(self.leases.sandbox_problem)
         heads = [head for head in heads if head.agent not in for_others]
-        chosen = scheduling.claimable(heads, has_room, self._last_served)[:most]
+        spare = self.leases.free_threads - self.leases.threads // 2
+        chosen = scheduling.claimable(heads, has_room, self._last_served, spare)[:most]
         self._is_anyone_in_line = len(heads) > len(chosen) or not has_room
         return chosen
 
@@ -154,6 +156,7 @@ class RunWorker:
             with logs.about(run.lease.run_id):
                 await self._advance_past_one_error(run)
                 await run.do(sweeper.tell_parent, run.state)
+                await run.do(sweeper.follow_up, run.lease.run_id, run.state)
                 logger.info("Let go of a run that is %s (%s).", run.state.status, run.state.reason)
         except Superseded:
             logger.info("Run %s was cancelled or taken over.", run.lease.run_id)
@@ -173,7 +176,7 @@ class RunWorker:
                 return Reason.HANDED_BACK
             if (now := time.monotonic()) - looked_at < SLICE_SECONDS:
                 return None
-            reason, looked_at = self._someone_elses_turn(run.state.agent, now - began), now
+            reason, looked_at = self._someone_elses_turn(run.state, now - began), now
             if reason:
                 # One run that waits is no reason for many to yield.
                 self._last_heads = (0, [])
@@ -190,14 +193,17 @@ class RunWorker:
             await run.do(partial(interruptions.lose_worker, run.writer, self.leases.name, why))
             await loop.advance(run, reason_to_yield)
 
-    def _someone_elses_turn(self, agent: str, seconds: float) -> Reason | None:
+    def _someone_elses_turn(self, state: State, seconds: float) -> Reason | None:
         """Return why a run that has had its place for `seconds` should yield it, or None."""
         read_at, heads = self._last_heads
         if time.monotonic() - read_at > SLICE_SECONDS / 5:
             _, heads = self._last_heads = time.monotonic(), scheduling.heads()
-        is_full = self.leases.free_threads <= 0
-        for head in heads:
-            if head.agent == agent:
+        is_full, agent = self.leases.free_threads <= 0, state.agent
+        for head in (each for each in heads if not each.is_of_a_backtest):
+            if state.setup.replays:
+                if is_full and head.has_room:
+                    return Reason.HANDED_BACK
+            elif head.agent == agent:
                 if seconds >= OWN_SLICE_SECONDS and (is_full or not head.has_room):
                     return Reason.TURN_ENDED
             elif is_full and head.has_room and head.running < scheduling.running(agent):

@@ -27,11 +27,13 @@ from runs.core.format.reasons import Reason
 from runs.core.format.status import ENDED, STOPPED
 from runs.core.state.run_state import CHECKPOINT_VERSION, State
 from runs.doors import model_proxy_leases
+from runs.effects import undo_progress
 from runs.execution import parent_child
 from runs.flows import repair
 from runs.launch import caller_waits
 from runs.limits import breakers, releases
-from runs.models import Lease
+from runs.models import Lease, Run
+from runs.proving import backtesting
 from runs.system import logs
 from runs.system.prepared import preparing_cursor
 
@@ -71,6 +73,9 @@ UNION ALL
 UNION ALL
 (SELECT DISTINCT 'caller', run_id::text FROM runs_callerwait JOIN runs_run AS run ON run.id = run_id
  WHERE withdraw_at <= now() AND checkpoint_version <= {CHECKPOINT_VERSION} LIMIT 200)
+UNION ALL ({undo_progress.DUE})
+UNION ALL (SELECT 'chore', 'backtests' FROM runs_backtest WHERE state = 'running' LIMIT 1)
+UNION ALL (SELECT 'chore', 'rollouts' FROM runs_agentdraft WHERE percent > 0 LIMIT 1)
 UNION ALL SELECT 'revision', number::text FROM runs_revision
 UNION ALL SELECT 'held', key FROM held WHERE key IS NOT NULL
 UNION ALL SELECT 'troubled', service FROM runs_breaker WHERE failures > 0
@@ -96,7 +101,7 @@ def sweep(
     """Do what is due. Return whether a queued run has waited so long that its wake-up may be lost.
 
     `aside` is given the work that can take minutes, so that timers and leases do not wait for it.
-    `on_due` is told if `triggers`, `mailboxes`, `notifications` or `servers` have something due.
+    `on_due` is told the name of each chore, such as `triggers`, that has something due.
     """
     due = defaultdict(list)
     with preparing_cursor() as cursor:
@@ -115,6 +120,7 @@ def sweep(
         "request": _expire,
         "parent": _hear_of_children,
         "caller": caller_waits.withdraw_abandoned,
+        "undo": undo_progress.follow,
     }
     for what, handle in handlers.items():
         for run_id in due[what]:
@@ -140,6 +146,17 @@ def tell_parent(state: State) -> None:
         STOPPED if state.relations.above[-1].node else ENDED
     ):
         _under_lock(uuid.UUID(state.relations.above[-1].run), _hear_of_children)
+
+
+def follow_up(run_id: uuid.UUID, state: State) -> None:
+    """Go on from an undo or a backtest's case that has stopped, without waiting for a sweep."""
+    if state.undo and state.status in STOPPED:
+        _under_lock(run_id, undo_progress.follow)
+    elif state.setup.replays and state.status in ENDED and not state.relations.above:
+        backtest = Run.objects.values_list("backtest", flat=True).get(id=run_id)
+        assert backtest
+        with _going_on_after_errors(backtest):
+            backtesting.advance(backtest)
 
 
 def _hear_of_children(parent: journal.JournalWriter) -> None:

@@ -62,8 +62,8 @@ def test_every_page_of_the_console(world, visit):
     chosen = one_of_each(crawl(signed_in(ADMIN), "/inbox", "/settings", "/halts", "/account"))
     assert {section for _, section, *_ in chosen} == {*SECTIONS, False}
     ids = "&".join(f"id={request.id}" for request in Request.objects.all())
-    page, found = visit("/", ADMIN), []
-    for path in [*chosen.values(), f"/inbox/batch?{ids}", "/runs?q=nothing", "/nowhere"]:
+    page, found, undo = visit("/", ADMIN), [], "/effects/undo?range=7d"
+    for path in [*chosen.values(), f"/inbox/batch?{ids}", "/runs?q=nothing", "/nowhere", undo]:
         page.goto(path)
         found += problems(page)
     page.goto("/inbox")

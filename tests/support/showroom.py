@@ -5,13 +5,14 @@ import json
 from approvals.actors import Role
 from console.accounts import tokens, users
 from console.models import User
-from runs.actions import following, halting, note_keeping, steering
-from runs.config import changes
+from runs.actions import afterwards, backtests, following, halting, note_keeping, steering
+from runs.config import changes, drafts
 from runs.doors import servers
+from runs.effects import sampling
 from runs.journal import files
 from runs.launch import connection_tests, external_runs
 from runs.triggers import webhooks
-from tests.support import samples
+from tests.support import effects, samples
 from tests.support.flows import Flow, finishes, reads
 from tests.support.mcp_http import McpServer
 from tests.support.servers import Answer, Refuses, calls, says
@@ -37,6 +38,7 @@ def fill(world, text):
     add_children(world, text)
     add_flows(world, text)
     add_mail_and_notes(world, text)
+    add_the_morning_after(world, text)
     halting.halt_lift(OPERATOR, halting.halt_create(OPERATOR, _halt("effects", None, text)).id)
     halting.halt_create(OPERATOR, _halt("tool", "ledger", text))
     visitor, _ = users.user_add(ADMIN, "visitor", Role.MANAGER, ["auditors"])
@@ -99,6 +101,34 @@ def add_mail_and_notes(world, text):
     asked = calls(mail, ("notes__forget", {"id": note.id}))
     first = world.run(says(text), asked, agent="clerk", input={"text": text})
     world.work(following.run_follow_up(OPERATOR, first.id, text))
+
+
+def add_the_morning_after(world, text):
+    undo = {"tool": "mend", "arguments": {"text": "args.text"}}
+    tool = world.config["tools"]["send"] | {"preview": None}
+    judged = {"name": text, "judge": {"model": "model", "rubric": text}}
+    agent = {"model": "model", "instructions": text, "tools": ["post", "read"], "checks": [judged]}
+    world.configure(tools={"post": tool | {"undo": undo}, "mend": tool}, agents={"poster": agent})
+    world.rule("posts", "allow", tools=["post"])
+    sampling.sampling_set(ADMIN, "poster", 100)
+    passes = calls(("verdict", {"passed": True, "reason": text}))
+
+    def plays(*steps):
+        world.model.plays(*steps)
+        usual = world.model.script
+        world.model.script = lambda body: passes if len(body["tools"]) == 1 else usual(body)
+
+    plays(calls(("post", {"text": text}), ("post", {"text": "Fine."})))
+    run = world.run(agent="poster", input=text)
+    posts = effects.ids(tool="post")
+    afterwards.effects_review(OPERATOR, posts[:1], "wrong", text)
+    afterwards.effects_undo(OPERATOR, posts[:1], text)
+    world.work_on_all()
+    effects.draft(world, "poster", instructions=f"{text}!")
+    plays(calls(("post", {"text": f"{text}!"}), ("read", {"item": text})))
+    backtests.set_add(OPERATOR, "poster", "golden", [run.id])
+    effects.backtest(world, run, with_live=True)
+    drafts.rollout_set(ADMIN, "poster", 10)
 
 
 def add_runs(world, text, **fields):

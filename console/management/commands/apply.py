@@ -5,11 +5,15 @@ from typing import Any
 
 from django.core.management.base import CommandParser
 
+from approvals.errors import Invalid
 from console.configuration import advice, yaml_file
 from console.demo import importing
 from console.management.base import LoopwardenCommand, read_file
-from runs.config import catalog
+from runs.config import catalog, drafts
 from runs.config.changes import Change, config_apply
+from runs.config.document import Document, as_data
+from runs.config.fields import Strict
+from runs.core.values.sentences import counted
 from runs.doors import sandboxes, servers
 from runs.limits import pools
 
@@ -18,12 +22,17 @@ class Command(LoopwardenCommand):
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("file", metavar="FILE", help="A YAML file, or - for standard input.")
         parser.add_argument("--dry-run", action="store_true", help="Only show what would change.")
+        parser.add_argument(
+            "--draft", action="store_true", help="Store its agents as drafts, and nothing else."
+        )
 
     def prepare(self, **options: Any) -> None:
         self._file = yaml_file.ConfigFile(options["file"], read_file(options["file"]))
 
     def run(self, **options: Any) -> None:
         document, notes = importing.localized(self._file.document)
+        if options["draft"]:
+            return self._store_drafts(document, dry_run=options["dry_run"])
         notes += pools.recounts(catalog.current(), document.pools)
         with self._file.locating_problems():
             applied = config_apply(self.actor, document, dry_run=options["dry_run"])
@@ -46,6 +55,33 @@ class Command(LoopwardenCommand):
             self.stdout.write(f"Dry run: {changes} would be applied.")
         else:
             self.stdout.write(f"Applied {changes}.")
+        return None
+
+    def _store_drafts(self, document: Document, *, dry_run: bool) -> None:
+        live = catalog.current().document
+        if not document.agents:
+            raise Invalid("invalid", "The file has no agent, and only agents have drafts.")
+        for warning in self._file.warnings:
+            self.stdout.write(f"Warning: {warning}")
+        for section, name, definition in document.definitions():
+            stored = getattr(live, section).get(name)
+            if section != "agents" and not (stored and _is_as_stored(definition, stored)):
+                why = "Only agents have drafts"
+                self.stdout.write(f"Warning: {why}, so {section}.{name} is not applied.")
+        with self._file.locating_problems():
+            names = drafts.drafts_apply(self.actor, document, dry_run=dry_run)
+        for name in names:
+            sides = as_data(live.agents[name]), as_data(document.agents[name])
+            self.stdout.write(_describe(Change("agents", name, *sides)))
+        count = counted(len(names), "draft")
+        done = f"Dry run: {count} would be stored." if dry_run else f"Stored {count}."
+        self.stdout.write(done if names else "No changes.")
+
+
+def _is_as_stored(definition: Strict, stored: Strict) -> bool:
+    """A model's list price is looked up, and is no change of the file's."""
+    one, other = (as_data(each) | {"list_price": None} for each in (definition, stored))
+    return one == other
 
 
 def _describe(change: Change) -> str:

@@ -99,6 +99,11 @@ def midnight(day: date) -> datetime:
     return timezone.make_aware(datetime.combine(day, time()))
 
 
+def input_value(moment: datetime | None) -> str:
+    """Format a moment as the value of a date-and-time input, in the viewer's time zone."""
+    return f"{timezone.localtime(moment):%Y-%m-%dT%H:%M}" if moment else ""
+
+
 def _parse_bound(text: str, *, is_end: bool) -> datetime | None:
     """Parse a date or a time. A date that ends a period includes the whole of that day."""
     if not text:

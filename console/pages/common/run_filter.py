@@ -31,6 +31,7 @@ from django.urls import reverse
 
 from approvals.actors import Actor
 from approvals.models import Request
+from console.pages.common.numbers import whole_or_zero
 from console.pages.common.periods import Period
 from runs import access
 from runs.config import catalog
@@ -40,7 +41,19 @@ from runs.reports import search
 from runs.visibility import Viewer
 
 _LABELS = ("label", "and_label")
-_KEYS = ("q", "state", "reason", "agent", "under", *_LABELS, "held_by", "only", "when", "name")
+_KEYS = (
+    "q",
+    "state",
+    "reason",
+    "agent",
+    "version",
+    "under",
+    *_LABELS,
+    "held_by",
+    "only",
+    "when",
+    "name",
+)
 # The values of `when`. With one of them, the period applies to that event and not to a run's start.
 EVENTS = {
     "spent": "called a model",
@@ -61,6 +74,14 @@ STANDINGS = {
         Q(id__in=Request.objects.filter(state="pending", kind="unknown_outcome").values("subject")),
     ),
     "attention": ("Needs attention", Q(needs_attention=True)),
+}
+_SENT = Q(dry_run=False) & ~Q(kind=Run.Kind.UNDO)
+# The values of `only`, each with its words and its condition. One backtest has thousands of runs.
+_ONLY = {
+    "": ("", Q(backtest=None)),
+    "all": ("", Q()),
+    "sent": ("without dry runs and undos", _SENT),
+    "real": ("without demo, dry runs and tries", _SENT & Q(is_practice=False)),
 }
 
 # How long a run has waited for people. The column `waited_ms` lacks a wait that is still going on.
@@ -129,8 +150,9 @@ class RunFilter:
         if top := chosen.get("under"):
             is_hidden = top in Viewer(self.actor).hidden_agents
             runs = runs.filter(Q(pk__in=[]) if is_hidden else _under(top))
-        if chosen.get("only") == "real":
-            runs = runs.filter(is_practice=False, dry_run=False)
+        if "version" in chosen:
+            runs = runs.filter(version=whole_or_zero(chosen["version"]))
+        runs = runs.filter(_ONLY.get(chosen.get("only", ""), _ONLY[""])[1])
         runs = runs.filter(*map(_labelled, self.labels))
         return search.matching(runs, chosen["q"]) if "q" in chosen else runs
 
@@ -201,7 +223,10 @@ class RunFilter:
         parts += [f"labelled {label}" for label in self.labels]
         if "reason" in chosen:
             parts.append(f"with the reason {chosen['reason']}")
-        return parts + ["without demo, dry runs and tries"] * (chosen.get("only") == "real")
+        if "version" in chosen:
+            parts.append(f"on version {chosen['version']}")
+        only = _ONLY.get(chosen.get("only", ""), _ONLY[""])[0]
+        return parts + [only] * bool(only)
 
 
 @cache

@@ -24,6 +24,7 @@ from console.accounts.page_access import is_refresh, page
 from console.pages.common import exports
 from console.pages.common.agent_names import shown_name
 from console.pages.common.periods import RANGE_LABELS, Period, midnight
+from console.pages.common.reviews import Reviews
 from console.pages.common.run_filter import RunFilter
 from console.pages.dashboard import charts
 from console.pages.dashboard.figures import OUTCOMES, Figures, Sums
@@ -69,6 +70,12 @@ def dashboard(request: HttpRequest, actor: Actor) -> HttpResponse:
         "agents": list(Viewer(actor, config).agents()),
         "labels": _label_keys(chosen),
         "now": _needing_attention(chosen),
+        "reviews": Reviews.of(
+            actor,
+            chosen.period,
+            figures.flow or chosen.chosen.get("agent", ""),
+            only_real=not request.GET.get("demo"),
+        ),
         "parts": rows,
         "more_parts": len(parts) - len(rows),
         "models": [
@@ -121,7 +128,7 @@ def _filter_of(request: HttpRequest, actor: Actor) -> RunFilter:
     }
     if "agent" in chosen and _is_flow(catalog.current(), chosen["agent"]):
         chosen["under"] = chosen.pop("agent")
-    chosen |= {} if request.GET.get("demo") else {"only": "real"}
+    chosen["only"] = "all" if request.GET.get("demo") else "real"
     end = asked.period.end or midnight(timezone.localdate() + timedelta(1))
     start = asked.period.start or midnight(timezone.localdate(end) - timedelta(7))
     period = Period(start, end if end > start else start + timedelta(7), asked.period.name)

@@ -19,7 +19,7 @@ from console.http import file_transfer
 from console.pages.common import schema_form
 from console.pages.common.numbers import limits_from
 from console.pages.flows import picture
-from runs.config import catalog
+from runs.config import catalog, drafts
 from runs.config.agent import AgentConfig
 from runs.config.problems import InvalidDocument, explain
 from runs.core.cel import expressions
@@ -57,6 +57,8 @@ def run_start(request: HttpRequest, actor: Actor) -> HttpResponse:
     name = name if name in agents else next(iter(usual), "")
     context: dict[str, Any] = {"agents": list(agents), "name": name, "key": uuid.uuid4()}
     if agent := agents.get(name):
+        if draft := "draft" in (*request.GET, *typed) and config.drafts.get(name):
+            agent, context["draft"] = draft.agent, draft
         flow = document.flows.get(name)
         inputs = [
             _TypedField(**vars(field), typed=typed.pop(f"input.{field.name}", ""))
@@ -84,6 +86,8 @@ def run_start(request: HttpRequest, actor: Actor) -> HttpResponse:
 def _start(request: HttpRequest, actor: Actor) -> HttpResponse:
     name = posted(request, "agent")
     agent, flow = starting.agent_for(actor, name), catalog.current().document.flows.get(name)
+    if is_a_draft := "draft" in request.POST:
+        agent = drafts.draft_of(catalog.current(), name).agent
     if flow and flow.takes_a_list:
         task = _items(request, agent)
     else:
@@ -97,7 +101,14 @@ def _start(request: HttpRequest, actor: Actor) -> HttpResponse:
     ):
         raise Invalid("invalid_input", "Choose the files. Each is one item.")
     try:
-        new = starting.NewRun(agent=name, input=task, files=files, budget=budget, dry_run=is_dry)
+        new = starting.NewRun(
+            agent=name,
+            input=task,
+            files=files,
+            budget=budget,
+            dry_run=is_dry or is_a_draft,
+            draft=is_a_draft,
+        )
     except ValidationError as error:
         raise InvalidDocument(explain(error, starting.NewRun)) from None
     run = starting.run_start(actor, new, posted(request, "key", longest=255))

@@ -97,8 +97,11 @@ def run_page(request: HttpRequest, actor: Actor, run_id: uuid.UUID) -> HttpRespo
         "pools": [pool for pool in Pool.all(config) if _applies(pool.config, state.agents, tools)],
         "pretended": _dry_run_effects(actor, run) if run.dry_run else [],
         "checks": agent.checks,
-        "version": versions.filter(body=state.setup.agent_version).order_by("-version").first(),
+        "version": versions.filter(version=run.version or 0).first(),
+        "is_current_agent": run.agent in config.runnable,
+        "has_effects": run.spent["effects"] or (run.spent_below or {}).get("effects"),
         "is_outdated": state.has_versions
+        and not run.backtest
         and run.agent in config.runnable
         and state.setup.agent_version != config.version_of(run.agent)
         and run.state != "succeeded",

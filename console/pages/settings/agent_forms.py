@@ -80,7 +80,7 @@ def agent(config: Catalog, kind: str) -> Form:
         builders.schema(
             "output_schema", "Result fields", "Without any, its result is free text.", "field"
         ),
-        builders.checks(),
+        builders.checks(models),
     ]
     endpoints = [
         Ticks(

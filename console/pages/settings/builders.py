@@ -20,6 +20,7 @@ from console.pages.settings.inputs import (
     Typed,
     number,
     one_line,
+    put,
 )
 from runs.core.cel import expressions
 
@@ -66,7 +67,7 @@ def schema(path: str, label: str, hint: str, noun: str) -> Rows:
     )
 
 
-def checks() -> Rows:
+def checks(models: list[str]) -> Rows:
     """Return a table that edits an agent's checks. A cell that is not changed keeps its value."""
     columns = (
         Column("name", "Name", "refund is booked"),
@@ -74,12 +75,17 @@ def checks() -> Rows:
         Column("tool", "Read with", "get_order"),
         Column("arguments", "Its arguments", "order = input.order"),
         Column("expect", "Must hold", "size(result.refunds) > 0", size="long"),
+        Column("model", "Or judged by", options=[("", "No judge"), *((m, m) for m in models)]),
+        Column("rubric", "Against the rubric", "The reply promises no date.", size="long"),
         ORIGIN,
     )
 
     def to_rows(listed: list[Data]) -> list[dict[str, str]]:
         given = ("; ".join(f"{k} = {v}" for k, v in c.get("arguments", {}).items()) for c in listed)
-        return [listed[n] | {"arguments": text, "origin": str(n)} for n, text in enumerate(given)]
+        return [
+            listed[n] | listed[n].get("judge", {}) | {"arguments": text, "origin": str(n)}
+            for n, text in enumerate(given)
+        ]
 
     def from_rows(rows: list[dict[str, str]], before: list[Data] | None) -> list[Data]:
         shown, listed = {row["origin"]: row for row in to_rows(before or [])}, []
@@ -87,12 +93,18 @@ def checks() -> Rows:
             was = shown.get(origin := row.pop("origin"), {})
             check = dict(before[int(origin)]) if before and was else {}
             for key, text in row.items():
-                if text != one_line(was.get(key) or ""):
+                if text == one_line(was.get(key) or ""):
+                    continue
+                if key in ("model", "rubric"):
+                    check["judge"] = dict(check.get("judge", {}))
+                    put(check, ["judge", key], text or None)
+                else:
                     check[key] = _arguments_in(text) if key == "arguments" else text
             listed.append({key: value for key, value in check.items() if value})
         return listed
 
-    hint = "All must hold before a run succeeds. CEL over input, output, receipts and result."
+    hint = "All must hold before a run succeeds. CEL over input, output, receipts and result, "
+    hint += "or a model's judgement."
     return Rows(
         "checks",
         "Checks",

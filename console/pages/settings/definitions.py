@@ -14,12 +14,13 @@ from approvals.actors import Actor, Permission
 from approvals.errors import Conflict, Invalid, NotFound
 from console.accounts.page_access import WRITE, page, posted
 from console.configuration import advice, yaml_file
+from console.pages.common import differences
 from console.pages.common.numbers import whole_or_zero
-from console.pages.settings import differences, flows, model_advice, sections, server_view, standing
+from console.pages.settings import flows, model_advice, sections, server_view, standing
 from console.pages.settings.forms import LONGEST_VALUE, Form
 from console.pages.settings.sections import Section
 from console.pages.settings.triggers import TriggerView
-from runs.config import catalog, changes, versions, webhook_secrets
+from runs.config import catalog, changes, drafts, versions, webhook_secrets
 from runs.config.document import Document, parse
 from runs.config.problems import InvalidDocument, Path
 from runs.config.sources import SOURCES
@@ -67,6 +68,9 @@ def definition_new(request: HttpRequest, actor: Actor, section: str) -> HttpResp
 def definition_edit(request: HttpRequest, actor: Actor, section: str, name: str) -> HttpResponse:
     """Show a definition's editor, or its history if the definition has been deleted."""
     chosen, latest = sections.named(section), versions.of(section, name).first()
+    if section == "agents" and "draft" in request.GET:
+        number = drafts.draft_of(catalog.current(), name).number
+        latest = Definition.objects.get(section=section, name=name, version=number)
     if (data := versions.data_in(latest)) is None and section != "roles":
         if latest:
             return redirect("definition_history", section, name)
@@ -91,13 +95,13 @@ def definition_save(request: HttpRequest, actor: Actor, section: str) -> HttpRes
         file = yaml_file.DefinitionFile(section, name, text)
         with file.locating_problems():
             save(request, actor, section, name, file.definition, based_on)
-        return saved(section, name)
+        return _saved_as_asked(request, section, name)
     try:
         data, secret_paths = form.read(request, before), form.secret_paths(request, (section, name))
         save(request, actor, section, name, data, based_on, secret_paths)
     except InvalidDocument as error:
         return form.refusal(request, error, (section, name))
-    return saved(section, name)
+    return _saved_as_asked(request, section, name)
 
 
 @page(Permission.CONFIGURE, WRITE)
@@ -171,6 +175,8 @@ def save(
     This refuses two things of which `apply` only warns: an unconfirmed change to what a pool has
     counted, and a flawed webhook secret.
     """
+    if section == "agents" and "draft" in request.POST:
+        return drafts.draft_save(actor, name, data, based_on=version)
     document = parse({section: {name: data}})
     _check_pool_recounts(request, document)
     _check_webhook_secrets(document)
@@ -178,6 +184,7 @@ def save(
         # A server's page has two forms, and saving one must not put the other out of date.
         version, data = versions.with_own_saves(actor.name, section, name, version, data)
     changes.definition_save(actor, section, name, data, based_on=version, secret_paths=secret_paths)
+    return None
 
 
 def _check_pool_recounts(request: HttpRequest, document: Document) -> None:
@@ -211,12 +218,17 @@ def saved(section: str, name: str) -> HttpResponse:
     return HttpResponseClientRedirect(f"{reverse('definition', args=[section, name])}?saved")
 
 
+def _saved_as_asked(request: HttpRequest, section: str, name: str) -> HttpResponse:
+    if section == "agents" and "draft" in request.POST:
+        return HttpResponseClientRedirect(reverse("agent", args=[name]))
+    return saved(section, name)
+
+
 def based_on(request: HttpRequest, section: str, name: str) -> tuple[int, Data]:
     """Return the version that the posted form was opened on, and that version's data."""
     version = whole_or_zero(posted(request, "version"))
-    return version, versions.data_in(
-        versions.of(section, name).filter(version=version).first()
-    ) or {}
+    opened = Definition.objects.filter(section=section, name=name, version=version).first()
+    return version, versions.data_in(opened) or {}
 
 
 def _posted_form(
@@ -245,6 +257,8 @@ def _editor(
         "groups": form.filled(data if name else form.start),
         "yaml": yaml_file.dump(data) if data else "",
         "as_yaml": "yaml" in request.GET,
+        "draft": config.drafts.get(name) if section.key == "agents" else None,
+        "is_the_draft": section.key == "agents" and bool(name) and "draft" in request.GET,
         "secrets": sorted(config.encrypted_secrets),
         "link_base": settings.LINK_BASE,
     }

@@ -2,6 +2,8 @@
 
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
+from django.urls import reverse
+from django_htmx.http import HttpResponseClientRedirect
 
 from approvals.actors import Actor, Permission
 from approvals.errors import Invalid
@@ -80,6 +82,14 @@ def posted_model(request: HttpRequest) -> tuple[str, Form, Data]:
 def kind_in(asked: str) -> str:
     """Return the kind of model server that was asked for, or Anthropic if there is none such."""
     return asked if asked in MODEL_SERVERS else "claude"
+
+
+@page(Permission.CONFIGURE, WRITE)
+def demo_night(request: HttpRequest, actor: Actor) -> HttpResponse:
+    if not (demo.is_installed() and demo.desk_address()):
+        raise Invalid("invalid", "This installation has no demo.")
+    demo.play_the_night(actor)
+    return HttpResponseClientRedirect(f"{reverse('runs')}?agent={demo.RETURNS_AGENT}")
 
 
 @page(Permission.CONFIGURE, WRITE)

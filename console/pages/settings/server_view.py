@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from console.pages.settings import differences
+from console.pages.common import differences
 from runs.config import pins
 from runs.config.catalog import Catalog
 from runs.config.server import INSTRUCTIONS, ServerConfig, tool_name

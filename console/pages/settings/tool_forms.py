@@ -311,7 +311,7 @@ def oauth(path: str) -> Group:
 
 
 def _safeguards(config: Catalog) -> list[Group]:
-    """Return the groups of inputs for an effect's preview, and for sending it only once."""
+    """Return the groups of inputs for an effect's preview, for sending it once, and its undo."""
     reads = [("", "None"), *choices.reads(config)]
     name, value = (
         Column("name", "Its argument", "order"),
@@ -342,7 +342,23 @@ def _safeguards(config: Catalog) -> list[Group]:
             placeholder="result.refunds.exists(r, r.key == idempotency_key)",
         ),
     ]
-    return [Group("Evidence for approvers", evidence, True), Group("Sending only once", once, True)]
+    effects = [(name, name) for name, tool in config.tools.items() if tool.effect != "read"]
+    undoing = [
+        Choice("undo.tool", "Undo it with", options=[("", "None"), *effects]),
+        pairs(
+            "undo.arguments",
+            "Arguments of that call",
+            "CEL over args and result.",
+            "argument",
+            Column("name", "Its argument", "refund"),
+            Column("value", "From", "result.id", size="long"),
+        ),
+    ]
+    return [
+        Group("Evidence for approvers", evidence, True),
+        Group("Sending only once", once, True),
+        Group("Undoing it", undoing, True),
+    ]
 
 
 def _limits() -> Group:

@@ -11,7 +11,7 @@ from console.configuration import advice, openapi_import, yaml_file
 from console.configuration.openapi_import import security
 from console.demo import importing
 from console.http import request_limits
-from console.pages.settings import differences
+from console.pages.common import differences
 from runs.config import catalog, changes, versions
 from runs.core.values import jsontext
 from runs.limits import pools

@@ -19,6 +19,7 @@ urlpatterns = [
     path("settings", guide.guide, name="guide"),
     path("settings/guide/model", guide.first_model, name="first_model"),
     path("settings/guide/remove-demo", guide.demo_remove, name="demo_remove"),
+    path("settings/guide/night-demo", guide.demo_night, name="demo_night"),
     path("settings/system", system.system, name="system"),
     path("settings/secrets", secrets.secret_list, name="secrets"),
     path("settings/secrets/set", secrets.secret_set, name="secret_set"),

@@ -25,7 +25,7 @@ NOTES_PER_PAGE = 100
 _OF_A_FLOW = (
     *(e.RunStarted, e.RunStopped, e.RunPaused, e.RunResumed, e.RunUpgraded, e.RunReviewed),
     *(e.NodeEnded, e.NodeRetried, e.CheckRan, e.EventArrived, e.BudgetRaised, e.WorkerLost),
-    *(e.RequestOpened, e.RequestRevised, e.RequestDecided),
+    *(e.RequestOpened, e.RequestRevised, e.RequestDecided, e.EffectReviewed, e.EffectUndone),
 )
 
 
@@ -44,6 +44,7 @@ class Step:
     is_from_outline: bool = False
     # The name of the model that stood in for the agent's own.
     fallback: str = ""
+    is_a_judge: bool = False
     is_open: bool = True
     is_a_try: bool = False
     blocks: list[dict[str, str]] = field(default_factory=list)
@@ -155,12 +156,9 @@ class Timeline:
         match entry:
             case e.ModelCalled():
                 of_a_summary = entry.is_summary, entry.trimmed_to > 0
-                self.items.append(
-                    Step(seq, at, entry.step, entry.attempt, *of_a_summary, entry.fallback)
-                )
-            case e.ModelReplied() | e.SummaryWritten() | e.ModelFailed() | e.ModelAbandoned() if (
-                step
-            ):
+                by = entry.fallback, bool(entry.question)
+                self.items.append(Step(seq, at, entry.step, entry.attempt, *of_a_summary, *by))
+            case _ if step and isinstance(entry, e.MODEL_ENDINGS):
                 step.is_open, step.took = False, at - step.at
                 step.tokens, step.cost = entry.charged.tokens, entry.charged.cost
                 self._end_step(step, entry)
@@ -195,6 +193,10 @@ class Timeline:
             ]
         elif isinstance(entry, e.SummaryWritten):
             step.estimated = entry.usage is None
+        elif isinstance(entry, e.JudgeReplied):
+            said = f"{'Passed' if entry.passed else 'Failed'}: {entry.reason}"
+            step.estimated = entry.usage is None
+            step.blocks = [{"id": step.attempt, "kind": "text", "text": said}]
         elif isinstance(entry, e.ModelFailed):
             step.trouble, step.estimated = entry.detail, entry.estimated
         else:
@@ -207,6 +209,8 @@ class Timeline:
         elif isinstance(entry, e.RequestDecided) and (summary := self._asked.get(entry.request)):
             said = f"{entry.by} {PAST_TENSE[entry.verdict]} “{summary}”{because(entry.reason)}"
             return self.items.append(Note(record.seq, record.at, said, "told"))
+        if isinstance(entry, e.EffectUndone) and (call := self.calls.get(entry.undone_call)):
+            call.status, call.tone, call.undone_by = "Undone", "quiet", entry.undo
         if isinstance(entry, e.RunStopped):
             if (entry.status, entry.detail) == self._last_stop:
                 return

@@ -59,6 +59,8 @@ class CallView:
     took: int | None = None
     can_be_repeated: bool = False
     is_revoked: bool = False
+    # The run that has undone it.
+    undone_by: str = ""
     checks: list[e.CheckRan] = field(default_factory=list)
     log: list[tuple[int, str]] = field(default_factory=list)
     voters: list[str] = field(default_factory=list)
@@ -130,6 +132,8 @@ class CallView:
                 self.digest, self.status, self.tone = entry.digest, "Ready", "quiet"
                 if entry.allowed_by and not entry.asks:
                     self.decided = f"Allowed by rule {', '.join(entry.allowed_by)}"
+            case e.UndoApproved():
+                self.decided = f"{entry.by} approved"
             case e.CallQueued():
                 self.status = "Next in its workspace"
             case e.CallEdited():
@@ -200,6 +204,10 @@ class CallView:
             case e.CallResolved():
                 self.status, self.tone = _RESOLVED[entry.resolution]
                 self.status = "Taken back" if self.is_revoked else self.status
+                if entry.recorded:
+                    self.decided = "As recorded"
+                if entry.is_unrecorded:
+                    self.decided, self.tone = "Never recorded", "attention"
                 self.result, self.can_be_repeated = entry.text, entry.repeats is not None
                 self.output = entry.output or self.output
             case e.LateReceipt():

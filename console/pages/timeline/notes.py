@@ -35,6 +35,13 @@ def note_of(entry: e.Entry) -> tuple[str, str] | None:
             return "The flow failed.", "failed"
         case e.RunStarted() if entry.above:
             return f"Delegated by {entry.above[-1].agent}, for {entry.by}.", "quiet"
+        case e.RunStarted() if entry.undoing:
+            return f"{entry.by} approved this undo{because(entry.undoing.reason)}", "told"
+        case e.EffectReviewed():
+            marked = f"{entry.by} marked “{entry.summary}” as {entry.verdict}"
+            return marked + because(entry.reason), "bad" if entry.verdict == "wrong" else "good"
+        case e.EffectUndone():
+            return f"{entry.by} has undone “{entry.summary}”{because(entry.reason)}", "told"
         case e.RunStarted():
             return f"Started by {entry.by}.", "quiet"
         case e.RunStopped() if (

@@ -18,7 +18,7 @@ from runs.core.format import entries as e
 from runs.core.format.reasons import Reason
 from runs.core.values import jsontext
 from runs.core.values.jsontext import size
-from runs.core.values.sentences import bullets, shorten
+from runs.core.values.sentences import because, bullets, shorten
 
 Block = dict[str, Any]
 Message = dict[str, Any]
@@ -100,6 +100,12 @@ class Transcript:
                 text = f"{entry.by} says: {entry.text}" if entry.by else entry.text
                 self._notes.append(text_block(text))
                 self.kept += [text] if entry.pin else []
+            case e.EffectUndone():
+                text = f"{entry.by} has undone “{entry.summary}”{because(entry.reason)}"
+                self._notes.append(text_block(text := f"{text} Do not simply repeat it."))
+                self.kept.append(text)
+            case e.ModelCalled(question=str()):
+                self._is_summarizing = False
             case e.ModelCalled(is_summary=True):
                 self._is_summarizing = True
             case e.ModelFailed(cause=Reason.UNUSABLE_REPLY) if self._is_summarizing:

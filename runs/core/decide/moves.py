@@ -9,7 +9,7 @@ from runs.core.format.entries import Blocked, ModelCalled, OpenRequest, OutcomeC
 from runs.core.format.reasons import Reason
 from runs.core.format.status import Status
 from runs.core.state.call_state import Call, Phase
-from runs.core.state.run_state import State
+from runs.core.state.run_state import State, UndoProgress
 from runs.core.values import jsontext
 from runs.core.values.sentences import because, counted, shorten
 
@@ -22,11 +22,21 @@ _FOR_MAIL = Reason.ANSWER, "Waiting for an answer by mail."
 FOR_CHILDREN = RunWaiting(
     reason=Reason.CHILDREN, detail="Waiting for the runs that it delegated to."
 )
+FOR_AN_EARLIER_UNDO = RunWaiting(
+    reason=Reason.EARLIER_UNDO, detail="Waiting until the later effects of its tree are undone."
+)
 
 
 @dataclass(frozen=True)
 class AskModel:
     pass
+
+
+@dataclass(frozen=True)
+class AskJudge:
+    """The move that asks a model about a claim of success. Performing `finish` can lead to it."""
+
+    call: Call
 
 
 @dataclass(frozen=True)
@@ -70,6 +80,13 @@ class Recover:
 
 
 @dataclass(frozen=True)
+class UndoNext:
+    """The move that proposes the call for a step of an undo, counted from 0."""
+
+    step: int
+
+
+@dataclass(frozen=True)
 class HandBack:
     """The move by which a worker gives the run back, having dropped what it had in flight."""
 
@@ -104,6 +121,7 @@ Move = (
     | Send
     | Offer
     | Recover
+    | UndoNext
     | HandBack
     | GiveUp
     | HonourCancel
@@ -133,6 +151,8 @@ def next_move(state: State, now: int) -> Move:
         return Compact()
     if state.calls:
         return _next_for_calls(state, now)
+    if state.undo:
+        return _next_for_an_undo(state.undo, has_failed=state.conversation.turn_went_wrong)
     if not state.setup.has_model:
         if state.conversation.turn_went_wrong:
             return Stop(Status.FAILED, Reason.TOOL_FAILED, "The call did not succeed.")
@@ -150,6 +170,18 @@ def next_move(state: State, now: int) -> Move:
 def overdue(state: State, now: int) -> tuple[ModelCalled, ...]:
     """Return the relayed model calls whose web process is taken to be dead."""
     return tuple(call for call in state.caller.relayed if call.deadline + RELAY_GRACE_MS <= now)
+
+
+def _next_for_an_undo(undo: UndoProgress, *, has_failed: bool) -> Move:
+    if undo.is_waiting:
+        return FOR_AN_EARLIER_UNDO
+    if has_failed:
+        left = undo.steps - undo.begun
+        rest = f" It stopped there, and left {counted(left, 'earlier effect')} alone." * bool(left)
+        return Stop(Status.FAILED, Reason.TOOL_FAILED, f"An undo did not succeed.{rest}")
+    if undo.begun < undo.steps:
+        return UndoNext(undo.begun)
+    return Stop(Status.SUCCEEDED, Reason.UNDONE, f"Undid {counted(undo.steps, 'effect')}.")
 
 
 def _next_for_a_caller(state: State, now: int) -> Move:
@@ -333,6 +365,9 @@ def ask_for(request: OpenRequest) -> Stop:
 def _end(claim: OutcomeClaimed, *, is_dry_run: bool, is_flow: bool = False) -> Stop:
     if is_dry_run and claim.outcome == "done":
         return Stop(Status.SUCCEEDED, Reason.UNVERIFIED, "The dry run is over. No effect was sent.")
+    if claim.checks and len(claim.checks) == len(claim.judged):
+        detail = f"A model judged it to pass: {', '.join(claim.judged)}. Nothing else checked it."
+        return Stop(Status.SUCCEEDED, Reason.MODEL_JUDGED, detail)
     if claim.checks:
         detail = f"Passed {counted(len(claim.checks), 'check')}: {', '.join(claim.checks)}."
         return Stop(Status.SUCCEEDED, Reason.VERIFIED, detail)

@@ -1,8 +1,8 @@
 """The entries that a journal can hold. This is a stored format.
 
 A field that equals its default is not written, so a default never changes. Times are milliseconds
-since 1970. A field named `*_version`, `prompt`, `output` or `structured` is the SHA-256 of text
-that is stored apart.
+since 1970. A field named `*_version`, `prompt`, `output`, `structured` or `question` is the SHA-256
+of text that is stored apart.
 """
 
 import hashlib
@@ -148,6 +148,39 @@ class Ancestor:
     item: int = 0
 
 
+@dataclass(frozen=True, slots=True)
+class UndoStep:
+    """One effect to undo, and the call that a person was shown for that."""
+
+    effect: str
+    summary: str
+    tool: str
+    arguments: str
+    key: str
+    # The digest of the tool's definition, followed by its address's version if it has one.
+    shown_as: str
+
+
+@dataclass(frozen=True, slots=True)
+class Undoing:
+    """What a run without a model is to undo of the run `of`, in order."""
+
+    of: str
+    steps: tuple[UndoStep, ...]
+    reason: str
+    # The runs above that run, whose rules, pools and halts apply here too.
+    above: tuple[Ancestor, ...] = ()
+    # The undo run that must succeed first, because it has the same tree's later effects.
+    after: str = ""
+    # The groups of whoever approved it, in case that is a program without an account.
+    groups: tuple[str, ...] = ()
+
+
+def undo_call(step: int) -> str:
+    """Return the id of the call that takes a step of an undo, counted from 0."""
+    return f"{OURS}undo-{step + 1}"
+
+
 # The run
 
 
@@ -175,6 +208,9 @@ class RunStarted(Entry):
     graph: tuple[Vertex, ...] = ()
     # What the model reads in place of an input that is too large for it.
     abridged: str = ""
+    undoing: Undoing | None = None
+    # In a backtest: the past run whose records stand in for every service and person.
+    replays: str = ""
 
 
 @stored_as("inherited")
@@ -363,6 +399,8 @@ class OutcomeClaimed(Entry):
     outcome: Literal["done", "impossible"]
     result: str
     checks: tuple[str, ...] = ()
+    # Those of the checks that only a model's opinion passed.
+    judged: tuple[str, ...] = ()
 
 
 @stored_as("check_ran")
@@ -456,6 +494,8 @@ class ModelCalled(Entry):
     provider: str = ""
     # The model's name in the configuration, if it stood in for the agent's own.
     fallback: str = ""
+    # For a judge, which is sent nothing of the conversation: what it is asked.
+    question: str | None = None
 
     @property
     def reader(self) -> Reader:
@@ -481,6 +521,15 @@ class ModelReplied(Entry):
 class SummaryWritten(Entry):
     attempt: str
     text: str
+    charged: Spend
+    usage: Usage | None = None
+
+
+@stored_as("judge_replied")
+class JudgeReplied(Entry):
+    attempt: str
+    passed: bool
+    reason: str
     charged: Spend
     usage: Usage | None = None
 
@@ -524,6 +573,9 @@ class ModelAbandoned(Entry):
 
     attempt: str
     charged: Spend
+
+
+MODEL_ENDINGS = (ModelReplied, SummaryWritten, JudgeReplied, ModelFailed, ModelAbandoned)
 
 
 @stored_as("late_usage")
@@ -749,6 +801,10 @@ class CallResolved(Entry):
     files: tuple[Attachment, ...] = ()
     # For a delegation: the calls that people declined below.
     declined: tuple[str, ...] = ()
+    # In a backtest: the past call whose result this is, as `run/call`, or that there was none.
+    recorded: str = ""
+    structured: str | None = None
+    is_unrecorded: bool = False
 
     @property
     def went_well(self) -> bool:
@@ -776,6 +832,46 @@ class LateReceipt(Entry):
     # What is taken again, having been given back when the effect was thought not to have happened.
     shares: tuple[Share, ...] = ()
     unique: Unique | None = None
+
+
+# Afterwards
+
+
+@stored_as("effect_reviewed")
+class EffectReviewed(Entry):
+    """A person marked one of this run's effects as right or wrong."""
+
+    effect: str
+    summary: str
+    verdict: Literal["right", "wrong"]
+    by: str
+    reason: str = ""
+
+
+@stored_as("effect_undone")
+class EffectUndone(Entry):
+    """The run `undo` has undone an effect of this run, or of one that this run knows about."""
+
+    effect: str
+    # The effect's call, if it is this run's own.
+    undone_call: str
+    summary: str
+    undo: str
+    by: str
+    reason: str
+
+
+@stored_as("undo_released")
+class UndoReleased(Entry):
+    """The undo that this one waited for has succeeded."""
+
+
+@stored_as("undo_approved")
+class UndoApproved(Entry):
+    """A call is the one that was approved when the undo began, and no rule needs anyone else."""
+
+    call: str
+    by: str
 
 
 # Children

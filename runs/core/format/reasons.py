@@ -54,6 +54,7 @@ class Reason(StrEnum):
     PAUSED = auto()
     CHILDREN = auto()
     CALLER = auto()
+    EARLIER_UNDO = auto()
 
     # Needs a person: the kind of the request.
     APPROVAL = auto()
@@ -91,7 +92,9 @@ class Reason(StrEnum):
     TOOL_FAILED = auto()
     CANCELLED = auto()
     VERIFIED = auto()
+    MODEL_JUDGED = auto()
     UNVERIFIED = auto()
+    UNDONE = auto()
 
     @classmethod
     def _missing_(cls, value: object) -> "Reason | None":

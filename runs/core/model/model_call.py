@@ -110,22 +110,32 @@ def reserve(
 
     least = min(wanted, max(needed, USEFUL_REPLY_TOKENS))
     price = terms.price.times(FAST_FACTOR) if transcript.was_served_fast else terms.price
-    reservation = fit(state, price, pools, prompt_bound=bound, wanted=wanted, least=least)
+    sizes = {"prompt_bound": bound, "wanted": wanted, "least": least}
+    if not (reservation := fit_or_stop(draft, price, pools, **sizes)):
+        return None
+    return book(
+        draft,
+        terms,
+        reservation,
+        pools,
+        is_summary=is_summary,
+        trimmed_to=trimmed_to,
+        forbids_tools=is_summary and transcript.dodged_summary,
+        request_format=REQUEST_FORMAT,
+    )
+
+
+def fit_or_stop(
+    draft: Draft, price: Price, pools: Sequence[PoolBalance], **sizes: int
+) -> Reservation | None:
+    """Return a reservation as `fit` does, or else stop the run for what is lacking."""
+    reservation = fit(draft.state, price, pools, **sizes)
     if isinstance(reservation, Shortfall):
         draft.exhaust(reservation)
     elif isinstance(reservation, PoolShortfall):
         draft.stop(Status.EXHAUSTED, Reason.POOL, reservation.detail, reservation.blocked)
     else:
-        return book(
-            draft,
-            terms,
-            reservation,
-            pools,
-            is_summary=is_summary,
-            trimmed_to=trimmed_to,
-            forbids_tools=is_summary and transcript.dodged_summary,
-            request_format=REQUEST_FORMAT,
-        )
+        return reservation
     return None
 
 

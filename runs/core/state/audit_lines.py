@@ -100,6 +100,11 @@ def _of_person(at: int, entry: e.Entry) -> AuditLine | None:
             return PersonActed(
                 at, "steering", entry.by, "Allowed an effect to be repeated", entry.reason
             )
+        case e.EffectReviewed():
+            marked = f"Marked as {entry.verdict}: {entry.summary}"
+            return PersonActed(at, "review", entry.by, marked, entry.reason)
+        case e.EffectUndone() if entry.undone_call:
+            return PersonActed(at, "undo", entry.by, f"Undid: {entry.summary}", entry.reason)
         case e.ModelTold(by=str(by)):
             return PersonActed(at, "steering", by, "Wrote to the agent", entry.text)
     return None

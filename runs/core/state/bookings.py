@@ -52,7 +52,7 @@ def of(before: State, entry: e.Entry) -> list[Booking]:
             if isinstance(entry, e.CallSent) and entry.unique:
                 booked.append(UniqueTaken(entry.unique, entry.call))
             return booked
-        case e.ModelReplied() | e.ModelFailed() | e.SummaryWritten() if (
+        case e.ModelReplied() | e.ModelFailed() | e.SummaryWritten() | e.JudgeReplied() if (
             called := before.find_model_call(entry.attempt)
         ):
             return [PoolChange(s, entry.charged.cost - s.amount) for s in called.shares]

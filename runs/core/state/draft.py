@@ -111,12 +111,15 @@ class Draft:
 
     def get_stuck(self, detail: str) -> None:
         """Stop the run, and ask a person whether it should continue."""
+        if self.state.setup.replays:
+            return self.stop(Status.FAILED, Reason.STUCK, detail)
         self.ask(RequestKind.STUCK, detail)
-        self.stop(Status.NEEDS_HUMAN, Reason.STUCK, detail)
+        return self.stop(Status.NEEDS_HUMAN, Reason.STUCK, detail)
 
     def exhaust(self, shortfall: Shortfall) -> None:
-        """Stop the run as exhausted, and ask a person for more budget."""
-        self.stop(Status.EXHAUSTED, Reason(shortfall.dimension), self.ask_for_more(shortfall))
+        """Stop the run as exhausted, and ask a person for more. In a backtest, it fails."""
+        status = Status.FAILED if self.state.setup.replays else Status.EXHAUSTED
+        self.stop(status, Reason(shortfall.dimension), self.ask_for_more(shortfall))
 
     def ask_for_more(self, shortfall: Shortfall) -> str:
         """Open a request for more budget, and return a sentence that says what is lacking."""
@@ -129,5 +132,6 @@ class Draft:
                 f"of {describe(name, budget)} has {describe(name, left)} left."
             )
         lacking = shortfall.needed - self.state.left[name]
-        self.ask(RequestKind.BUDGET, detail, dimension=name, lacking=str(lacking))
+        if not self.state.setup.replays:
+            self.ask(RequestKind.BUDGET, detail, dimension=name, lacking=str(lacking))
         return detail

@@ -8,7 +8,7 @@ from runs.core.format.budget import Spend
 from runs.core.format.reasons import Reason
 from runs.core.format.status import FOR_PEOPLE, Status, check_transition
 from runs.core.state import fold_attempts, fold_calls, fold_model, fold_nodes
-from runs.core.state.run_state import Setup, State, Troubles
+from runs.core.state.run_state import Setup, State, Troubles, UndoProgress
 from runs.core.values.fast_replace import replace
 
 WAITING_FOR_A_TURN = "Waiting for its turn."
@@ -103,6 +103,8 @@ def _fold_run(state: State, entry: e.Entry) -> State | None:
             return replace(state, troubles=replace(troubles, crashes=troubles.crashes + 1))
         case e.OutcomeClaimed():
             return replace(state, outcome=entry)
+        case e.UndoReleased() if state.undo:
+            return replace(state, undo=replace(state.undo, is_waiting=False))
     return None
 
 
@@ -114,9 +116,14 @@ def _started(state: State, entry: e.RunStarted) -> State:
         is_external=entry.is_external,
         agent_version=entry.agent_version,
         prompt=entry.prompt,
+        replays=entry.replays,
     )
+    undo = entry.undoing
     return replace(
         state,
+        undo=UndoProgress(undo.of, undo.above, len(undo.steps), 0, bool(undo.after))
+        if undo
+        else None,
         reason=Reason.STARTED,
         detail=WAITING_FOR_A_TURN,
         agent=entry.agent,

@@ -35,6 +35,8 @@ def fold(state: State, entry: e.Entry) -> State | None:
             call = state.call(call_id)
             approval = replace(call.approval, voters=(*call.approval.voters, entry.by))
             return state.with_call(replace(call, approval=approval))
+        case e.UndoApproved():
+            return state.with_call(_approved_beforehand(state.call(entry.call), entry.by))
         case e.ChildStarted():
             call = replace(state.call(entry.call), phase=Phase.DELEGATED, child=entry.child)
             return with_child(state, entry.budget).with_call(call)
@@ -113,6 +115,8 @@ def _proposed(state: State, entry: e.CallProposed) -> State:
         served = state.call(call.lookup_for)
         lookups = replace(served.lookups, last_at=state.at, result_seq=0)
         state = state.with_call(replace(served, lookups=lookups))
+    elif state.undo:
+        state = replace(state, undo=replace(state.undo, begun=state.undo.begun + 1))
     elif state.setup.is_external:
         is_closed = state.caller.is_closed or call.tool == FINISH
         state = replace(state, caller=replace(state.caller, heard_at=state.at, is_closed=is_closed))
@@ -153,6 +157,12 @@ def _approved(call: Call, by: tuple[str, ...], consent: Consent) -> Call:
     )
     lookups = replace(call.lookups, preview_is_fresh=False)
     return replace(call, phase=Phase.READY, approval=approval, lookups=lookups)
+
+
+def _approved_beforehand(call: Call, by: str) -> Call:
+    """No person has waited on a card, so the preview that was just read is still fresh."""
+    digest, asks = call.admitted.digest, call.admitted.asks
+    return replace(call, approval=replace(call.approval, by=(by,), digest=digest, asks=asks))
 
 
 def _checked(state: State, entry: e.CheckRan) -> State:

@@ -3,6 +3,7 @@
 from runs.core.format import entries as e
 from runs.core.format.budget import Spend
 from runs.core.format.reasons import Reason
+from runs.core.format.status import Status
 from runs.core.state.run_state import State
 from runs.core.values.fast_replace import replace
 
@@ -25,7 +26,9 @@ def _for_an_outside_run(state: State, entry: e.Entry) -> State | None:
                 caller, relayed=relayed, last_relayed_step=entry.step, heard_at=state.at
             )
             return replace(state, caller=caller)
-        case e.ModelReplied() | e.ModelFailed() | e.ModelAbandoned() if state.setup.is_external:
+        case e.ModelReplied() | e.ModelFailed() | e.ModelAbandoned() if (
+            state.setup.is_external and not state.conversation.model_call
+        ):
             steps = ONE_STEP if isinstance(entry, e.ModelReplied) else e.NOTHING
             rest = tuple(call for call in caller.relayed if call.attempt != entry.attempt)
             state = state.with_spent(entry.charged + steps)
@@ -49,6 +52,12 @@ def _for_our_loop(state: State, entry: e.Entry) -> State | None:
         case e.NotesRecalled():
             talk = replace(talk, notes=talk.notes | {entry.memory: entry.notes})
             return replace(state, conversation=talk)
+        case e.EffectUndone() if state.setup.has_model and state.status is not Status.SUCCEEDED:
+            return replace(state, conversation=replace(talk, has_unread_message=True), outcome=None)
+        case e.ModelCalled(question=str()):
+            return replace(state, conversation=replace(talk, model_call=entry))
+        case e.JudgeReplied():
+            return _answered(state, entry.charged)
         case e.ModelCalled() if entry.fallback != talk.fallback:
             return _for_our_loop(_turned_to(state, entry.fallback), entry)
         case e.ModelCalled(is_summary=True):

@@ -32,6 +32,19 @@ class Setup:
     is_external: bool = False
     agent_version: str = ""
     prompt: str = ""
+    # In a backtest: the past run that it is tried on.
+    replays: str = ""
+
+
+@dataclass(frozen=True)
+class UndoProgress:
+    """How far an undo has come. Its steps are in its first entry."""
+
+    of: str
+    above: tuple[e.Ancestor, ...]
+    steps: int
+    begun: int = 0
+    is_waiting: bool = False
 
 
 @dataclass(frozen=True)
@@ -142,6 +155,8 @@ class State:
     # The entries of the events that no `wait` node has taken yet.
     events: tuple[int, ...] = ()
 
+    undo: UndoProgress | None = None
+
     setup: Setup = Setup()
     account: Account = Account()
     conversation: Conversation = Conversation()
@@ -166,7 +181,7 @@ class State:
     @property
     def is_a_try(self) -> bool:
         """Whether the run is an admin's try of one tool."""
-        return not (self.has_versions or self.setup.is_external)
+        return not (self.has_versions or self.setup.is_external or self.undo)
 
     def vertex(self, name: str) -> Vertex:
         return next(vertex for vertex in self.graph if vertex.name == name)
@@ -193,12 +208,22 @@ class State:
         return left
 
     @property
+    def under(self) -> tuple[e.Ancestor, ...]:
+        """The runs whose limits apply: those above this one, or above the one that it undoes."""
+        return self.undo.above if self.undo else self.relations.above
+
+    @property
+    def lane(self) -> str:
+        """What it takes turns as. A backtest must not use up its agent's concurrency."""
+        return "(backtest)" if self.setup.replays else self.agent
+
+    @property
     def agents(self) -> list[str]:
         """The agents of the runs above this one, then its own.
 
         Whatever restricts any of these agents restricts this run.
         """
-        return [*(each.agent for each in self.relations.above), self.agent]
+        return [*(each.agent for each in self.under), self.agent]
 
     @property
     def children(self) -> list[str]:

@@ -21,6 +21,7 @@ KINDS = (
     e.CallReceipt,
     e.CallResolved,
     e.LateReceipt,
+    e.EffectUndone,
 )
 _OUTCOMES = {"ok": "done", "happened": "done", "simulated": "done", "failed": "error"}
 _VERDICTS = ("refused", "denied", "duplicate", "declined", "expired")
@@ -40,6 +41,7 @@ class Past:
     # The call counts as sent only because a backup was restored.
     is_presumed: bool = False
     is_earlier_turn: bool = False
+    is_undone: bool = False
     text: str | None = None
     output: str | None = None
 
@@ -63,6 +65,8 @@ class CallHistory:
             for (tool, argument), index in self._indexes.items():
                 if tool == new.tool:
                     index[_key(new, argument)].append(new)
+        elif isinstance(entry, e.EffectUndone) and entry.undone_call in self._calls:
+            self._calls[entry.undone_call].is_undone = True
         elif past := self._calls.get(getattr(entry, "call", None) or ""):
             _update(past, entry)
             if isinstance(entry, e.CallEdited):
@@ -138,8 +142,9 @@ class CallHistory:
         return self._calls[call_id].verdict
 
     def receipts(self) -> list[dict[str, Any]]:
-        """Return the effects that were done, leaving out those of a thread's earlier runs."""
-        done = [past for past in self._calls.values() if past.is_effect and past.outcome == "done"]
+        """Return the effects that were done and stand, but none of a thread's earlier runs."""
+        effects = (past for past in self._calls.values() if past.is_effect and not past.is_undone)
+        done = [past for past in effects if past.outcome == "done"]
         return [self._view(past, with_results=True) for past in done if not past.is_earlier_turn]
 
     def answers(self) -> dict[str, Past]:
@@ -190,3 +195,6 @@ def _update(past: Past, entry: e.Entry) -> None:
             past.outcome = _OUTCOMES.get(entry.resolution, "not_sent")
             past.verdict = entry.resolution if entry.resolution in _VERDICTS else past.verdict
             past.text = entry.text if entry.resolution == "ok" else None
+            if entry.recorded and entry.resolution in _OUTCOMES:
+                past.was_sent, past.text = True, entry.text
+                past.output = entry.structured or entry.output

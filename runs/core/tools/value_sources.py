@@ -248,7 +248,8 @@ def _of_result(
     """
     if proposed.serves:
         return None
-    if isinstance(entry, e.CallReceipt):
+    is_recorded = getattr(entry, "recorded", "") and proposed.tool != builtin_tools.ASK_HUMAN
+    if isinstance(entry, e.CallReceipt) or is_recorded:
         return Kind.TOOL if entry.went_well else Kind.ERROR, proposed.tool
     if entry.resolution != "ok":
         return None

@@ -5,7 +5,7 @@ A call must name a granted tool and have valid arguments (`validation`), and pas
 is asked if one must be (`cards`). `admitting` takes these steps in order.
 """
 
-from runs.doors.admission.admitting import admit, confirm, revise, still_stands
+from runs.doors.admission.admitting import admit, confirm, foresee, revise, still_stands
 from runs.doors.admission.refusal import Refused
 
-__all__ = ["Refused", "admit", "confirm", "revise", "still_stands"]
+__all__ = ["Refused", "admit", "confirm", "foresee", "revise", "still_stands"]

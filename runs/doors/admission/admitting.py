@@ -1,14 +1,17 @@
 """Admitting a call when it is proposed, after an edit, and again just before it leaves."""
 
+from typing import Any
+
 from approvals.request_kinds import RequestKind
 from runs.core.format import entries as e
 from runs.core.state.call_state import Call
-from runs.doors import previews
-from runs.doors.admission import cards, rulings, workspace_turns
+from runs.doors import previews, recorded_world
+from runs.doors.admission import cards, rulings, undo_consent, workspace_turns
 from runs.doors.admission.judging import judge
 from runs.doors.admission.refusal import Refused
 from runs.doors.admission.validation import validated
 from runs.execution.context import RunContext
+from runs.limits import halts
 
 
 def admit(run: RunContext, call: Call) -> None:
@@ -24,7 +27,11 @@ def admit(run: RunContext, call: Call) -> None:
         return run.writer.add(refusal.result_of(call))
     run.writer.add(admission.entry)
     admitted = run.state.call(call.id)
-    if admitted.is_effect and run.state.setup.is_dry_run:
+    if run.state.undo and undo_consent.covers(run, admitted, admission.entry):
+        run.writer.add(e.UndoApproved(call=call.id, by=run.state.setup.started_by))
+    elif run.state.setup.replays and admitted.admitted.effect != "builtin":
+        recorded_world.answer(run, admitted)
+    elif admitted.is_effect and run.state.setup.is_dry_run:
         would = f"It would have needed approval. {admission.why}" if admission.why else ""
         text = f"This is a dry run, so nothing was sent. Go on as if it had worked. {would}"
         run.writer.resolve(admitted, "simulated", text.strip())
@@ -41,6 +48,21 @@ def admit(run: RunContext, call: Call) -> None:
             **facts,
         )
     return None
+
+
+def foresee(run: RunContext, call: Call) -> tuple[str, dict[str, Any], str]:
+    """Return an undo's headline, its request, and what it would wait for. Raises `Refused`.
+
+    Nothing is read from a service, so a rule that needs a preview has its say only later.
+    """
+    tool, arguments = validated(run, call)
+    admitted = judge(run, call, tool, arguments, without_preview=True).entry
+    run.writer.add(admitted)
+    halted = halts.holding(run.catalog, run.state, run.state.call(call.id))
+    caveats = [f"It waits, since {halted.detail}"] if halted else []
+    if not undo_consent.is_enough(run, list(admitted.asks)):
+        caveats.insert(0, "It needs other people's approval too, so it goes to the inbox.")
+    return admitted.summary, admitted.request, " ".join(caveats)
 
 
 def revise(run: RunContext, call: Call, request: str) -> None:

@@ -8,10 +8,11 @@ from runs.config.tool import Tool
 from runs.core.conversation import builtin_tools
 from runs.core.format import entries as e
 from runs.core.state.call_state import Call
+from runs.core.tools.rules import Then
 from runs.core.values import jsontext
 from runs.core.values.sentences import shorten
 from runs.doors import flow_questions, tool_kinds
-from runs.doors.admission import rendering, rulings, shared_limits, validation
+from runs.doors.admission import rendering, rulings, shared_limits, undo_consent, validation
 from runs.execution import fork_effects, voters
 from runs.execution.context import RunContext
 
@@ -47,7 +48,14 @@ class _Asking:
         self.why = f"{why} {self.why}".strip()
 
 
-def judge(run: RunContext, call: Call, tool: Tool | None, arguments: dict[str, Any]) -> Admission:
+def judge(
+    run: RunContext,
+    call: Call,
+    tool: Tool | None,
+    arguments: dict[str, Any],
+    *,
+    without_preview: bool = False,
+) -> Admission:
     """Apply the rules and every other reason to ask, and write down the exact request."""
     if call.tool == builtin_tools.ASK_NODE:
         asked, why = flow_questions.judge(run, call)
@@ -55,7 +63,10 @@ def judge(run: RunContext, call: Call, tool: Tool | None, arguments: dict[str, A
         _ask_if_votes_lapsed(call, asking)
         return Admission(replace(asked, asks=asking.asks), asking.why or None, related=[])
     effect: e.CallKind = tool.effect if tool and not tool.only_waits else "builtin"
-    ruling = rulings.ruling_on(run, call, arguments, "ask" if effect in e.EFFECTS else "allow")
+    default: Then = "ask" if effect in e.EFFECTS else "allow"
+    ruling = rulings.ruling_on(run, call, arguments, default, without_preview=without_preview)
+    if run.state.setup.replays:
+        return _in_a_backtest(run, call, tool, effect, arguments)
 
     asking = _Asking()
     if ruling.then == "ask":
@@ -66,6 +77,13 @@ def judge(run: RunContext, call: Call, tool: Tool | None, arguments: dict[str, A
         shared_limits.shares_of(run, call)
     related = _ask_about_repeats(run, call, tool, asking)
     _ask_if_votes_lapsed(call, asking)
+    asked_by = list(ruling.rules) if ruling.then == "ask" else []
+    if (
+        run.state.undo
+        and not without_preview
+        and (void := undo_consent.why_void(run, call, asked_by))
+    ):
+        asking.also(e.LAPSED, call.id, void)
     if call.approval.was_undecided:
         asking.also(e.RESTORED, call.id, "It was awaiting approval when the backup was taken.")
     # The event goes into the digest too, so that a card which does not show it approves nothing.
@@ -95,6 +113,21 @@ def judge(run: RunContext, call: Call, tool: Tool | None, arguments: dict[str, A
         allowed_by=ruling.rules if ruling.then == "allow" else {},
     )
     return Admission(admitted, asking.why or None, related)
+
+
+def _in_a_backtest(
+    run: RunContext, call: Call, tool: Tool | None, effect: e.CallKind, arguments: dict[str, Any]
+) -> Admission:
+    """Admit a call that the rules do not deny. It has no request, and nobody is asked."""
+    admitted = e.CallAdmitted(
+        call=call.id,
+        tool_version=run.catalog.digests["tools", call.tool] if tool else "",
+        effect=effect,
+        summary=rendering.summary_of(call, tool, arguments),
+        request={},
+        digest=jsontext.fingerprint(call.tool, call.arguments),
+    )
+    return Admission(admitted, None, related=[])
 
 
 def _ask_if_votes_lapsed(call: Call, asking: _Asking) -> None:

@@ -52,8 +52,10 @@ def ruling_on(
     in_force = run.catalog.rules_for(
         run.state.agents, call.tool, clock.to_datetime(run.writer.now())
     )
-    if without_preview:
-        in_force = [r for r in in_force if "preview" not in expressions.variables(r.when or "true")]
+    # A backtest has no workspace, only the answers of one.
+    lacking = {*["preview"] * without_preview, *["workspace"] * bool(run.state.setup.replays)}
+    if lacking:
+        in_force = [r for r in in_force if not lacking & expressions.variables(r.when or "true")]
     ruling = rules.rule_on(in_force, variable, default, explain)
     if ruling.then == "deny":
         raise Refused(

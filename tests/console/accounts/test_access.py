@@ -31,7 +31,10 @@ PAGES = {
     r"settings.*|suggestions/.*": "A",
     r"inbox/batch.*|.*/decision|halts/.+|runs/.*/(resume|pause|upgrade|review|override|fork)": "AO",
     r"runs/.*/nodes/.*/retry|inbox/.*/revoke|memory/.*/(add|correct|delete)|account/slack": "AO",
-    r"memory.*": "AOM",
+    r"effects/.*|agents/.*/(rollout|backtest.*|sets/delete)|backtests/.*/stop": "AO",
+    r"agents/.*/discard": "A",
+    r"agents/.*/sampling": "AM",
+    r"memory.*|effects.*|agents.*|backtests/.*": "AOM",
     r"runs/.*/follow-up": "AOS",
     r"runs/.*/workspaces/.*": "AOMS",
     r"runs/.*/nodes/.*/approvals": "AOM",
@@ -47,6 +50,8 @@ OPERATIONS = {
     r"run_(start|cancel|message|finish|follow_up)|file_upload": "AOS",
     r"run_(pause|resume|upgrade|review|reauthorize|fork)|call_override|request_decide": "AO",
     r"halt_(create|lift)|node_retry|request_revoke": "AO",
+    r"effect_(review|undo)|undo_plan|backtest_(start|stop)|rollout_set": "AO",
+    r"effect_list|backtest_get|rollout_get": "AOM",
     r"halt_list|note_list|run_(export|replay)": "AOM",
 }
 

@@ -28,9 +28,10 @@ def test_markup_and_control_characters_are_inert_in_every_field(world):
     ids = [str(request.id) for request in Request.objects.all()]
     pages["batch"] = client.get("/inbox/batch", {"id": ids})
     pages["login"] = Client(SERVER_NAME="localhost").get("/login")
-    for path in ("/runs", "/audit", "/inbox", "/dashboard", "/nowhere"):
+    for path in ("/runs", "/audit", "/inbox", "/dashboard", "/effects", "/nowhere"):
         keys = ("q", "agent", "label", "by", "for", "person", "reason", "name", "held_by")
         pages[f"{path} asked"] = client.get(path, dict.fromkeys(keys, MARKUP))
+    pages["undo"] = client.get("/effects/undo?range=7d")
     pages["by label"] = client.get("/dashboard", {"by": MARKUP})
     pages["refused"] = client.post("/settings/users/invite", {"name": MARKUP, "role": "admin"})
     pages["bulk"] = client.post("/runs/bulk", {"action": "resume", "reason": "x", "id": MARKUP})
@@ -57,6 +58,7 @@ def test_no_page_asks_more_of_the_database_as_its_lists_grow(world):
         paths |= {
             path: path for path in ("/account", "/runs/new", "/settings/agents/agent/history")
         }
+        paths |= {path: path for path in ("/effects", "/agents", "/agents/agent")}
         paths |= {"run": f"/runs/{run.id}", "batch": f"/inbox/batch?{ids}"}
         menu = re.findall(r'class="nav" href="(/settings[^"]*)"', client.get("/settings").text)
         counts = {}

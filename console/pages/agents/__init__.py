@@ -1,0 +1,1 @@
+"""An agent's own page, with its draft's backtests and rollout."""

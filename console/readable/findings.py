@@ -1,0 +1,16 @@
+"""The words for what a backtest found, for its page and its command."""
+
+# Each has its words and its tone, in the order in which they matter.
+FINDINGS = {
+    "gone": ("Wrong or declined, and now gone", "good"),
+    "still_there": ("Wrong or declined, and still there", "bad"),
+    "missing": ("Approved or right, and now missing", "bad"),
+    "changed": ("Approved or right, and now changed", "attention"),
+    "new": ("New, and nobody has judged it", "attention"),
+    "moved": ("Never judged, and now changed or missing", "attention"),
+    "ending": ("The run no longer succeeds", "bad"),
+    "unknown": ("Not known, as its case is incomplete", "attention"),
+    "kept": ("Kept as it was", "quiet"),
+}
+# Shown even at zero, because that is news.
+ALWAYS = ("gone", "still_there", "missing", "changed", "new", "kept")

@@ -1,0 +1,1 @@
+"""Proving a draft: backtests on past runs, and the figures of its rollout."""
