@@ -54,7 +54,7 @@ def test_thirty_wrong_refunds_are_undone_and_their_fix_is_published(new_page, sp
     press("demo-returns", "link")
     expect(page.locator("#reviews")).to_contain_text("75% wrong")
     press("Edit", "link")
-    page.get_by_label("Instructions").fill("Refund the return. Refund nothing after 30 days.")
+    page.locator("[name$=instructions]").fill("Refund the return. Refund nothing after 30 days.")
     press("Save as draft")
     press("Backtest…", "link")
     expect(page.locator("#projection")).to_contain_text("40 runs")

@@ -55,7 +55,7 @@ def agent_list(request: HttpRequest, actor: Actor) -> HttpResponse:
     )
     by_agent = {row["agent"]: row for row in figures}
     rows = [
-        {"name": name, "agent": agent, "live": config.live[name], "draft": config.drafts.get(name)}
+        {"name": name, "its": agent, "live": config.live[name], "draft": config.drafts.get(name)}
         | _with_its_share(by_agent.get(name, {}))
         for name, agent in Viewer(actor, config).agents().items()
     ]
@@ -68,6 +68,7 @@ def agent_page(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
     if not (agent := Viewer(actor, config).agents().get(name)):
         raise NotFound("not_found", "There is no such agent, or it is not yours to see.")
     chosen = RunFilter(actor, period, {"agent": name, "only": "sent"})
+    its_runs = RunFilter(actor, chosen={"agent": name}).runs().defer("input_json", "output_json")
     section = "agents" if agent.model else "flows"
     numbered = Definition.objects.filter(section=section, name=name).exclude(body=None)
     by_version = chosen.runs().values("version").annotate(**_FIGURES)
@@ -82,7 +83,7 @@ def agent_page(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
         "figures": _with_its_share(chosen.runs().aggregate(**_FIGURES)),
         "reviews": Reviews.of(actor, period, name, only_real=False),
         "sampled": sampling.percent_of(name),
-        "runs": RunFilter(actor, chosen={"agent": name}).runs().order_by("-created_at")[:SHOWN],
+        "runs": its_runs.exclude(kind="undo").order_by("-created_at")[:SHOWN],
         "versions": [(v, figures.get(v.version)) for v in numbered.order_by("-version")[:SHOWN]],
         "backtests": backtests.backtests_for(actor)
         .filter(agent=name)
