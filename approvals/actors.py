@@ -24,7 +24,7 @@ class Permission(StrEnum):
     MESSAGE = "write to runs"
     CANCEL = "cancel runs"
     DECIDE = "decide requests"
-    RESUME = "pause, resume or move runs"
+    RESUME = "pause, resume, move or backtest runs"
     HALT = "halt"
     LIFT_ANY_HALT = "lift someone else's halt"
     REAUTHORIZE = "raise budgets"

@@ -11,7 +11,7 @@ from approvals.actors import Actor, Permission
 from approvals.errors import NotFound
 from console.api.access import TokenAuth
 from console.api.schemas import Amounts, Authorized, replies
-from runs.actions import backtests
+from runs.actions import backtests, rolling_out
 from runs.config import catalog, drafts
 from runs.config.fields import Strict
 from runs.core.format.budget import Spend, money
@@ -167,7 +167,7 @@ def rollout_get(request: Authorized, name: str) -> RolloutOut:
 )
 def rollout_set(request: Authorized, name: str, body: Body[RolloutIn]) -> RolloutOut:
     """Give the draft a share of new runs. An operator may only stop it."""
-    drafts.rollout_set(request.auth, name, body.percent, body.limits, version=body.version)
+    rolling_out.rollout_set(request.auth, name, body.percent, body.limits, version=body.version)
     return RolloutOut.of(request.auth, name)
 
 

@@ -21,6 +21,9 @@ class Done:
 
 def next_turn(body: Json) -> Turn:
     """Return the scripted reply to a request, from its task and the results so far."""
+    if [tool.get("name") for tool in body.get("tools", [])] == ["verdict"]:
+        reason = "The scripted model cannot read a rubric, and passes everything."
+        return Turn([tool_use("verdict", {"reason": reason, "passed": True})])
     task, done = _task(body), _calls_so_far(body)
     if "unit_cents" in task:
         return _quote(task)

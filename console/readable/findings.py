@@ -9,7 +9,7 @@ FINDINGS = {
     "new": ("New, and nobody has judged it", "attention"),
     "moved": ("Never judged, and now changed or missing", "attention"),
     "ending": ("The run no longer succeeds", "bad"),
-    "unknown": ("Not known, as its case is incomplete", "attention"),
+    "unknown": ("Not known, as it did not get that far", "attention"),
     "kept": ("Kept as it was", "quiet"),
 }
 # Shown even at zero, because that is news.

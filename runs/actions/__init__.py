@@ -23,6 +23,7 @@ from runs.actions.following import run_follow_up
 from runs.actions.forking import run_fork
 from runs.actions.halting import NewHalt, halt_create, halt_lift
 from runs.actions.note_keeping import note_add, note_correct, note_delete, notes_for
+from runs.actions.rolling_out import rollout_set
 from runs.actions.steering import (
     call_override,
     node_retry,
@@ -44,7 +45,7 @@ from runs.config.changes import (
 )
 from runs.config.document import Document
 from runs.config.document import parse as config_parse
-from runs.config.drafts import RolloutLimits, draft_discard, draft_save, drafts_apply, rollout_set
+from runs.config.drafts import RolloutLimits, draft_discard, draft_save, drafts_apply
 from runs.config.fields import Limits
 from runs.effects.listing import EffectFilter, effects_for
 from runs.effects.sampling import sampling_set

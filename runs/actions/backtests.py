@@ -3,7 +3,8 @@
 import re
 import uuid
 from collections.abc import Collection
-from decimal import ROUND_UP, Decimal
+from decimal import ROUND_DOWN, ROUND_UP, Decimal
+from functools import partial
 from typing import Annotated, Any
 
 from django.db import transaction
@@ -14,12 +15,13 @@ from approvals.actors import Actor, Permission
 from approvals.errors import Conflict, Invalid, NotFound
 from runs import access
 from runs.config import catalog, drafts, prompts, versions
-from runs.config.catalog import Version
+from runs.config.catalog import Catalog, Version
 from runs.config.fields import NAME_PATTERN, NAME_RULE, Limits, Strict, Text
-from runs.core.format.budget import MILLION, Spend
+from runs.core.format.budget import MILLION, Spend, dollars
 from runs.core.format.status import ENDED
 from runs.core.values.sentences import counted, shorten
 from runs.launch import starting
+from runs.limits import pools
 from runs.models import Backtest, BacktestCase, Run, SavedRun
 from runs.proving import backtesting
 from runs.reports import audit
@@ -51,14 +53,16 @@ def backtest_start(actor: Actor, new: NewBacktest) -> Backtest:
     actor.require(Permission.RESUME)
     starting.agent_for(actor, new.agent)
     config = catalog.current()
-    tried = [drafts.draft_of(config, new.agent), *[config.live[new.agent]] * new.with_live]
-    for problem in drafts.problems_of(config, new.agent):
-        raise Conflict("outdated_draft", f"The draft no longer fits the configuration: {problem}")
+    tried = [drafts.usable_draft(config, new.agent), *[config.live[new.agent]] * new.with_live]
     saved = set_runs(actor, new.agent, new.set).values_list("id", flat=True) if new.set else ()
     sources = _past_runs(actor, new.agent, [*new.runs, *saved])
     projected = projected_cost(sources, tried)
-    budget = {"cost": str(default_budget(projected))} | new.budget.named()
+    budget = {"cost": str(default_budget(new.agent, projected))} | new.budget.named()
     budget.pop("effects", None)
+    for pool, most in _spare_in_pools(new.agent).items():
+        if Decimal(str(budget["cost"])) > most or not most:
+            half = f"A backtest may take half of what is left in the pool {pool}: {dollars(most)}."
+            raise Conflict("pool", f"{half} Lower its budget, or raise the pool's limit.")
     backtest = Backtest.objects.create(
         id=uuid.uuid4(),
         agent=new.agent,
@@ -129,9 +133,35 @@ def projected_cost(sources: list[Run], tried: list[Version]) -> Decimal:
     return round(total, 8)
 
 
-def default_budget(projected: Decimal) -> Decimal:
+def default_budget(agent: str, projected: Decimal) -> Decimal:
     """A model call reserves its worst case, so even the last case needs more than it will cost."""
-    return (2 * projected + 1).quantize(Decimal("0.01"), ROUND_UP)
+    ample = (2 * projected + 1).quantize(Decimal("0.01"), ROUND_UP)
+    return min([ample, *_spare_in_pools(agent).values()])
+
+
+def _spare_in_pools(agent: str) -> dict[str, Decimal]:
+    """Return what a backtest may take from each pool of cost, so that live runs keep the rest."""
+    config, spare = catalog.current(), {}
+    running = list(Backtest.objects.filter(state=Backtest.State.RUNNING))
+    for pool in pools.Pool.all(config):
+        draws_on_it = partial(_draws_on, config, pool)
+        if pool.config.cost is not None and draws_on_it(agent):
+            others = (each for each in running if draws_on_it(each.agent))
+            held = sum(
+                Decimal(str(x.budget["cost"])) - Spend.from_json(x.spent).cost for x in others
+            )
+            half = max(Decimal(0), pools.left(pool.share(Decimal(0))) - held) / 2
+            spare[pool.name] = half.quantize(Decimal("0.0001"), ROUND_DOWN)
+    return spare
+
+
+def _draws_on(config: Catalog, pool: pools.Pool, agent: str) -> bool:
+    """Whether a pool covers an agent, or any that it or its draft can reach by delegating."""
+    draft = config.drafts.get(agent)
+    reached = [agent, *(draft.agent.delegates if draft else ())]
+    for name in reached:
+        reached += [each for each in config.any_agent[name].delegates if each not in reached]
+    return any(map(pool.config.covers_agent, reached))
 
 
 @transaction.atomic

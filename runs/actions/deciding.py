@@ -177,7 +177,7 @@ def _edit_and_approve(
     now, electorate = clock.to_datetime(writer.now()), voters.of(request, actor)
     edit = voting.request_edit(request, actor, decision, now, electorate)
     if not writer.state.call(request.part).is_editable:
-        message = "A look-up, or a call that has been sent before, cannot be edited. Decline it."
+        message = "A look-up, an undo, or a call that was sent before cannot be edited. Decline it."
         raise Invalid("not_editable", message)
     writer.add(e.RequestVoted(**_entry_fields(request, edit)))
     run_audit.of_vote(request, edit)

@@ -8,7 +8,7 @@ from django.db import transaction
 from approvals.actors import Actor, Permission
 from approvals.errors import Conflict, Invalid, Refusal
 from runs import access, journal
-from runs.config import catalog, prompts, versions
+from runs.config import catalog, drafts, prompts
 from runs.core.conversation.transcript import without_thinking
 from runs.core.decide import interruptions
 from runs.core.format import entries as e
@@ -52,7 +52,9 @@ def run_fork(
         seq = _last_entry_before(origin.id, step)
         at_that_step = replay.version_at(origin.id, seq)
         version, prompt = at_that_step.agent_version, at_that_step.prompt
-        if not (upgrade or dry_run or origin.dry_run) and _is_held_back(origin.agent, version):
+        if not (upgrade or dry_run or origin.dry_run) and drafts.is_held_back(
+            origin.agent, version
+        ):
             why = "This run was on a draft that gets no real runs now."
             raise Conflict("wrong_state", f"{why} Fork it as a dry run, or on the current version.")
         if upgrade:
@@ -108,13 +110,6 @@ def why_not_fork(run_id: uuid.UUID, state: State, step: int, *, upgrade: bool) -
     if agent.model not in config.document.models:
         return Conflict("wrong_state", "Its model was deleted. Fork it on the current version.")
     return None
-
-
-def _is_held_back(agent: str, digest: str) -> bool:
-    """Whether this version is a draft that was never published, and is not rolling out."""
-    draft = catalog.current().drafts.get(agent)
-    is_rolling = draft and draft.percent and draft.digest == digest
-    return not (is_rolling or versions.of("agents", agent).filter(body=digest).exists())
 
 
 def _last_entry_before(run_id: uuid.UUID, step: int) -> int:

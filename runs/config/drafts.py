@@ -15,6 +15,7 @@ from runs.config.document import Document, as_data, parse
 from runs.config.fields import Count, Strict
 from runs.config.problems import InvalidDocument, Problem
 from runs.core.values import jsontext
+from runs.core.values.sentences import counted
 from runs.models import AgentDraft, Blob, Definition, Revision
 from runs.reports import audit
 from runs.system import clock, live_hints
@@ -33,6 +34,13 @@ class RolloutLimits(Strict):
     cost_percent: Annotated[Count, Field(ge=100, le=100_000)] = Field(
         default=200, description="What a run may cost, in percent of the live version's."
     )
+
+    def __str__(self) -> str:
+        return (
+            f"It stops by itself at {counted(self.wrong_effects, 'wrong effect')}, or once its "
+            f"failures, declines or edits are clearly over {self.points} percentage points more "
+            f"than the live version's, or its cost clearly over {self.cost_percent}% of that one's."
+        )
 
 
 @transaction.atomic
@@ -62,7 +70,11 @@ def draft_save(actor: Actor, name: str, data: Any, *, based_on: int) -> None:
     actor.require(Permission.CONFIGURE)
     document, config = parse({"agents": {name: data}}), catalog.locked()
     draft = config.drafts.get(name)
-    if draft and draft.number != based_on:
+    if draft and (live := config.live[name].number) > draft.number:
+        if based_on != live:
+            message = f"Nothing was saved: the live version {live} is newer than this draft."
+            raise Conflict("edited_meanwhile", f"{message} Look at its changes first.")
+    elif draft and draft.number != based_on:
         message = f"Nothing was saved: {name} already has another draft, version {draft.number}."
         raise Conflict("edited_meanwhile", f"{message} Edit that one, or discard it first.")
     if not draft:
@@ -79,19 +91,10 @@ def draft_discard(actor: Actor, name: str, *, version: int | None = None) -> Non
     _record(actor.name, name, f"Discarded the draft of {name}, version {draft.number}")
 
 
-@transaction.atomic
-def rollout_set(
-    actor: Actor,
-    name: str,
-    percent: int,
-    limits: RolloutLimits | None = None,
-    *,
-    version: int | None = None,
+def give_share(
+    actor: Actor, name: str, percent: int, limits: RolloutLimits | None, version: int | None
 ) -> None:
-    """Give an agent's draft a share of its new runs. 100 publishes the draft, and 0 stops it.
-
-    Whoever may halt may stop it. With `version`, raises `Conflict` if the draft is another now.
-    """
+    """Set a draft's share of new runs, or publish it at 100. The caller is in a transaction."""
     actor.require(Permission.CONFIGURE if percent else Permission.HALT)
     if not 0 <= percent <= 100:
         raise Invalid("invalid", "A rollout's share is a whole number from 0 to 100.")
@@ -106,12 +109,12 @@ def rollout_set(
     if percent == 100:
         return _publish(actor, name, draft)
     row = AgentDraft.objects.get(agent=name)
-    if not row.percent:
-        row.since, row.until, row.stopped_because = clock.moment(), None, ""
+    # What the same draft did before a stop still counts.
+    row.since, row.until, row.stopped_because = row.since or clock.moment(), None, ""
     row.percent, row.limits = percent, (limits or RolloutLimits(**row.limits)).model_dump()
     row.save()
     given = f"Gave {percent}% of the new runs of {name} to its draft, version {draft.number}"
-    return _record(actor.name, name, given, f"Its limits: {jsontext.dumps(row.limits)}")
+    return _record(actor.name, name, given, str(RolloutLimits(**row.limits)))
 
 
 def end_rollout(by: str, name: str, why: str) -> None:
@@ -132,6 +135,23 @@ def draft_of(config: Catalog, name: str, version: int | None = None) -> Version:
     return draft
 
 
+def usable_draft(config: Catalog, name: str) -> Version:
+    """Return an agent's draft for a dry run. Raises `Conflict` unless it has one that fits."""
+    draft = draft_of(config, name)
+    for problem in problems_of(config, name):
+        raise Conflict("outdated_draft", f"The draft no longer fits the configuration: {problem}")
+    return draft
+
+
+def is_held_back(agent: str, digest: str) -> bool:
+    """Whether this version is a draft that was never published, and is not rolling out."""
+    draft = catalog.current().drafts.get(agent)
+    if draft and draft.percent and draft.digest == digest:
+        return False
+    stored = Definition.objects.filter(section="agents", name=agent, body=digest)
+    return set(stored.values_list("is_draft", flat=True)) == {True}
+
+
 def why_it_cannot_go_live(config: Catalog, name: str) -> str:
     """Return why an agent's draft must be saved again before it gets real runs, or ""."""
     if (live := config.live[name].number) > config.drafts[name].number:
@@ -150,7 +170,13 @@ def problems_of(config: Catalog, name: str, among: Document | None = None) -> li
 
 def _problems(config: Catalog, name: str, agent: AgentConfig, among: Document) -> list[Problem]:
     whole = Document.model_construct(None, agents={name: agent}).merged_into(among)
-    return list(references.broken(whole, config.encrypted_secrets))
+    problems = list(references.broken(whole, config.encrypted_secrets))
+    # Who sees a run depends on its agent alone, so a draft's own groups would protect nothing.
+    live = among.agents.get(name)
+    if live and not (live.is_as_private_as(agent) and agent.is_as_private_as(live)):
+        why = "must be those of the live version; change them there first"
+        problems.append(Problem(("agents", name, "groups"), why))
+    return problems
 
 
 def _is_a_change(config: Catalog, name: str, agent: AgentConfig, *, is_alone: bool) -> bool:

@@ -48,6 +48,19 @@ def judge(run: RunContext, attempt: Attempt, response: Response) -> e.CallReceip
         wanted = response.files[: None if run.state.is_polling else attachments.MOST_FILES]
         kept = tuple(persistently(partial(files.keep, *file)) for file in wanted)
         text = _text_for_model(run, attempt, response, kept)
+    if (
+        run.state.undo
+        and call.is_effect
+        and (flaw or in_doubt or (call.attempts.doubts and not is_ok))
+    ):
+        # An undo has no model that could check whether it acted, so a look-up or a person must say.
+        return e.CallFailed(
+            **ids,
+            detail=f"The answer {flaw}." if flaw else result_checks.trouble(response),
+            may_have_acted=bool(flaw or in_doubt),
+            retry_at=run.writer.now(),
+            output=keep(body) if body.strip() else None,
+        )
     return e.CallReceipt(
         **ids,
         ok=is_ok,

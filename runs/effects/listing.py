@@ -40,8 +40,9 @@ SELECT tool, count(*), count(*) FILTER (WHERE is_undone) FROM ({chosen}) AS effe
 GROUP BY tool ORDER BY 2 DESC, 1
 """
 _SUMS = """
-SELECT tool, key, coalesce(arguments ->> 'currency', ''), sum(value::numeric)
-FROM (SELECT tool, nullif(arguments_json, '')::jsonb AS arguments FROM ({chosen}) AS e) AS effect,
+SELECT tool, key, coalesce(arguments ->> 'currency', ''), sum(value::numeric),
+    coalesce(sum(value::numeric) FILTER (WHERE NOT is_undone), 0)
+FROM (SELECT *, nullif(arguments_json, '')::jsonb AS arguments FROM ({chosen}) AS e) AS effect,
     jsonb_each(arguments)
 WHERE jsonb_typeof(value) = 'number' GROUP BY 1, 2, 3 ORDER BY 1, 2, 3
 """
@@ -75,7 +76,8 @@ class Total:
     tool: str
     count: int
     undone: int
-    sums: list[tuple[str, str, Decimal]]
+    # The argument, its currency, its sum, and its sum without the effects that are undone.
+    sums: list[tuple[str, str, Decimal, Decimal]]
 
 
 def effects_for(actor: Actor, chosen: EffectFilter | None = None) -> QuerySet[Activity]:
@@ -118,9 +120,9 @@ def totals(effects: QuerySet[Activity]) -> list[Total]:
         cursor.execute(_TOTALS.format(chosen=chosen), values)
         found = {tool: Total(tool, count, undone, []) for tool, count, undone in cursor.fetchall()}
         cursor.execute(_SUMS.format(chosen=chosen), values)
-        for tool, argument, currency, amount in cursor.fetchall():
+        for tool, argument, currency, amount, net in cursor.fetchall():
             if tool in found and not _NO_AMOUNT.search(argument):
-                found[tool].sums.append((argument, currency, amount))
+                found[tool].sums.append((argument, currency, amount, net))
     return list(found.values())
 
 
@@ -144,6 +146,12 @@ def result_in(
     return jsontext.value_of(text)
 
 
+def argument_in(test: str) -> str:
+    """Return the name of the argument that a valid test such as `address.city = Bonn` reads."""
+    found = _COMPARISON.fullmatch(test)
+    return found[1].removeprefix("args.").partition(".")[0] if found else ""
+
+
 def _was_asked_by(rule: str) -> RawSQL:
     asked = """EXISTS (SELECT FROM approvals_request AS asked
         WHERE asked.subject = runs_activity.run_id AND asked.part = runs_activity.subject
@@ -153,7 +161,7 @@ def _was_asked_by(rule: str) -> RawSQL:
 
 def _argument_test(text: str) -> RawSQL:
     """Return the condition for a text such as `cents > 5000`. Raises `Invalid`."""
-    if not (found := _COMPARISON.fullmatch(text)):
+    if not (found := _COMPARISON.fullmatch(text)) or found[3].startswith(("<", ">", "=")):
         how = "Write it as order = 1042, cents > 5000 or reason ~ late."
         raise Invalid("invalid", f"“{shorten(text, 80)}” compares nothing. {how}")
     name, operator, value = found[1].removeprefix("args."), found[2], found[3].strip("'\"")

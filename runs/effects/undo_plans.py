@@ -30,7 +30,6 @@ _AN_ERROR = "The service answered it with an error. If it acted all the same, un
 _BY_ITS_UNDO = {
     "open": "It is being undone.",
     "done": "It is already undone.",
-    "unknown": "Its undo got an error, but may have happened. Check that at the service.",
 }
 
 
@@ -77,7 +76,7 @@ class Plan:
         """What changes if any of the calls does, whatever their order."""
         steps = (row.step for row in self.rows if row.step)
         return jsontext.digest(
-            jsontext.dumps(sorted([s.key, s.shown_as, s.arguments] for s in steps))
+            jsontext.dumps(sorted([s.key, s.shown_as, s.arguments, *s.asked] for s in steps))
         )
 
 
@@ -196,11 +195,13 @@ def _foreseen(actor: Actor, run: Run, rows: list[Row]) -> tuple[Part, list[Row]]
         step = row.step
         context.writer.add(proposal(step, 0))
         try:
-            summary, request, caveat = admission.foresee(context, context.state.calls[0])
+            admitted, caveat = admission.foresee(context, context.state.calls[0])
         except admission.Refused as refusal:
             refused.append(Row(row.effect, refusal.for_people))
         else:
-            step = replace(step, shown_as=undo_consent.shown_as(context, step.tool))
+            shown_as = undo_consent.shown_as(context, step.tool)
+            step = replace(step, shown_as=shown_as, asked=tuple(sorted(admitted.asks)))
+            summary, request = admitted.summary, admitted.request
             kept.append(replace(row, step=step, summary=summary, request=request, caveat=caveat))
     return Part(_id_for((kept or rows)[0]), run, kept), refused
 

@@ -74,8 +74,7 @@ def _take_its_turn(writer: journal.JournalWriter) -> None:
 
 
 def _give_up(writer: journal.JournalWriter, row: Undo, step: e.UndoStep, past: Past | None) -> None:
-    row.state = Undo.State.UNKNOWN if past and past.outcome == "unknown" else Undo.State.FAILED
-    row.detail = writer.state.detail
+    row.state, row.detail = Undo.State.FAILED, writer.state.detail
     if past and writer.state.status is Status.FAILED:
         kinds, mention = [e.CallReceipt, e.CallResolved], f'"call":"{row.call}"'
         ending = journal.read(writer.run_id, kinds=kinds, mentioning=mention)[-1].entry

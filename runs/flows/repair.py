@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from approvals.errors import Conflict
 from runs import journal
-from runs.config import catalog
+from runs.config import catalog, drafts
 from runs.core.decide import flow_moves, interruptions
 from runs.core.format import entries as e
 from runs.core.format.flow_graph import Vertex
@@ -84,7 +84,12 @@ def _resume_next(parent: journal.JournalWriter, name: str) -> bool:
 
 
 def lost_definition(runs: parent_child.LockedTree) -> Conflict | None:
-    """Return a refusal if the agent or model of this run, or of a run below it, was deleted."""
+    """Return a refusal if the agent or model of this run, or of a run below it, was deleted.
+
+    A draft that gets no real runs any more counts as lost too.
+    """
+    if refusal := _on_a_stopped_draft(runs.writer.state):
+        return refusal
     deleted_models = catalog.current().deleted.models
     for state in (writer.state for writer in (runs.writer, *runs.below)):
         if refusal := lost_agent(state):
@@ -93,6 +98,15 @@ def lost_definition(runs: parent_child.LockedTree) -> Conflict | None:
             message = f"Its model {model} was deleted. Move it to its agent's current version."
             return Conflict("wrong_state", message)
     return None
+
+
+def _on_a_stopped_draft(state: State) -> Conflict | None:
+    """Return a refusal if a resume would give real work to a draft that gets none now."""
+    has_ended = state.status in (Status.FAILED, Status.CANCELLED) and not state.setup.is_dry_run
+    if not (has_ended and drafts.is_held_back(state.agent, state.setup.agent_version)):
+        return None
+    why = "This run is on a draft that gets no real runs now."
+    return Conflict("wrong_state", f"{why} Move it to its agent's current version.")
 
 
 def lost_agent(state: State) -> Conflict | None:

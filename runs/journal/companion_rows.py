@@ -3,6 +3,8 @@
 import uuid
 from collections.abc import Callable
 
+from django.db.models.functions import Coalesce
+
 from approvals import signing
 from runs.core.format import entries as e
 from runs.core.format.status import ENDED, STOPPED, Status
@@ -80,7 +82,8 @@ def _other_writes(writer: JournalWriter) -> None:
 def _version(writer: JournalWriter) -> None:
     for _, _, entry in writer.records:
         if isinstance(entry, e.RunUpgraded):
-            Run.objects.filter(id=writer.run_id).update(version=entry.version)
+            moved = Run.objects.filter(id=writer.run_id).exclude(version=entry.version)
+            moved.update(version=entry.version, first_version=Coalesce("first_version", "version"))
 
 
 def _spend_of_children(writer: JournalWriter) -> None:

@@ -254,7 +254,7 @@ def _version_for(config: catalog.Catalog, new: NewRun, columns: dict[str, Any]) 
     if new.draft and not new.dry_run:
         raise Invalid("invalid", "A draft is tried with a dry run. A rollout gives it real runs.")
     if new.draft:
-        return drafts.draft_of(config, new.agent)
+        return drafts.usable_draft(config, new.agent)
     thread = "" if columns.get("thread") == SHARED_THREAD else columns.get("thread")
     key, follows = thread or columns.get("idempotency_key") or ids.new(), columns.get("follows")
     return version_choice.for_a_run(

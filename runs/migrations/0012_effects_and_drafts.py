@@ -51,6 +51,11 @@ class Migration(migrations.Migration):
             name="version",
             field=models.IntegerField(null=True),
         ),
+        migrations.AddField(
+            model_name="run",
+            name="first_version",
+            field=models.IntegerField(null=True),
+        ),
         migrations.AlterField(
             model_name="run",
             name="kind",
@@ -160,7 +165,6 @@ class Migration(migrations.Migration):
                             ("open", "Open"),
                             ("done", "Done"),
                             ("failed", "Failed"),
-                            ("unknown", "Unknown"),
                         ],
                         default="open",
                     ),

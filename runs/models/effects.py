@@ -26,8 +26,6 @@ class Undo(models.Model):
         OPEN = "open"
         DONE = "done"
         FAILED = "failed"
-        # The service answered with an error, but may have acted first.
-        UNKNOWN = "unknown"
 
     effect = models.OneToOneField(Activity, models.DO_NOTHING, primary_key=True)
     # Not a foreign key: the effect stays undone when that run is purged.

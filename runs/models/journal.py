@@ -47,6 +47,8 @@ class Run(models.Model):
     agent = models.TextField()
     # The number of its agent's version. A try and an undo have none.
     version = models.IntegerField(null=True)
+    # The version on which it started, if it has been moved to another.
+    first_version = models.IntegerField(null=True)
     # The backtest that it belongs to.
     backtest = models.UUIDField(null=True)
     model_label = models.TextField(default="")

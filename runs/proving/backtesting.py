@@ -10,6 +10,7 @@ from django.db import transaction
 from runs.config import versions
 from runs.core.decide import interruptions
 from runs.core.format.budget import DIMENSIONS, Spend, describe
+from runs.core.format.reasons import Reason
 from runs.core.format.status import ENDED
 from runs.core.state import child_budgets
 from runs.execution import parent_child, tree_calls
@@ -35,6 +36,8 @@ def advance(backtest_id: uuid.UUID) -> None:
         return
     before = (backtest.spent, backtest.detail, backtest.state)
     open_runs = [run for run in _open_runs(backtest) if not _take_in(backtest, run)]
+    if not backtest.detail and Run.objects.filter(root__in=open_runs, reason=Reason.POOL).exists():
+        backtest.detail = "A pool of cost ran out, and its next room is for the live runs."
     if not backtest.detail:
         open_runs += _start_more(backtest, open_runs)
     for run in open_runs if backtest.detail else ():

@@ -1,6 +1,7 @@
 """Starting the run of one case of a backtest, and comparing it with its past run."""
 
 import uuid
+from collections import Counter
 from dataclasses import replace
 from decimal import Decimal
 
@@ -69,13 +70,15 @@ def start(backtest: Backtest, source: Run, number: int, budget: Spend) -> uuid.U
 def compare(source: Run, run: Run) -> Comparison:
     """Return what a case's run, which has ended, did beside what its past run did."""
     (before, recorded), (after, replayed) = _side(source), _side(run)
-    return Comparison(before, after, _gap(run, recorded, replayed))
+    gap = _gap(run, recorded, replayed) or _out_of_reach(run, before, after, replayed)
+    return Comparison(before, after, gap)
 
 
 def _side(top: Run) -> tuple[Side, dict[Run, Recording]]:
     tree = Run.objects.filter(id__in=tree_calls.with_below(top.id)).order_by("created_at")
+    tree = tree.only("agent", "spent", "state", "reason")
     recordings, effects, spent = {}, [], Spend()
-    for run in tree.only("agent", "spent", "state", "reason"):
+    for run in tree:
         recordings[run] = recording = Recording()
         recording.add(str(run.id), (record.entry for record in journal.read(run.id)))
         spent += Spend.from_json(run.spent)
@@ -84,7 +87,9 @@ def _side(top: Run) -> tuple[Side, dict[Run, Recording]]:
             for each in recording.calls
             if each.is_an_attempted_effect
         ]
-    return Side(top.state, top.detail, spent.steps, spent.cost, tuple(effects)), recordings
+    broke_off = any(r.state != Status.SUCCEEDED and r.reason != Reason.IMPOSSIBLE for r in tree)
+    side = Side(top.state, top.detail, spent.steps, spent.cost, tuple(effects), broke_off)
+    return side, recordings
 
 
 def _gap(top: Run, recorded: dict[Run, Recording], replayed: dict[Run, Recording]) -> str:
@@ -99,4 +104,23 @@ def _gap(top: Run, recorded: dict[Run, Recording], replayed: dict[Run, Recording
     had = next(iter(recorded.values())).news
     if len(replayed[top].news) < len(had):
         return "It ended before a message or an event that the past run got."
+    return ""
+
+
+def _out_of_reach(top: Run, before: Side, after: Side, replayed: dict[Run, Recording]) -> str:
+    """Return why a past effect may be absent through no merit of the version, if one may.
+
+    After a bad night its tool is often disabled or denied, and that will be taken back.
+    """
+    fewer = Counter((x.agent, x.tool) for x in before.effects)
+    fewer -= Counter((x.agent, x.tool) for x in after.effects)
+    config, audience = catalog.current(), Audience(top.agent)
+    for run, recording in replayed.items():
+        agent = catalog.agent_version(journal.opening(run.id).agent_version)
+        for tool in (tool for name, tool in fewer if name == run.agent and agent.grants(tool)):
+            what = tool if audience.may_see(run.agent) else "a tool below it"
+            if tool not in config.tools or not config.tools[tool].enabled:
+                return f"It could not call {what}, which is disabled or deleted."
+            if any(call.tool == tool and call.was_refused for call in recording.calls):
+                return f"It still tried {what}, which today's rules or schema refused."
     return ""

@@ -57,7 +57,11 @@ class VersionReport:
     @property
     def is_clean(self) -> bool:
         """Whether every case is complete, and nothing differs but that bad effects are gone."""
-        return not any(case.is_troubling for case in self.cases)
+        return not self.troubling
+
+    @property
+    def troubling(self) -> list[CaseReport]:
+        return [case for case in self.cases if case.is_troubling]
 
     @property
     def sums(self) -> list[tuple[int, int, Decimal]]:

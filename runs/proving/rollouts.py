@@ -1,22 +1,53 @@
 """Comparing a draft with the live version on real runs, and stopping it past its limits."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 
-from django.db import transaction
-from django.db.models import Avg, Count, Exists, OuterRef, Q, QuerySet, StdDev
+from django.db import connection, transaction
+from django.db.models import QuerySet
+from django.db.models.functions import Coalesce
 
 from runs.config import catalog, drafts
 from runs.core.format.budget import dollars
-from runs.core.format.status import ENDED, Status
 from runs.core.values import intervals
 from runs.core.values.intervals import Estimate
 from runs.core.values.sentences import counted
 from runs.limits import notices
-from runs.models import Activity, AgentDraft, Review, Run
+from runs.models import AgentDraft, Run
+from runs.system import clock
 
 # Fewer bad runs than this stop nothing, whatever their share.
 FEWEST = 3
+# A run counts with the runs below it. One that is stuck or out of budget has not succeeded so far,
+# and neither has one that people moved to another version.
+_FIGURES = """
+WITH RECURSIVE family (top, id) AS (
+    SELECT id, id FROM ({chosen}) AS chosen
+    UNION ALL SELECT top, run.id FROM family JOIN runs_run AS run ON run.parent_id = family.id
+), judged AS (
+    SELECT top AS id,
+        bool_or(kind = 'decision' AND outcome IN ('approve', 'decline', 'revoke', 'edit')) decided,
+        bool_or(kind = 'decision' AND outcome IN ('decline', 'revoke')) AS declined,
+        bool_or(kind = 'decision' AND outcome = 'edit') AS edited,
+        count(verdict) AS reviews, count(*) FILTER (WHERE verdict = 'wrong') AS wrong
+    FROM family JOIN runs_activity AS line ON line.run_id = family.id AND tool <> ''
+    LEFT JOIN runs_review ON effect_id = line.id AND (top <> family.id OR line.version = %s)
+    GROUP BY top
+), run AS (
+    SELECT judged.*, cost + coalesce((spent_below ->> 'cost')::numeric, 0) AS cost,
+        state = 'succeeded' AND first_version IS NULL AS succeeded,
+        state IN ('succeeded', 'failed', 'cancelled') OR state = 'exhausted' AND reason <> 'pool'
+            OR reason = 'stuck' OR first_version IS NOT NULL AS ended
+    FROM family JOIN runs_run USING (id) LEFT JOIN judged USING (id) WHERE top = id
+)
+SELECT coalesce(avg(cost) FILTER (WHERE ended), 0),
+    coalesce(stddev_samp(cost) FILTER (WHERE ended), 0),
+    count(*), count(*) FILTER (WHERE ended), count(*) FILTER (WHERE succeeded),
+    count(*) FILTER (WHERE decided), count(*) FILTER (WHERE declined),
+    count(*) FILTER (WHERE edited), count(*) FILTER (WHERE reviews > 0),
+    count(*) FILTER (WHERE wrong > 0), coalesce(sum(wrong), 0)::int
+FROM run
+"""
 
 
 @dataclass(frozen=True)
@@ -37,7 +68,7 @@ class Figures:
     reviewed: int
     with_wrong: int
     wrong_effects: int
-    cost: Estimate | None
+    cost: Estimate | None = None
 
     @property
     def counts(self) -> dict[str, tuple[int, int]]:
@@ -64,42 +95,28 @@ def compare(draft: AgentDraft) -> tuple[Figures, Figures] | None:
 def stop_those_past_limits() -> None:
     """Stop each rollout that is past one of its limits, and say so in the inbox."""
     for draft in AgentDraft.objects.filter(percent__gt=0).select_related("definition"):
-        if (both := compare(draft)) and (
-            why := _breach(*both, drafts.RolloutLimits(**draft.limits))
-        ):
+        if why := breach_of(draft):
             _stop(draft, why)
 
 
+def breach_of(draft: AgentDraft) -> str:
+    """Return which of its limits a draft is past, or ""."""
+    both = compare(draft)
+    return _breach(*both, drafts.RolloutLimits(**draft.limits)) if both else ""
+
+
 def _figures(during: QuerySet[Run], version: int) -> Figures:
-    runs = during.filter(version=version)
-
-    def voted(*verdicts: str) -> Q:
-        votes = Activity.objects.filter(run=OuterRef("id"), kind="decision", outcome__in=verdicts)
-        return Q(Exists(votes.exclude(tool="")))
-
-    reviews, ended = Review.objects.filter(effect__run=OuterRef("id")), Q(state__in=ENDED)
-    counts = {
-        "runs": Q(),
-        "ended": ended,
-        "succeeded": Q(state=Status.SUCCEEDED),
-        "decided": voted("approve", "decline", "revoke", "edit"),
-        "declined": voted("decline", "revoke"),
-        "edited": voted("edit"),
-        "reviewed": Q(Exists(reviews)),
-        "with_wrong": Q(Exists(reviews.filter(verdict="wrong"))),
-    }
-    found = runs.aggregate(
-        mean=Avg("cost", filter=ended, default=0),
-        deviation=StdDev("cost", sample=True, filter=ended, default=0),
-        **{name: Count("id", filter=which) for name, which in counts.items()},
-    )
-    cost = intervals.mean(float(found.pop("mean")), float(found.pop("deviation")), found["ended"])
-    wrong = Review.objects.filter(verdict="wrong", effect__run__in=runs.values("id")).count()
-    return Figures(version, wrong_effects=wrong, cost=cost, **found)
+    runs = during.alias(started_on=Coalesce("first_version", "version")).filter(started_on=version)
+    chosen, values = runs.values("id").order_by().query.sql_with_params()
+    with connection.cursor() as cursor:
+        cursor.execute(_FIGURES.format(chosen=chosen), [*values, version])
+        mean, deviation, *counts = cursor.fetchone()
+    figures = Figures(version, *counts)
+    return replace(figures, cost=intervals.mean(float(mean), float(deviation), figures.ended))
 
 
 def _breach(live: Figures, draft: Figures, limits: drafts.RolloutLimits) -> str:
-    """Return which limit the draft is past, if any. A share counts at its interval's kinder end."""
+    """A share counts at the kinder end of its interval."""
     if draft.wrong_effects >= limits.wrong_effects:
         return f"People marked {counted(draft.wrong_effects, 'effect')} of the draft as wrong."
     for what, (bad, whole), (usually_bad, of) in zip(
@@ -136,7 +153,7 @@ def _stop(draft: AgentDraft, why: str) -> None:
     notices.raise_once(
         "alert",
         f"rollout {draft.agent}",
-        draft.since,
+        clock.moment(),
         summary,
         error=f"{why} {then}",
         agent=draft.agent,

@@ -5,8 +5,16 @@ import json
 from approvals.actors import Role
 from console.accounts import tokens, users
 from console.models import User
-from runs.actions import afterwards, backtests, following, halting, note_keeping, steering
-from runs.config import changes, drafts
+from runs.actions import (
+    afterwards,
+    backtests,
+    following,
+    halting,
+    note_keeping,
+    rolling_out,
+    steering,
+)
+from runs.config import changes
 from runs.doors import servers
 from runs.effects import sampling
 from runs.journal import files
@@ -128,7 +136,7 @@ def add_the_morning_after(world, text):
     plays(calls(("post", {"text": f"{text}!"}), ("read", {"item": text})))
     backtests.set_add(OPERATOR, "poster", "golden", [run.id])
     effects.backtest(world, run, with_live=True)
-    drafts.rollout_set(ADMIN, "poster", 10)
+    rolling_out.rollout_set(ADMIN, "poster", 10)
 
 
 def add_runs(world, text, **fields):

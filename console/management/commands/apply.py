@@ -68,11 +68,14 @@ class Command(LoopwardenCommand):
             if section != "agents" and not (stored and _is_as_stored(definition, stored)):
                 why = "Only agents have drafts"
                 self.stdout.write(f"Warning: {why}, so {section}.{name} is not applied.")
+        rolling = {name for name, draft in catalog.current().drafts.items() if draft.percent}
         with self._file.locating_problems():
             names = drafts.drafts_apply(self.actor, document, dry_run=dry_run)
         for name in names:
             sides = as_data(live.agents[name]), as_data(document.agents[name])
             self.stdout.write(_describe(Change("agents", name, *sides)))
+            if name in rolling:
+                self.stdout.write(f"Warning: This stops the rollout of the last draft of {name}.")
         count = counted(len(names), "draft")
         done = f"Dry run: {count} would be stored." if dry_run else f"Stored {count}."
         self.stdout.write(done if names else "No changes.")

@@ -80,9 +80,11 @@ class Command(LoopwardenCommand):
         self.stdout.write("")
         for lead, *counts in rows:
             self.stdout.write(f"{lead:<42}" + "".join(f"{count:>7}" for count in counts))
-        troubling = [case for case in report.draft.cases if case.is_troubling]
+        troubling = report.draft.troubling
         for case in troubling[:CASES_SHOWN]:
             self.stdout.write(f"\n{case.source}  {case.outcome}  {plain(case.gap)}".rstrip())
+            if "ending" in case.findings and case.comparison:
+                self.stdout.write(f"  It now fails: {plain(case.comparison.after.detail)}")
             for change in (each for each in case.changes if each.finding not in ("kept", "gone")):
                 made = filter(None, [change.before, change.after])
                 shown = " -> ".join(dict.fromkeys(f"{x.tool} {shorten(x.arguments)}" for x in made))

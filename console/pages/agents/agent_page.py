@@ -12,14 +12,14 @@ from pydantic import ValidationError
 
 from approvals.actors import Actor, Permission
 from approvals.errors import Invalid, NotFound
-from console.accounts.page_access import WRITE, page, posted
+from console.accounts.page_access import WRITE, is_refresh, page, posted
 from console.pages.common import differences
 from console.pages.common.numbers import whole_or_zero
 from console.pages.common.periods import Period
 from console.pages.common.reviews import Reviews
 from console.pages.common.run_filter import RunFilter
 from runs import access
-from runs.actions import backtests, note_keeping
+from runs.actions import backtests, note_keeping, rolling_out
 from runs.config import catalog, drafts, versions
 from runs.config.problems import InvalidDocument, explain
 from runs.core.format.status import ENDED, FOR_PEOPLE
@@ -27,12 +27,12 @@ from runs.core.values import intervals
 from runs.effects import sampling
 from runs.memory import recall
 from runs.models import AgentDraft, Definition
-from runs.proving import rollouts
+from runs.proving import reports, rollouts
 from runs.visibility import Viewer
 
 SHOWN = 8
 _SHARES = {
-    "success": ("Succeeded", "runs that ended"),
+    "success": ("Succeeded", "runs that ended or stalled"),
     "declines": ("Had a call declined", "runs in which people decided"),
     "edits": ("Had a call edited", "runs in which people decided"),
     "wrong": ("Had a wrong effect", "runs with a reviewed effect"),
@@ -74,7 +74,7 @@ def agent_page(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
     by_version = chosen.runs().values("version").annotate(**_FIGURES)
     figures = {row["version"]: _with_its_share(row) for row in by_version}
     memories = set(note_keeping.memories_for(actor)).intersection(recall.memories_of(config, agent))
-    context = {
+    context: dict[str, Any] = {
         "name": name,
         "agent": agent,
         "section": section,
@@ -94,6 +94,10 @@ def agent_page(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
     }
     if row := AgentDraft.objects.filter(agent=name).select_related("definition__body").first():
         context |= _about_the_draft(row, config)
+        tried = context["backtests"]
+        last = next((each for each in tried if each.version == row.definition.version), None)
+        # The report on thousands of cases is too much to make again at every live update.
+        context["report"] = last and not is_refresh(request) and reports.of(actor, last)
     return render(request, "agents/page.html", context)
 
 
@@ -108,7 +112,7 @@ def rollout_set(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
     except ValidationError as error:
         raise InvalidDocument(explain(error, drafts.RolloutLimits)) from None
     version = whole_or_zero(posted(request, "version"))
-    drafts.rollout_set(actor, name, _percent(request), limits, version=version)
+    rolling_out.rollout_set(actor, name, _percent(request), limits, version=version)
     return HttpResponseClientRefresh()
 
 

@@ -49,7 +49,7 @@ def backtest_form(request: HttpRequest, actor: Actor, name: str) -> HttpResponse
         "runs": runs,
         "not_found": len({*_AN_ID.findall(query.get("ids", ""))}) - len(runs),
         "projected": projected,
-        "budget": backtests.default_budget(projected),
+        "budget": backtests.default_budget(name, projected),
     }
     return render(request, "agents/backtest_new.html", context)
 

@@ -1,6 +1,6 @@
 """How often people found effects to be wrong, for the dashboard and an agent's page."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from urllib.parse import urlencode
 
 from django.db.models import Count, Q
@@ -45,4 +45,7 @@ class Reviews:
 
     @property
     def estimate(self) -> intervals.Estimate | None:
-        return intervals.share(self.drawn_wrong, self.drawn)
+        """People may review the suspect ones first, so those that are left could go either way."""
+        whole = self.drawn + self.to_review
+        least, most = (intervals.share(self.drawn_wrong + n, whole) for n in (0, self.to_review))
+        return replace(least, high=most.high) if least and most and self.drawn else None

@@ -128,7 +128,7 @@ def _filter_of(request: HttpRequest, actor: Actor) -> RunFilter:
     }
     if "agent" in chosen and _is_flow(catalog.current(), chosen["agent"]):
         chosen["under"] = chosen.pop("agent")
-    chosen["only"] = "all" if request.GET.get("demo") else "real"
+    chosen["only"] = {"": "real", "sent": "sent"}.get(request.GET.get("demo", ""), "all")
     end = asked.period.end or midnight(timezone.localdate() + timedelta(1))
     start = asked.period.start or midnight(timezone.localdate(end) - timedelta(7))
     period = Period(start, end if end > start else start + timedelta(7), asked.period.name)

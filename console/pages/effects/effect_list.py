@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
+from django.db.models import Q
 from django.http import HttpRequest, HttpResponse
 from django.http.response import HttpResponseBase
 from django.shortcuts import render
@@ -11,6 +12,7 @@ from django.urls import reverse
 from django_htmx.http import HttpResponseClientRedirect, HttpResponseClientRefresh
 
 from approvals.actors import Actor, Permission
+from approvals.errors import Invalid
 from console.accounts.page_access import WRITE, page, posted
 from console.http.paging import page_of
 from console.pages.common import exports
@@ -20,8 +22,9 @@ from console.pages.effects import choosing
 from runs import access
 from runs.actions import afterwards
 from runs.core.cel.expressions import as_text
+from runs.core.format.entries import UNDO_CALL
 from runs.core.values import jsontext
-from runs.effects import listing
+from runs.effects import listing, sampling
 from runs.visibility import Viewer
 
 ROWS, MOST_COLUMNS = 100, 5
@@ -45,8 +48,13 @@ _COLUMNS: dict[str, Callable[[Any], object]] = {
 @page(Permission.SEE_ALL)
 def effect_list(request: HttpRequest, actor: Actor) -> HttpResponse:
     viewer, query = Viewer(actor), request.GET
-    found, period = choosing.matching(actor, query), choosing.period_of(query)
+    period, problem = choosing.period_of(query), ""
+    try:
+        found = choosing.matching(actor, query)
+    except Invalid as refusal:
+        found, problem = listing.effects_for(actor).none(), refusal.message
     with_theirs = found.select_related("review", "undo").defer("terms")
+    with_theirs = with_theirs.annotate(is_drawn=Q(sampling.drawn()))
     effects, older = page_of(with_theirs, query.get("after"), ROWS, newest_first=True)
     arguments = [jsontext.parse(each.arguments_json or "{}") for each in effects]
     columns = [
@@ -60,7 +68,9 @@ def effect_list(request: HttpRequest, actor: Actor) -> HttpResponse:
         ],
         "columns": columns,
         "count": found.count(),
-        "totals": listing.totals(found),
+        "totals": listing.totals(found) if effects else [],
+        "problem": problem or ("" if effects else choosing.doubt_about(actor, query)),
+        "undo_call": UNDO_CALL,
         "older": older,
         "chosen": query.dict() | {"from": input_value(period.start), "to": input_value(period.end)},
         "period": period,
@@ -75,7 +85,7 @@ def effect_list(request: HttpRequest, actor: Actor) -> HttpResponse:
         "to_review": listing.effects_for(actor, listing.EffectFilter(standing="to_review")).count(),
         "is_moving": any(str(getattr(each, "undo", "")) == "open" for each in effects),
     }
-    return render(request, "effects/list.html", context)
+    return render(request, "effects/list.html", context, status=422 if problem else 200)
 
 
 @page(Permission.SEE_ALL)

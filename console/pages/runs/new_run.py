@@ -59,6 +59,7 @@ def run_start(request: HttpRequest, actor: Actor) -> HttpResponse:
     if agent := agents.get(name):
         if draft := "draft" in (*request.GET, *typed) and config.drafts.get(name):
             agent, context["draft"] = draft.agent, draft
+        context["rolling"] = config.drafts.get(name)
         flow = document.flows.get(name)
         inputs = [
             _TypedField(**vars(field), typed=typed.pop(f"input.{field.name}", ""))

@@ -69,14 +69,15 @@ def schema(path: str, label: str, hint: str, noun: str) -> Rows:
 
 def checks(models: list[str]) -> Rows:
     """Return a table that edits an agent's checks. A cell that is not changed keeps its value."""
+    judges = [("", "No judge"), *((name, name) for name in models)]
     columns = (
         Column("name", "Name", "refund is booked"),
         Column("when", "Only when", "output.refunded"),
         Column("tool", "Read with", "get_order"),
         Column("arguments", "Its arguments", "order = input.order"),
         Column("expect", "Must hold", "size(result.refunds) > 0", size="long"),
-        Column("model", "Or judged by", options=[("", "No judge"), *((m, m) for m in models)]),
-        Column("rubric", "Against the rubric", "The reply promises no date.", size="long"),
+        Column("model", "Or judged by", options=judges, size="second"),
+        Column("rubric", "Against the rubric", "The reply promises no date.", size="rest"),
         ORIGIN,
     )
 
@@ -91,6 +92,8 @@ def checks(models: list[str]) -> Rows:
         shown, listed = {row["origin"]: row for row in to_rows(before or [])}, []
         for row in rows:
             was = shown.get(origin := row.pop("origin"), {})
+            if bool(row["model"]) != bool(row["rubric"]):
+                raise Invalid("invalid", f"The check “{row['name']}” needs a judge and a rubric.")
             check = dict(before[int(origin)]) if before and was else {}
             for key, text in row.items():
                 if text == one_line(was.get(key) or ""):

@@ -176,7 +176,8 @@ def save(
     counted, and a flawed webhook secret.
     """
     if section == "agents" and "draft" in request.POST:
-        return drafts.draft_save(actor, name, data, based_on=version)
+        seen = whole_or_zero(posted(request, "caught_up")) or version
+        return drafts.draft_save(actor, name, data, based_on=seen)
     document = parse({section: {name: data}})
     _check_pool_recounts(request, document)
     _check_webhook_secrets(document)
@@ -231,6 +232,16 @@ def based_on(request: HttpRequest, section: str, name: str) -> tuple[int, Data]:
     return version, versions.data_in(opened) or {}
 
 
+def _live_since(name: str, draft: int) -> dict[str, Any] | None:
+    """Return what was saved on an agent's live version after its draft, if anything."""
+    live, config = versions.of("agents", name), catalog.current()
+    now, then = live.first(), live.filter(version__lt=draft).first()
+    if not now or now.version < draft:
+        return None
+    lines = differences.between(versions.data_in(then), versions.data_in(now))
+    return {"version": now.version, "lines": [(tag, config.redact(line)) for tag, line in lines]}
+
+
 def _posted_form(
     request: HttpRequest, section: str, *, needs_name: bool = True
 ) -> tuple[str, int, Form, Data]:
@@ -262,6 +273,8 @@ def _editor(
         "secrets": sorted(config.encrypted_secrets),
         "link_base": settings.LINK_BASE,
     }
+    if context["is_the_draft"]:
+        context["live_since"] = _live_since(name, config.drafts[name].number)
     if section.key == "flows":
         text = context["yaml"] or flows.example(config, kind)
         context |= flows.preview(name or "new-flow", text) | {"as_yaml": True, "example": text}

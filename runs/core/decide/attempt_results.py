@@ -37,7 +37,7 @@ def record(draft: Draft, report: Report, history: Callable[[], Iterable[e.Entry]
     if _in_flight(draft, result.attempt):
         # No worker goes on after what a web process records, so the run may have to be queued.
         is_from_a_caller = (
-            draft.state.setup.is_external and not draft.state.conversation.model_call
+            draft.state.is_relayed(result.attempt)
             if isinstance(result, ModelResult)
             else isinstance(result, e.CallReceipt) and draft.state.call(result.call).is_for_caller
         )

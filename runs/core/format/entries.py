@@ -159,6 +159,8 @@ class UndoStep:
     key: str
     # The digest of the tool's definition, followed by its address's version if it has one.
     shown_as: str
+    # The rules that asked about it then. The approval answers no others.
+    asked: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -176,9 +178,12 @@ class Undoing:
     groups: tuple[str, ...] = ()
 
 
+UNDO_CALL = f"{OURS}undo-"
+
+
 def undo_call(step: int) -> str:
     """Return the id of the call that takes a step of an undo, counted from 0."""
-    return f"{OURS}undo-{step + 1}"
+    return f"{UNDO_CALL}{step + 1}"
 
 
 # The run

@@ -172,9 +172,10 @@ class Call:
     def is_editable(self) -> bool:
         """Whether a person may change the arguments.
 
-        A look-up is evidence about another call, and a call that was sent has used its key.
+        A look-up is evidence about another call, a call that was sent has used its key, and an
+        undo with other arguments would undo something else.
         """
-        return not (self.lookup_for or self.attempts.latest)
+        return not (self.lookup_for or self.attempts.latest or self.id.startswith(e.UNDO_CALL))
 
     @property
     def is_approved_and_unsent(self) -> bool:

@@ -26,8 +26,8 @@ def _for_an_outside_run(state: State, entry: e.Entry) -> State | None:
                 caller, relayed=relayed, last_relayed_step=entry.step, heard_at=state.at
             )
             return replace(state, caller=caller)
-        case e.ModelReplied() | e.ModelFailed() | e.ModelAbandoned() if (
-            state.setup.is_external and not state.conversation.model_call
+        case e.ModelReplied() | e.ModelFailed() | e.ModelAbandoned() if state.is_relayed(
+            entry.attempt
         ):
             steps = ONE_STEP if isinstance(entry, e.ModelReplied) else e.NOTHING
             rest = tuple(call for call in caller.relayed if call.attempt != entry.attempt)

@@ -241,10 +241,14 @@ class State:
 
     @property
     def model_calls(self) -> tuple[e.ModelCalled, ...]:
-        """The model calls in flight: the run's own, or those relayed for an outside caller."""
-        return (
-            (self.conversation.model_call,) if self.conversation.model_call else self.caller.relayed
-        )
+        """The model calls in flight: the run's own, and those relayed for an outside caller."""
+        own = self.conversation.model_call
+        return (own, *self.caller.relayed) if own else self.caller.relayed
+
+    def is_relayed(self, attempt: str) -> bool:
+        """Whether a model call is an outside caller's, and not that of its run's judge."""
+        own = self.conversation.model_call
+        return self.setup.is_external and not (own and own.attempt == attempt)
 
     def find_model_call(self, attempt: str) -> e.ModelCalled | None:
         return next((call for call in self.model_calls if call.attempt == attempt), None)

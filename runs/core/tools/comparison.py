@@ -39,6 +39,8 @@ class Side:
     steps: int
     cost: Decimal
     effects: tuple[Made, ...]
+    # A budget, a guard or a fault ended one of its runs before the model had decided.
+    broke_off: bool = False
 
 
 @dataclass(frozen=True)
@@ -87,8 +89,8 @@ class Comparison:
     def _finding(self, old: Made | None, new: Made | None, label: Label) -> Finding:
         if not old:
             return "new"
-        if not new and self.gap:
-            # It may be absent only because the run lacked an answer.
+        if not new and (self.gap or (self.after.broke_off and label == "bad")):
+            # It may be absent only because the run never got that far.
             return "unknown"
         if label == "bad":
             # Other words for the same wrong refund are no fix.

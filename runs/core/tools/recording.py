@@ -36,6 +36,10 @@ class RecordedCall:
         return self.ending.resolution if isinstance(self.ending, e.CallResolved) else ""
 
     @property
+    def was_refused(self) -> bool:
+        return self.resolution in _OUR_OWN
+
+    @property
     def is_an_attempted_effect(self) -> bool:
         """Whether it got past the rules, to be sent or to be put to a person."""
         return self.is_effect and self.resolution not in (*_OUR_OWN, "duplicate")

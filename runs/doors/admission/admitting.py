@@ -1,7 +1,5 @@
 """Admitting a call when it is proposed, after an edit, and again just before it leaves."""
 
-from typing import Any
-
 from approvals.request_kinds import RequestKind
 from runs.core.format import entries as e
 from runs.core.state.call_state import Call
@@ -50,8 +48,8 @@ def admit(run: RunContext, call: Call) -> None:
     return None
 
 
-def foresee(run: RunContext, call: Call) -> tuple[str, dict[str, Any], str]:
-    """Return an undo's headline, its request, and what it would wait for. Raises `Refused`.
+def foresee(run: RunContext, call: Call) -> tuple[e.CallAdmitted, str]:
+    """Return how an undo's call would be admitted, and what it would wait for. Raises `Refused`.
 
     Nothing is read from a service, so a rule that needs a preview has its say only later.
     """
@@ -62,7 +60,7 @@ def foresee(run: RunContext, call: Call) -> tuple[str, dict[str, Any], str]:
     caveats = [f"It waits, since {halted.detail}"] if halted else []
     if not undo_consent.is_enough(run, list(admitted.asks)):
         caveats.insert(0, "It needs other people's approval too, so it goes to the inbox.")
-    return admitted.summary, admitted.request, " ".join(caveats)
+    return admitted, " ".join(caveats)
 
 
 def revise(run: RunContext, call: Call, request: str) -> None:

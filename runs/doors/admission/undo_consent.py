@@ -28,7 +28,9 @@ def why_void(run: RunContext, call: Call, rules: list[str]) -> str:
 def covers(run: RunContext, call: Call, admitted: e.CallAdmitted) -> bool:
     """Whether a call of an undo, as it has just been admitted, needs nobody else."""
     rules = [name for name in admitted.asks if name != e.PREVIEW]
-    return bool(_step_of(run, call)) and not call.approval.consent and is_enough(run, rules)
+    if not (step := _step_of(run, call)) or call.approval.consent:
+        return False
+    return {*rules} <= {*step.asked} and is_enough(run, rules)
 
 
 def is_enough(run: RunContext, asking: list[str]) -> bool:

@@ -1,11 +1,14 @@
 """A check that a model judges."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
+from runs import journal
 from runs.actions import halting, steering
 from runs.config.problems import InvalidDocument
+from runs.core.decide import attempt_results
 from runs.core.format import entries as e
 from runs.history import replay
 from runs.launch import external_runs
@@ -135,3 +138,21 @@ def test_its_form_and_its_mistakes(world, judge):
     ):
         with pytest.raises(InvalidDocument, match=problem):
             world.agent(checks=[check])
+
+
+def test_a_relayed_call_that_ends_while_the_judge_writes_is_charged_as_usual(world, judge):
+    own = world.run(says("Done."))
+    called, replied = (world.entries(own, kind)[0] for kind in (e.ModelCalled, e.ModelReplied))
+    with external_runs.run_of(external_runs.Caller(OPERATOR, "agent", "key"), None) as writer:
+        writer.add(replace(called, output=writer.keep("{}"), deadline=writer.now() + 600_000))
+    judge.plays([paused(verdict(True), gate := Gate()), verdict(True)])
+    run = external_runs.run_finish(OPERATOR, writer.run_id, "done", "Soon.")
+    working = world.advance(run)
+    gate.wait()
+    with journal.locked(run.id) as writer:
+        report = attempt_results.Report([replied], writer.now())
+        attempt_results.record(writer, report, writer.history)
+    gate.open()
+    working.result()
+    assert world.work(run).reason == "model_judged"
+    assert not world.entries(run, e.LateUsage, e.ModelAbandoned)

@@ -6,6 +6,7 @@ from decimal import Decimal
 import pytest
 
 from approvals.errors import Conflict, Forbidden, Invalid, NotFound
+from console.pages.common.reviews import Reviews
 from runs.actions import afterwards, steering
 from runs.core.format import entries as e
 from runs.effects import listing, sampling
@@ -74,7 +75,7 @@ def test_arguments_are_compared_and_added_up_exactly(world):
         with pytest.raises(Invalid, match="Write it"):
             effects(arguments=(test,))
     (total,) = listing.totals(listing.effects_for(ADMIN))
-    assert total.sums == [("cents", "EUR", Decimal("0.3")), ("cents", "USD", 9)]
+    assert total.sums == [("cents", "EUR", *[Decimal("0.3")] * 2), ("cents", "USD", 9, 9)]
 
 
 def test_a_review_is_in_the_journal_the_audit_and_the_dashboard_and_the_last_one_counts(world):
@@ -134,3 +135,26 @@ def test_the_sample_is_near_its_share(world):
     seeded = (uuid.uuid5(uuid.NAMESPACE_OID, str(n)) for n in range(2000))
     Activity.objects.bulk_create(Activity(**like | {"id": each}) for each in seeded)
     assert 160 < len(effects(standing="sampled")) < 240
+
+
+@pytest.mark.parametrize(
+    ("typed", "said"),
+    [
+        ("cents > 5 and cents < 30", "1 × pay"),
+        ("cents > 5,000", "needs a number"),
+        ("cents => 5", "compares nothing"),
+        ("2040", "compares nothing"),
+        ("Cents > 5", "did you mean"),
+        ("cents > 500", "No effect matches"),
+    ],
+)
+def test_a_slip_in_a_filter_is_named_on_the_page_and_is_no_all_clear(world, typed, said):
+    undoable(world)
+    pays(world, 1, 10)
+    page = signed_in(OPERATOR).get("/effects", {"where": typed})
+    assert said in words(page) and 'name="where"' in page.text
+
+
+def test_the_estimate_leaves_room_for_the_sampled_effects_that_nobody_has_reviewed():
+    estimate = Reviews("", reviewed=3, wrong=3, drawn=3, drawn_wrong=3, to_review=27).estimate
+    assert (round(estimate.low, 2), round(estimate.high, 2)) == (0.03, 1)

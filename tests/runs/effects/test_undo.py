@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 
 from approvals import signing
-from approvals.errors import Conflict, Forbidden
+from approvals.errors import Conflict, Forbidden, Invalid
 from approvals.models import Request
 from runs.actions import afterwards, following, halting, steering
 from runs.config.problems import InvalidDocument
@@ -110,14 +110,6 @@ def test_it_stops_at_a_failure_says_so_and_what_is_left_can_be_tried_again(world
     undone(world, arguments=("cents < 3",))
     assert taken_back(world) == ["p3", "p2", "p2", "p1"]
     assert len({arrival.key for arrival in world.service.at("/send")}) == 4
-
-
-def test_an_error_that_may_have_come_after_the_work_is_never_tried_again(world):
-    pays(world, 1)
-    world.tool("send", error_when="has(result.late)")
-    world.service.answers("/send", Answer(body={"late": True}))
-    undone(world)
-    assert why_not() == ["It is already undone."] and taken_back(world) == ["p1"]
 
 
 @pytest.mark.parametrize("fails", [False, True])
@@ -292,3 +284,33 @@ def test_a_cancel_lets_the_call_in_flight_end_and_sends_no_more(world):
     working.result()
     until(lambda: world.sweep() or not Undo.objects.filter(state="open").exists())
     assert why_not() == ["It is already undone."] and taken_back(world) == ["p2"]
+
+
+def test_an_error_in_answer_to_a_resend_leaves_it_to_a_person(world):
+    pays(world, 1, 2)
+    world.tool("send", effect="idempotent")
+    world.service.answers("/send", LOST, Answer(422))
+    (run,) = undone(world)
+    assert world.work(run).reason == "unknown_outcome" and set(taken_back(world)) == {"p2"}
+    world.service.answers("/send", Answer())
+    world.decide(run, "happened")
+    assert world.work(run).state == "succeeded" and taken_back(world)[-1] == "p1"
+
+
+def test_a_rule_that_the_table_could_not_apply_asks_and_nobody_can_edit_the_call(world):
+    world.tool("send", preview={"tool": "read", "arguments": {"item": "'a'"}})
+    world.rule("danger", "ask", tools=["send"], when="preview.spent")
+    world.service.answers("/read", Answer(body={"spent": True}))
+    pays(world, 1)
+    (run,) = undone(world)
+    with pytest.raises(Invalid, match="cannot be edited"):
+        world.decide(run, "approve", arguments={"text": "p999"})
+    assert not taken_back(world)
+    assert world.approve_and_work(run).state == "succeeded" and taken_back(world) == ["p1"]
+
+
+def test_a_success_that_says_it_failed_does_not_count_as_undone(world):
+    pays(world, 1)
+    world.tool("send", error_when="!result.ok")
+    world.service.answers("/send", Answer(body={"ok": False}))
+    assert undone(world)[0].reason == "unknown_outcome" and not effects()[0].is_undone

@@ -16,7 +16,7 @@ from tests.support.clients import Api, refusal
 from tests.support.effects import DRAFT, backtest, draft, ids, pays, start_backtest, undoable
 from tests.support.servers import Answer, Gate, Refuses, calls, paused, says
 from tests.support.teams import Team, delegate
-from tests.support.world import ADMIN, MANAGER, OPERATOR, PAY, READ, SEND, pay, read
+from tests.support.world import ADMIN, MANAGER, OPERATOR, PAY, READ, SEND, pay, read, schema
 
 ASK = ("ask_human", {"question": "Shall I?"})
 
@@ -229,3 +229,45 @@ def test_a_saved_set_is_kept_from_retention_and_a_purge_erases_the_result(world,
     backtests.set_delete(ADMIN, "agent", "golden")
     assert retention.purge_due(set()) == 1 and Activity.objects.filter(kind="rollout").count() == 4
     backtesting.advance_all()
+
+
+@pytest.mark.parametrize(
+    ("hinder", "gap"),
+    [
+        (lambda world: world.tool("pay", enabled=False), "disabled"),
+        (lambda world: world.rule("stop", "deny"), "still tried pay"),
+        (lambda world: world.tool("pay", input_schema=schema(why="string")), "still tried pay"),
+        (lambda world: world.agent(budget={"tokens": 10}), ""),
+        (lambda world: world.model.plays(*[calls(("nope", {}))] * 20), ""),
+    ],
+)
+def test_a_wrong_effect_is_not_gone_if_the_draft_could_not_have_made_it(world, hinder, gap):
+    undoable(world)
+    run = pays(world, 10)
+    afterwards.effects_review(OPERATOR, ids(), "wrong", "No.")
+    hinder(world)
+    draft(world)
+    (case,) = backtest(world, run).draft.cases
+    assert case.findings[0] == "unknown" and case.is_troubling and gap in case.gap
+
+
+def test_it_leaves_half_of_a_pool_to_the_live_runs(world):
+    runs = [world.run(calls(READ)) for _ in range(10)]
+    world.pool(cost="0.02")
+    draft(world)
+    with pytest.raises(Conflict, match=r"half of what is left in the pool .*: \$0.01"):
+        start_backtest(*runs, budget="0.011")
+    assert backtest(world, *runs).backtest.state == "stopped"
+    assert world.run(calls(READ)).state == "succeeded"
+
+
+def test_it_stops_when_a_pool_runs_out(world):
+    run = world.run(calls(READ))
+    draft(world)
+    started = start_backtest(run)
+    world.pool(cost="0.0001")
+    world.work_on_all()
+    for _ in range(2):
+        backtesting.advance_all()
+    started.refresh_from_db()
+    assert started.state == "stopped" and "pool" in started.detail

@@ -5,7 +5,7 @@ import pytest
 from approvals.errors import Conflict, Forbidden, Invalid
 from approvals.models import Request
 from runs import access
-from runs.actions import afterwards, following, forking
+from runs.actions import afterwards, following, forking, rolling_out, steering
 from runs.config import catalog, changes, drafts, versions
 from runs.config.document import parse
 from runs.config.problems import InvalidDocument
@@ -18,13 +18,13 @@ from tests.support.effects import DRAFT, draft, ids, undoable
 from tests.support.pages import Form, words
 from tests.support.servers import calls, says
 from tests.support.teams import Team, delegate
-from tests.support.world import ADMIN, OPERATOR, PAY, schema
+from tests.support.world import ADMIN, OPERATOR, PAY, READ, pay, schema
 
 IMPOSSIBLE = calls(("finish", {"outcome": "impossible", "output": "No."}))
 
 
 def roll(percent, **limits):
-    drafts.rollout_set(ADMIN, "agent", percent, drafts.RolloutLimits(**limits))
+    rolling_out.rollout_set(ADMIN, "agent", percent, drafts.RolloutLimits(**limits))
 
 
 def key_for(number):
@@ -115,8 +115,8 @@ def test_a_conversation_stays_on_its_version_until_that_is_stopped(world):
         later = world.work(following.run_follow_up(OPERATOR, last.id, "More."))
         assert later.version == last.version
     with pytest.raises(Forbidden):
-        drafts.rollout_set(OPERATOR, "agent", 5)
-    drafts.rollout_set(OPERATOR, "agent", 0)
+        rolling_out.rollout_set(OPERATOR, "agent", 5)
+    rolling_out.rollout_set(OPERATOR, "agent", 0)
     assert following.run_follow_up(OPERATOR, later.id, "More.").version == 1
     with pytest.raises(Conflict, match="gets no real runs"):
         forking.run_fork(OPERATOR, new.id, 1)
@@ -157,8 +157,6 @@ def test_it_stops_by_itself_past_a_limit_and_says_so(world, limit):
     world.sweep()
     assert "Compare the two versions" in words(signed_in(OPERATOR).get(f"/inbox/{notice.id}"))
     assert "3 of 3 (44% to 100%)" in words(signed_in(OPERATOR).get("/agents/agent"))
-    roll(50), rollouts.stop_those_past_limits()
-    assert AgentDraft.objects.get().percent == 50
     world.agent(groups=["finance"])
     assert not access.requests_for(OPERATOR).exists()
 
@@ -178,3 +176,86 @@ def test_intervals_agree_with_the_textbooks():
     assert (wilson.low, wilson.high) == pytest.approx((0.2553, 0.3662), abs=1e-4)
     for count, t in ((2, 12.706), (4, 3.182), (6, 2.571), (11, 2.228), (101, 1.984)):
         assert intervals.mean(100, count**0.5, count).high - 100 == pytest.approx(t, rel=0.01)
+
+
+def test_a_draft_has_the_groups_of_the_live_version(world):
+    with pytest.raises(InvalidDocument, match="those of the live version"):
+        draft(world, groups=["finance"])
+    world.agent(groups=["finance"])
+    draft(world)
+    world.agent(groups=None)
+    with pytest.raises(Conflict, match="those of the live version"):
+        world.start(draft=True, dry_run=True)
+
+
+def test_a_run_that_ended_on_a_stopped_draft_is_resumed_only_on_the_live_version(world):
+    undoable(world)
+    draft(world)
+    roll(50)
+    run = run_on(world, key_for(2), IMPOSSIBLE, calls(PAY))
+    drafts.draft_discard(ADMIN, "agent")
+    with pytest.raises(Conflict, match="gets no real runs now"):
+        steering.run_resume(OPERATOR, run.id, "Again.")
+    assert world.work(steering.run_resume(OPERATOR, run.id, "Again.", upgrade=True)).version == 1
+
+
+def stopped_because():
+    rollouts.stop_those_past_limits()
+    return AgentDraft.objects.get().stopped_because
+
+
+def test_runs_that_stall_count_against_the_draft(world):
+    draft(world, budget={"steps": 1})
+    roll(50)
+    keys = key_for(2)
+    assert {run_on(world, keys, calls(READ)).state for _ in range(3)} == {"exhausted"}
+    assert "3 of 3 runs of the draft did not succeed" in stopped_because()
+
+
+def test_a_run_that_was_moved_counts_for_the_draft_with_the_effects_that_it_made_there(world):
+    undoable(world)
+    draft(world)
+    roll(50)
+    run = run_on(world, key_for(2), calls(pay(1)), IMPOSSIBLE, calls(pay(2)))
+    world.work(steering.run_resume(OPERATOR, run.id, "Go on.", upgrade=True))
+    afterwards.effects_review(OPERATOR, ids(), "wrong", "No.")
+    live, own = rollouts.compare(AgentDraft.objects.get())
+    assert (run.state, len(ids()), live.runs) == ("succeeded", 2, 0)
+    assert (own.counts["success"], own.wrong_effects) == ((0, 1), 1)
+
+
+def test_the_runs_below_count_for_the_draft_that_delegated(world):
+    undoable(world)
+    team = Team(world)
+    team.plays("boss", calls(delegate()))
+    team.plays("agent", *(calls(pay(cents)) for cents in (1, 2, 3)))
+    draft(world, "boss", instructions="You are boss. Take care.")
+    rolling_out.rollout_set(ADMIN, "boss", 99)
+    runs = [team.run() for _ in range(4)]
+    afterwards.effects_review(OPERATOR, ids(), "wrong", "No.")
+    assert "of the draft as wrong" in stopped_because()
+    assert rollouts.compare(AgentDraft.objects.get())[1].cost.value > 2 * runs[0].cost
+
+
+def test_a_rollout_that_is_started_again_keeps_its_record(world):
+    undoable(world)
+    draft(world)
+    roll(50, wrong_effects=1)
+    run_on(world, key_for(2), calls(PAY))
+    afterwards.effects_review(OPERATOR, ids(), "wrong", "No.")
+    assert stopped_because()
+    with pytest.raises(Conflict, match="already past a limit"):
+        roll(50, wrong_effects=1)
+    assert AgentDraft.objects.get().percent == 0
+    roll(50, wrong_effects=2)
+    assert rollouts.compare(AgentDraft.objects.get())[1].wrong_effects == 1
+
+
+def test_an_outdated_draft_is_saved_again_only_by_someone_who_saw_what_it_would_drop(world):
+    draft(world)
+    world.agent(constraints=["Promise no date."])
+    admin, path = signed_in(ADMIN), "/settings/agents/agent?draft"
+    assert "Promise no date." in words(admin.get(path))
+    assert Form(admin, path).post().status_code == 409
+    assert Form(admin, path).set({"caught_up": "3"}).post().status_code == 200
+    assert not drafts.why_it_cannot_go_live(catalog.current(), "agent")
