@@ -63,6 +63,7 @@ def measure(run: Run) -> bool:
     paths += ["/dashboard?range=30d", "/dashboard?range=90d", "/dashboard?range=90d&by=region"]
     paths += ["/audit", "/audit?q=refund&person=fin&kind=effect"]
     paths += ["/audit?q=nothing", f"/runs/{run.id}"]
+    paths += ["/effects", "/effects?where=cents+%3E+50000&range=30d", "/agents", "/agents/claims"]
     web, is_met = Process([*MANAGE, "web", "--port", port]), True
     try:
         until(lambda: is_listening(port))

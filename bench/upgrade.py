@@ -25,7 +25,6 @@ from console.demo.messages_wire import Turn
 from tests.support.processes import ROOT, Process, free_port
 from tests.support.servers import Answer, Arrival, Model, Service, calls, says
 from tests.support.waiting import until
-from tests.support.writes import LOST
 
 RELEASE, RUNS, WRITES = "e467865", 40, 12
 # By task: where the release leaves the run, and what its model calls before it pays.
@@ -162,7 +161,7 @@ def in_every_state(stack: ExitStack) -> None:
     def pay(arrival: Arrival) -> Answer:
         if arrival.json["ref"] == "sending":
             upgraded.wait()
-        return LOST if arrival.json["ref"] == "lost" else Answer()
+        return Answer(hang_up=arrival.json["ref"] == "lost")
 
     model.script, config = script, configuration(model, service)
     service.answers("/pay", pay)
@@ -186,7 +185,8 @@ def in_every_state(stack: ExitStack) -> None:
     check(
         "The release has left runs in every state", len({standing(t).split()[0] for t in runs}) == 8
     )
-    here.old_web.end()
+    here.old_web.signal(signal.SIGTERM)
+    here.old_web.wait()
     upgraded.set()
     here.start(ROOT, "worker")
     here.web(ROOT)

@@ -44,6 +44,7 @@ MODULES = {
     "console.pages.run_filter": "console.pages.common.run_filter",
     "console.pages.run_list": "console.pages.runs.run_list",
     "console.pages.schema_form": "console.pages.common.schema_form",
+    "console.pages.settings.differences": "console.pages.common.differences",
     "console.pages.steps": "console.pages.runs.steps",
     "console.pages.together": "console.pages.inbox.together",
     "console.paging": "console.http.paging",

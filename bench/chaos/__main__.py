@@ -17,7 +17,7 @@ from pathlib import Path
 from tests.conftest import HOME  # Sets Django up on a new home, so it comes first.
 
 # isort: split
-from bench.chaos import judge, mutants, plan
+from bench.chaos import judge, mutants, plan, undoing
 from bench.chaos.play import Outcome, Round
 from console.accounts.users import user_add
 from console.stack import database
@@ -49,6 +49,7 @@ def report(outcome: Outcome) -> None:
     print(f"Callers' own tool: {wires} effects; handed over: {ways}")
     pushed = sum(bool(commits) for commits, _ in seen.branches.values())
     print(f"Workspaces: {len(seen.branches)} runs, {pushed} branches pushed")
+    print(f"Undone: {len(seen.grants)} runs, with {undoing.GRANTS} effects each")
     print(f"The model: {len(seen.bills)} calls: {tally(outcome.model_calls.elements())}")
     for promise, cases in judge.verdict(seen).items():
         print(f"{f'BROKEN {len(cases)}×' if cases else 'held':>12}  {promise}")

@@ -7,7 +7,7 @@ from decimal import Decimal
 from math import inf
 from typing import Any
 
-from bench.chaos import coding, plan
+from bench.chaos import coding, plan, undoing
 from bench.chaos.callers import ENDED
 from bench.chaos.people import Decision, Json, Notes
 from bench.chaos.services import Arrival, Bill
@@ -29,6 +29,7 @@ class Evidence:
     verify: tuple[int, str]
     failures: list[str]
     branches: dict[str, tuple[list[str], str]]
+    grants: dict[str, list[str]]
 
     @property
     def effects(self) -> list[Arrival]:
@@ -46,6 +47,9 @@ def verdict(seen: Evidence) -> dict[str, list[str]]:
         ],
         "each branch has its one approved commit, with each command once": list(
             coding.broken(seen.branches, seen.notes.decisions, seen.runs)
+        ),
+        "each effect that people undid is undone once, newest first": list(
+            undoing.broken(seen.grants)
         ),
         "no effect after a cancel": list(_after_a_cancel(seen)),
         "no budget exceeded": list(_over_budget(seen)),

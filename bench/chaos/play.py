@@ -12,7 +12,7 @@ from pathlib import Path
 
 from django.db import connection
 
-from bench.chaos import callers, coding, judge, people, plan
+from bench.chaos import callers, coding, judge, people, plan, undoing
 from bench.chaos.services import Bank, Model
 from bench.chaos.stack import Stack
 from console import environment
@@ -45,7 +45,9 @@ class Round:
         self._bank, self._model = Bank(seed), Model(seed, self._tasks)
         config_apply(ADMIN, parse(plan.configuration(self._model.url, self._bank.url)))
         self._coding = coding.Coding(seed, environment.home().path / f"git-{uuid.uuid4()}")
-        config_apply(ADMIN, parse(self._coding.configuration))
+        self._undoing = undoing.Undoing(seed)
+        for beside in (self._coding, self._undoing):
+            config_apply(ADMIN, parse(beside.configuration))
         self._notes, self._over = people.Notes(), threading.Event()
         self._open: set[Future[None]] = set()
         self._stack = Stack(source, self._bank, self._model)
@@ -59,6 +61,7 @@ class Round:
             )
             connection.close()
             until(lambda: self._reader.once("GET", "/healthz"), 180)
+            self._undoers = clients[:2]
             admin = people.Admin(self._notes)
             operators = [people.Operator(each, self._seed, self._bank, admin) for each in clients]
             self._staff = [threads.submit(operator.work) for operator in operators]
@@ -72,6 +75,7 @@ class Round:
             self._bank.stop()
             self._model.stop()
             self._coding.stop()
+            self._undoing.stop()
         stack = self._stack
         return Outcome(seen, stack.faults, stack.hits, stack.log, self._model.calls_by_path)
 
@@ -87,6 +91,8 @@ class Round:
             self._open |= {threads.submit(self._see_through, t) for t in self._tasks[first:last]}
             coders = range(first, last, coding.ONE_IN)
             self._open |= {threads.submit(self._see_a_coder_through, number) for number in coders}
+            for number in range(first, last, undoing.ONE_IN):
+                self._open.add(threads.submit(self._undoing.see_through, self._undoers, number))
             time.sleep(dice.uniform(0, 1))
             tell(f"{last} started: {self._stack.suffer(fault)}")
         return True
@@ -134,4 +140,5 @@ class Round:
             notes=self._notes,
             failures=self._stack.failures,
             branches=self._coding.branches(),
+            grants=self._undoing.acts,
         )

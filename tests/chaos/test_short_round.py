@@ -28,6 +28,9 @@ def test_every_promise_holds_under_every_fault_and_the_judge_sees_a_forged_ledge
     forgeries = {
         "no repeated write": arrived(),
         "no call handed over twice": {"notes": replace(seen.notes, handed_over=handed_over * 2)},
+        "each effect that people undid is undone once, newest first": {
+            "grants": {task: acts + acts[-1:] for task, acts in seen.grants.items()}
+        },
         "each branch has its one approved commit, with each command once": {
             "branches": {run: (commits, log * 2) for run, (commits, log) in seen.branches.items()}
         },

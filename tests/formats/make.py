@@ -59,6 +59,13 @@ def make(folder, world):
     flow.run()
     runs = {"finished": finished, "waiting": waiting, "delegated": delegated, "flow": flow.root}
 
+    showroom.add_mail_and_notes(world, "Sample")
+    showroom.add_the_morning_after(world, "Sample")
+    coder = {"model": "model", "instructions": "Code.", "tools": ["code__*"]}
+    world.configure(workspaces={"code": {}}, agents={"coder": coder})
+    writes = calls(("code__write", {"path": "a.txt", "content": "Grüße"}))
+    coded = world.run(writes, says("Written."), agent="coder")
+
     configuration = config_export()
     assert all(configuration.get(section) for section in SECTIONS)
     (folder / "configuration.yaml").write_text(yaml_file.dump(configuration), "utf-8")
@@ -71,6 +78,7 @@ def make(folder, world):
         "token": token_of(ADMIN),
         "secrets": {"shop": SHOP_TOKEN},
         "file": picture.id,
+        "coded": str(coded.id),
         "runs": {name: str(run.id) for name, run in runs.items()},
     }
     (folder / "facts.json").write_text(json.dumps(facts, indent=1) + "\n")

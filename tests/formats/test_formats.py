@@ -12,13 +12,13 @@ from console.api import api
 from console.backups.restoring import backup_restore
 from console.configuration import yaml_file
 from runs import journal
-from runs.actions import halting, steering
+from runs.actions import backtests, halting, steering
 from runs.config import catalog
 from runs.config.changes import config_apply, config_export, secret_set
 from runs.config.document import parse
 from runs.history import evidence
 from runs.journal import files
-from runs.models import Run
+from runs.models import Backtest, Run
 from tests.support.clients import Api, signed_in
 from tests.support.restoring import assert_all_verify, elsewhere
 from tests.support.world import ADMIN, World
@@ -61,7 +61,13 @@ def test_the_backup_restores_and_its_installation_works(installation, stored, fa
         pages += [f"/runs/{run}" for run in facts["runs"].values()]
         pages += [f"/inbox/{request.id}" for request in Request.objects.all()]
         admin = signed_in(ADMIN)
+        pages += ["/effects", "/agents", "/agents/agent"]
         assert [path for path in pages if admin.get(path).status_code != 200] == []
+        (paid,) = client.get(f"/api/v1/effects?run={facts['runs']['finished']}").json()["items"]
+        its_run = client.get(f"/api/v1/runs/{paid['run']}").json()
+        assert paid["arguments"] == {"cents": 900} and paid["version"] == its_run["version"] > 1
+        if stored.name != "v1":
+            assert_what_format_2_added_is_whole(client, facts)
 
         # The same tools and model, at addresses that answer.
         with closing(World()) as world:
@@ -77,6 +83,25 @@ def test_the_backup_restores_and_its_installation_works(installation, stored, fa
             assert [arrival.json for arrival in world.service.at("/pay")] == [{"cents": 10}]
             assert world.model.violations == []
         assert_all_verify()
+
+
+def assert_what_format_2_added_is_whole(client, facts):
+    def get(path):
+        return client.get(f"/api/v1{path}").json()
+
+    (undone,) = get("/effects?review=undone")["items"]
+    assert (undone["tool"], undone["review"], undone["review_reason"]) == (
+        "post",
+        "wrong",
+        "Sample",
+    )
+    assert get("/agents/poster/rollout")["percent"] == 10
+    backtest = get(f"/backtests/{Backtest.objects.get().id}")
+    assert (backtest["state"], len(backtest["cases"][0]["before"])) == ("done", 2)
+    assert backtests.sets_for(ADMIN, "poster") == {"golden": 1}
+    assert [note["text"] for note in get("/memories/notes")["items"]] == ["Sample"]
+    (change,) = get(f"/runs/{facts['coded']}/workspaces/code/diff")["items"]
+    assert change["path"] == "a.txt" and "Grüße" in str(change["hunks"])
 
 
 def test_the_export_verifies_with_its_public_key(stored, facts):
