@@ -13,6 +13,7 @@ from runs.actions.afterwards import effects_review, effects_undo, undo_plan
 from runs.actions.backtests import (
     NewBacktest,
     backtest_get,
+    backtest_report,
     backtest_start,
     backtest_stop,
     set_add,
@@ -71,6 +72,7 @@ __all__ = [
     "TooLarge",
     "activities_for",
     "backtest_get",
+    "backtest_report",
     "backtest_start",
     "backtest_stop",
     "call_override",

@@ -23,7 +23,7 @@ from runs.core.values.sentences import counted, shorten
 from runs.launch import starting
 from runs.limits import pools
 from runs.models import Backtest, BacktestCase, Run, SavedRun
-from runs.proving import backtesting
+from runs.proving import backtesting, reports
 from runs.reports import audit
 from runs.system import clock
 from runs.visibility import Viewer
@@ -108,6 +108,11 @@ def backtest_get(actor: Actor, backtest_id: uuid.UUID | str) -> Backtest:
     if backtest := backtests_for(actor).filter(id=access.parsed_id(backtest_id)).first():
         return backtest
     raise NotFound("not_found", "There is no such backtest, or it is not yours to see.")
+
+
+def backtest_report(actor: Actor, backtest_id: uuid.UUID | str) -> reports.Report:
+    """Return a backtest's result so far, as the actor may see it."""
+    return reports.of(actor, backtest_get(actor, backtest_id))
 
 
 def testable_runs(actor: Actor, agent: str) -> QuerySet[Run]:

@@ -98,7 +98,7 @@ async def exchange(
 ) -> Exchange:
     """Send one request, and return what is known of it, even if it failed or timed out.
 
-    `may_send` is asked once connected, at the last moment before the first byte.
+    `may_send` is asked once connected, at the last moment before the head and before the body.
     """
     known = Exchange()
     try:
@@ -107,7 +107,7 @@ async def exchange(
     except TimeoutError:
         known.trouble = responses.no_answer_within(seconds)
     except _TooLate:
-        known.trouble = responses.TOO_LATE
+        known.trouble = "It was broken off after its headers." if known.sent else responses.TOO_LATE
         known.was_tried = False
     except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
         known.trouble = f"The service could not be reached ({str(error) or 'timed out'})."
@@ -139,10 +139,16 @@ async def _send(
     may_send: Callable[[], bool],
 ) -> None:
     """Send the request, and note its progress in `known`, which outlives a timeout."""
+    # Other runs take their turns between the head and the body. A worker that froze there must not
+    # complete the request when it wakes.
+    checked_at = (
+        "send_request_headers.started",
+        *["send_request_body.started"] * bool(request.get("body")),
+    )
 
     async def trace(event: str, about: dict[str, Any]) -> None:
         # Asking a proxy for a tunnel sends nothing to the service.
-        if event.endswith("send_request_headers.started") and about["request"].method != b"CONNECT":
+        if event.endswith(checked_at) and about["request"].method != b"CONNECT":
             if not may_send():
                 raise _TooLate
             known.sent = True

@@ -125,6 +125,7 @@ def test_an_enquiry_becomes_one_order_across_a_restart(world, desk, visit, start
     page.get_by_label("Follow-up").fill("Was it delivered?")
     page.get_by_role("button", name="Follow up").click()
     expect(page.locator("#thread")).to_contain_text("2 runs")
+    page.goto("/agents")
     page.get_by_role("link", name="Memory").click()
     expect(page.locator(".listing")).to_contain_text("Proposed by seller, approved by oli")
     page.get_by_text("Correct…").click()

@@ -5,7 +5,7 @@ from runs.actions import afterwards, backtests
 from runs.config import drafts
 from runs.config.document import parse
 from runs.effects import listing
-from runs.proving import backtesting, reports
+from runs.proving import backtesting
 from tests.support.servers import Answer, calls
 from tests.support.world import ADMIN, OPERATOR, pay
 
@@ -60,4 +60,4 @@ def backtest(world, *runs, **fields):
         if backtests.backtest_get(ADMIN, started.id).state != "running":
             break
     assert (len(world.service.arrivals), Request.objects.count()) == before
-    return reports.of(ADMIN, backtests.backtest_get(ADMIN, started.id))
+    return backtests.backtest_report(ADMIN, started.id)

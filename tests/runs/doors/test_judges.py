@@ -1,6 +1,7 @@
 """A check that a model judges."""
 
 import json
+import uuid
 from dataclasses import replace
 
 import pytest
@@ -143,6 +144,7 @@ def test_its_form_and_its_mistakes(world, judge):
 def test_a_relayed_call_that_ends_while_the_judge_writes_is_charged_as_usual(world, judge):
     own = world.run(says("Done."))
     called, replied = (world.entries(own, kind)[0] for kind in (e.ModelCalled, e.ModelReplied))
+    called, replied = (replace(each, attempt=str(uuid.UUID(int=1))) for each in (called, replied))
     with external_runs.run_of(external_runs.Caller(OPERATOR, "agent", "key"), None) as writer:
         writer.add(replace(called, output=writer.keep("{}"), deadline=writer.now() + 600_000))
     judge.plays([paused(verdict(True), gate := Gate()), verdict(True)])

@@ -124,7 +124,8 @@ def test_a_manager_has_a_share_of_what_rules_allow_put_up_for_review(world):
     assert cents(standing="to_review") == ["2", "3"]
     afterwards.effects_review(OPERATOR, ids(standing="to_review")[:1], "wrong", "No.")
     assert cents(standing="to_review") == ["3"]
-    assert "1 of 1 . So likely 21% to 100%" in words(signed_in(MANAGER).get("/agents/agent"))
+    said = words(signed_in(MANAGER).get("/agents/agent"))
+    assert "1 of 1 , with 1 not yet reviewed. So likely 9% to 100%" in said
 
 
 def test_the_sample_is_near_its_share(world):
@@ -144,7 +145,7 @@ def test_the_sample_is_near_its_share(world):
         ("cents > 5,000", "needs a number"),
         ("cents => 5", "compares nothing"),
         ("2040", "compares nothing"),
-        ("Cents > 5", "did you mean"),
+        ("Cents > 5", "the nearest is"),
         ("cents > 500", "No effect matches"),
     ],
 )

@@ -217,7 +217,7 @@ def test_a_run_that_was_moved_counts_for_the_draft_with_the_effects_that_it_made
     draft(world)
     roll(50)
     run = run_on(world, key_for(2), calls(pay(1)), IMPOSSIBLE, calls(pay(2)))
-    world.work(steering.run_resume(OPERATOR, run.id, "Go on.", upgrade=True))
+    run = world.work(steering.run_resume(OPERATOR, run.id, "Go on.", upgrade=True))
     afterwards.effects_review(OPERATOR, ids(), "wrong", "No.")
     live, own = rollouts.compare(AgentDraft.objects.get())
     assert (run.state, len(ids()), live.runs) == ("succeeded", 2, 0)

@@ -61,6 +61,13 @@ def test_no_byte_leaves_once_the_call_may_not_be_sent(raw, body, is_effect):
     assert until(lambda: received) == [b""]
 
 
+def test_a_worker_that_froze_after_the_head_of_an_effect_does_not_send_its_body(raw):
+    url, received = raw(b"")
+    known = exchange(url, "POST", '{"cents": 1}', may_send=iter([True, False]).__next__)
+    assert known.sent and "broken off" in known.trouble
+    assert until(lambda: received)[0].endswith(b"\r\n\r\n")
+
+
 def test_an_answer_that_breaks_off_keeps_its_status_and_its_start(raw):
     url, _ = raw(b"HTTP/1.1 201 Created\r\nContent-Length: 100\r\n\r\nhalf")
     known = exchange(url, "POST")
