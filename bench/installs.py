@@ -101,7 +101,11 @@ def _approve_the_refund(page: Page, printed: str) -> list[str]:
     page.get_by_role("button", name="Set password and sign in").click()
     page.locator("#queue").get_by_role("link", name="Refund 640.00 EUR on order 1042").click()
     page.wait_for_url("**/inbox/*")
+    card = page.url
     page.get_by_role("button", name="Approve", exact=True).click()
+    # The next request takes its place.
+    page.wait_for_url(lambda url: url != card)
+    page.goto(card)
     expect(page.locator(".outcome")).to_contain_text("re_0001", timeout=60_000)
     ledger = page.request.get(re.search(r"http\S+/ledger", printed)[0]).json()
     return [refund["order"] for refund in ledger["refunds"]]
