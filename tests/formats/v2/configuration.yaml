@@ -3,14 +3,14 @@ models:
   model:
     id: claude-sonnet-5-6
     label: Sample
-    base_url: http://127.0.0.1:32789
+    base_url: http://127.0.0.1:42297
     api_key: ${secret:model}
 servers:
   hosted:
     url: http://127.0.0.1:1/mcp
     oauth: connect
   shop:
-    url: http://127.0.0.1:39745
+    url: http://127.0.0.1:44433
     tools:
       look:
         effect: read
@@ -37,7 +37,7 @@ tools:
       required: []
     http:
       method: GET
-      url: http://127.0.0.1:38977/ledger
+      url: http://127.0.0.1:36101/ledger
       headers:
         Authorization: Bearer ${secret:shop}
   mend:
@@ -62,7 +62,7 @@ tools:
     preview:
     http:
       method: POST
-      url: http://127.0.0.1:38977/send
+      url: http://127.0.0.1:36101/send
       headers:
         Authorization: Bearer ${secret:shop}
   pay:
@@ -80,7 +80,7 @@ tools:
     unique: args.cents
     http:
       method: POST
-      url: http://127.0.0.1:38977/pay
+      url: http://127.0.0.1:36101/pay
       headers:
         Authorization: Bearer ${secret:shop}
   post:
@@ -109,7 +109,7 @@ tools:
         text: args.text
     http:
       method: POST
-      url: http://127.0.0.1:38977/send
+      url: http://127.0.0.1:36101/send
       headers:
         Authorization: Bearer ${secret:shop}
   read:
@@ -124,7 +124,7 @@ tools:
         - item
     http:
       method: GET
-      url: http://127.0.0.1:38977/read/{item}
+      url: http://127.0.0.1:36101/read/{item}
       headers:
         Authorization: Bearer ${secret:shop}
   send:
@@ -152,7 +152,7 @@ tools:
         item: "'a'"
     http:
       method: POST
-      url: http://127.0.0.1:38977/send
+      url: http://127.0.0.1:36101/send
       headers:
         Authorization: Bearer ${secret:shop}
 skills:
