@@ -1,5 +1,7 @@
 """The words for what a backtest found, for its page and its command."""
 
+from runs.proving.reports import Report
+
 # Each has its words and its tone, in the order in which they matter.
 FINDINGS = {
     "gone": ("Wrong or declined, and now gone", "good"),
@@ -13,4 +15,14 @@ FINDINGS = {
     "kept": ("Kept as it was", "quiet"),
 }
 # Shown even at zero, because that is news.
-ALWAYS = ("gone", "still_there", "missing", "changed", "new", "kept")
+_ALWAYS = ("gone", "still_there", "missing", "changed", "new", "kept")
+
+
+def rows_of(report: Report) -> list[tuple[str, str, str, list[int]]]:
+    """Return each finding that is worth a row, with its words, its tone and each side's count."""
+    found = [side.findings for side in report.sides]
+    return [
+        (key, words, tone, [each[key] for each in found])
+        for key, (words, tone) in FINDINGS.items()
+        if key in _ALWAYS or any(each[key] for each in found)
+    ]

@@ -83,6 +83,11 @@ class Report:
     draft: VersionReport
     live: VersionReport | None
 
+    @property
+    def sides(self) -> list[VersionReport]:
+        """The draft, and then the live version if that was tried too."""
+        return [self.draft, self.live] if self.live else [self.draft]
+
 
 def of(actor: Actor, backtest: Backtest) -> Report:
     """Return the report on a backtest that the actor may see."""

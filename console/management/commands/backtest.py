@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from console.environment import SetupError
 from console.management.base import LoopwardenCommand, between
-from console.readable.findings import ALWAYS, FINDINGS
+from console.readable.findings import FINDINGS, rows_of
 from console.readable.text import plain
 from runs.actions import backtests
 from runs.config.problems import InvalidDocument, explain
@@ -69,12 +69,9 @@ class Command(LoopwardenCommand):
             raise InvalidDocument(explain(error, backtests.NewBacktest)) from None
 
     def _print(self, report: reports.Report) -> None:
-        sides = [report.draft, *filter(None, [report.live])]
+        sides = report.sides
         rows: list[list[object]] = [["", *("Draft", "Live")[: len(sides)]]]
-        found = [side.findings for side in sides]
-        for key, (words, _) in FINDINGS.items():
-            if key in ALWAYS or any(each[key] for each in found):
-                rows.append([words, *(each[key] for each in found)])
+        rows += [[words, *counts] for _, words, _, counts in rows_of(report)]
         for outcome in ("same", "different", "incomplete"):
             rows.append([f"Cases: {outcome}", *(side.outcomes[outcome] for side in sides)])
         self.stdout.write("")

@@ -145,12 +145,11 @@ def _notes(actor: Actor, memory: str, agent: str) -> Any:
 
 
 def _about_the_draft(row: AgentDraft, config: catalog.Catalog) -> dict[str, Any]:
-    live = versions.data_in(versions.of("agents", row.agent).first())
-    lines = differences.between(live, versions.data_in(row.definition))
+    live = versions.of("agents", row.agent).first()
     both = rollouts.compare(row)
     return {
         "draft": row,
-        "differences": [(tag, config.redact(line)) for tag, line in lines],
+        "differences": differences.of_versions(live, row.definition),
         "why_not_live": drafts.why_it_cannot_go_live(config, row.agent),
         "limits": drafts.RolloutLimits(**row.limits),
         "both": both,

@@ -15,7 +15,7 @@ from approvals.actors import Actor, Permission
 from approvals.errors import Invalid
 from console.accounts.page_access import WRITE, page, posted
 from console.pages.common.numbers import limits_from, whole_or_zero
-from console.readable.findings import ALWAYS, FINDINGS
+from console.readable.findings import FINDINGS, rows_of
 from runs import access
 from runs.actions import backtests
 from runs.config import catalog, drafts
@@ -73,9 +73,8 @@ def backtest_page(request: HttpRequest, actor: Actor, backtest_id: str) -> HttpR
     """Show a backtest's result. `show` keeps the cases with one finding or outcome."""
     backtest = backtests.backtest_get(actor, backtest_id)
     report, show = reports.of(actor, backtest), request.GET.get("show", "")
-    sides = [report.draft, *filter(None, [report.live])]
+    sides = report.sides
     side = report.live if report.live and "live" in request.GET else report.draft
-    found = [each.findings for each in sides]
     cases = [c for c in side.cases if not c.is_pending and show in ("", c.outcome, *c.findings)]
     cases.sort(key=lambda case: (not case.is_troubling, case.outcome == "same"))
     shown = Paginator(cases, CASES_AT_ONCE).get_page(request.GET.get("page"))
@@ -87,11 +86,7 @@ def backtest_page(request: HttpRequest, actor: Actor, backtest_id: str) -> HttpR
         "report": report,
         "sides": sides,
         "side": side,
-        "findings": [
-            (key, words, tone, [each[key] for each in found])
-            for key, (words, tone) in FINDINGS.items()
-            if key in ALWAYS or any(each[key] for each in found)
-        ],
+        "findings": rows_of(report),
         "pending": sum(each.outcomes["pending"] for each in sides),
         "total": sum(len(each.cases) for each in sides),
         "spent": Spend.from_json(backtest.spent).cost,

@@ -125,11 +125,7 @@ def definition_history(request: HttpRequest, actor: Actor, section: str, name: s
     newest = whole_or_zero(request.GET.get("upto", "")) or 2**30
     if not (shown := list(rows.filter(version__lte=newest)[: VERSIONS_SHOWN + 1])):
         raise NotFound("not_found", f"There is no {chosen.noun} {name}.")
-    # An old version may spell out what has since become a secret.
-    redact, steps = catalog.current().redact, []
-    for row, earlier in pairwise([*shown, None]):
-        lines = differences.between(versions.data_in(earlier), versions.data_in(row))
-        steps.append((row, [(tag, redact(line)) for tag, line in lines]))
+    steps = [(row, differences.of_versions(old, row)) for row, old in pairwise([*shown, None])]
     context = {
         "section": chosen,
         "name": name,
@@ -234,12 +230,11 @@ def based_on(request: HttpRequest, section: str, name: str) -> tuple[int, Data]:
 
 def _live_since(name: str, draft: int) -> dict[str, Any] | None:
     """Return what was saved on an agent's live version after its draft, if anything."""
-    live, config = versions.of("agents", name), catalog.current()
+    live = versions.of("agents", name)
     now, then = live.first(), live.filter(version__lt=draft).first()
     if not now or now.version < draft:
         return None
-    lines = differences.between(versions.data_in(then), versions.data_in(now))
-    return {"version": now.version, "lines": [(tag, config.redact(line)) for tag, line in lines]}
+    return {"version": now.version, "lines": differences.of_versions(then, now)}
 
 
 def _posted_form(
